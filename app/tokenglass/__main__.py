@@ -1,0 +1,3 @@
+from tokenglass.cli.main import main
+
+raise SystemExit(main())

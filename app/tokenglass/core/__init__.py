@@ -1,0 +1,1 @@
+"""Requests, events, settings and errors that every layer shares. Standard library only."""

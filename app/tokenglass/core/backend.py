@@ -1,0 +1,20 @@
+"""The interface between the app and whatever writes its replies."""
+
+from collections.abc import Callable, Iterator
+from threading import Event as CancelFlag
+from typing import Protocol
+
+from tokenglass.core.events import Event, LoadProgress, ModelInfo
+from tokenglass.core.requests import Request
+
+Report = Callable[[LoadProgress], None]
+
+
+class Backend(Protocol):
+    info: ModelInfo
+
+    def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
+        """Yield a reply's events, ending in exactly one Finished or Failed."""
+
+    def close(self) -> None:
+        """Give the model's memory back."""

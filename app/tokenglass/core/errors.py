@@ -1,0 +1,27 @@
+"""Errors that are written for the user: one line with the cause and the remedy."""
+
+
+class TokenglassError(Exception):
+    """A problem the user can act on."""
+
+
+class ModelError(TokenglassError):
+    """A model can't be found, fetched, loaded or run."""
+
+
+class PromptError(TokenglassError):
+    """A prompt was refused before the model saw it."""
+
+
+class StoreError(TokenglassError):
+    """Chats or preferences can't be read or written."""
+
+
+class Cancelled(Exception):
+    """Unwinds work that the user stopped."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit in one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,89 @@
+"""What a backend reports. Events hold no tensors, so they can cross threads."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class LoadProgress:
+    step: str
+    done: int = 0
+    total: int = 0  # 0 when the length of the step is unknown
+    in_bytes: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    name: str
+    runner: str
+    device: str  # cpu, cuda or mps
+    device_label: str
+    weights: str
+    weight_bytes: int
+    context: int
+    has_chat_template: bool
+    suggested: dict[str, float] = field(default_factory=dict)  # the model's own decoding settings
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """A reply's figures so far. None means not known yet."""
+
+    context: int
+    prompt_tokens: int
+    reused_tokens: int  # of the prompt, already in the cache
+    prefilled_tokens: int = 0  # of the prompt, computed for this reply
+    reply_tokens: int = 0
+    left_out_turns: int = 0  # the oldest turns, which did not fit the context
+    prefill_s: float = 0.0
+    decode_s: float = 0.0
+    decode_steps: int = 0  # tokens chosen after the first, which prefill pays for
+    ttft_s: float | None = None
+    kv_tokens: int = 0
+    kv_bytes: int = 0
+    seed: int | None = None
+
+    @property
+    def prefill_tok_s(self) -> float | None:
+        return self.prefilled_tokens / self.prefill_s if self.prefill_s else None
+
+    @property
+    def decode_tok_s(self) -> float | None:
+        return self.decode_steps / self.decode_s if self.decode_s else None
+
+
+@dataclass(frozen=True)
+class PrefillProgress:
+    request_id: str
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Token:
+    """One token, and the text it releases: none while a character or stop text is unfinished."""
+
+    request_id: str
+    token_id: int | None  # None for held-back text released at the end
+    text: str
+    reasoning: str
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Finished:
+    request_id: str
+    reason: FinishReason
+    stats: Stats | None  # None if cancelled before it began
+
+
+@dataclass(frozen=True)
+class Failed:
+    request_id: str
+    message: str
+    refused: bool = False  # the prompt itself is the problem
+
+
+Event = PrefillProgress | Token | Finished | Failed

@@ -1,0 +1,90 @@
+"""How to load a model, and how to choose its tokens."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from tokenglass.core.errors import TokenglassError
+
+DEVICES = ("auto", "cpu", "cuda", "mps")
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+DEFAULT_CONTEXT = 8192
+MIN_CONTEXT = 16
+MAX_SEED = 2**63 - 1
+GREEDY_BELOW = 1e-3  # colder than this, sampling only adds rounding noise
+
+
+def _check(name: str, value: object, low: float, high: float, *, whole: bool = False) -> None:
+    is_number = isinstance(value, int) or (isinstance(value, float) and not whole)
+    if isinstance(value, int | float) and is_number and low <= value <= high:
+        return
+    kind = "a whole number" if whole else "a number"
+    bounds = f"of {low:,} or more" if high == math.inf else f"from {low:,} to {high:,}"
+    raise TokenglassError(f"{name} must be {kind} {bounds}, not {value!r}.")
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise TokenglassError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+class _FromMapping:
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> Self:
+        """Build from stored or parsed values, skipping those that are unknown or unset."""
+        names = (field.name for field in fields(cls))  # type: ignore[arg-type]
+        return cls(**{name: values[name] for name in names if values.get(name) is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding(_FromMapping):
+    """The defaults are the Balanced preset."""
+
+    greedy: bool = False
+    temperature: float = 0.7
+    top_k: int = 40  # 0 is off
+    top_p: float = 0.95
+    min_p: float = 0.05
+    repetition_penalty: float = 1.0
+    max_tokens: int = 1024
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check("Temperature", self.temperature, 0, 100)
+        _check("Top-k", self.top_k, 0, math.inf, whole=True)
+        _check("Top-p", self.top_p, 0, 1)
+        _check("Min-p", self.min_p, 0, 1)
+        _check("The repetition penalty", self.repetition_penalty, 0.01, 100)
+        _check("The reply limit", self.max_tokens, 1, math.inf, whole=True)
+        if self.seed is not None:
+            _check("The seed", self.seed, 0, MAX_SEED, whole=True)
+        stop: object = self.stop
+        if not isinstance(stop, list | tuple) or not all(isinstance(text, str) for text in stop):
+            raise TokenglassError("Stop text must be a list of strings.")
+        object.__setattr__(self, "stop", tuple(text for text in stop if text))
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.greedy or self.temperature < GREEDY_BELOW
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(_FromMapping):
+    model: str  # a hub id or a path
+    device: str = "auto"
+    dtype: str = "auto"
+    context: int | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        model: object = self.model
+        if not isinstance(model, str) or not model.strip():
+            raise TokenglassError("Name a model: a Hugging Face id (owner/name) or a folder.")
+        _check_choice("The device", self.device, DEVICES)
+        _check_choice("The precision", self.dtype, DTYPES)
+        if self.context is not None:
+            _check("The context", self.context, MIN_CONTEXT, math.inf, whole=True)
+        if self.threads is not None:
+            _check("The thread count", self.threads, 1, 1024, whole=True)

@@ -1,0 +1,1 @@
+"""Prompt building, prefill, decode, sampling and the KV cache. No Qt."""
