@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tokenglass.core.units import format_bytes
+
 FinishReason = Literal["stop", "length", "cancelled"]
 
 
@@ -12,6 +14,12 @@ class LoadProgress:
     done: int = 0
     total: int = 0  # 0 when the length of the step is unknown
     in_bytes: bool = False
+
+    @property
+    def amount(self) -> str:
+        if self.in_bytes:
+            return f"{format_bytes(self.done)} of {format_bytes(self.total)}"
+        return f"{self.done / self.total:.0%}" if self.total else ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tokenglass.core.settings import Decoding
 
 ROLES = ("system", "user", "assistant")
+MAX_MESSAGE_CHARACTERS = 1_000_000
 
 
 def new_id() -> str:

@@ -1,0 +1,147 @@
+"""Answer one prompt in the terminal. Saves no chat."""
+
+import argparse
+import io
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event as CancelFlag
+
+from tokenglass.backends.local import LocalBackend
+from tokenglass.cli.inputs import clean_argument, read_messages, read_text
+from tokenglass.cli.options import add_decoding_options, add_model_options
+from tokenglass.cli.progress import StatusLine
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.events import Failed, Finished, ModelInfo, PrefillProgress, Stats, Token
+from tokenglass.core.requests import Request, Turn
+from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.units import count_of, format_bytes, format_rate, format_seconds
+from tokenglass.models.catalogue import default_offer
+
+# A model's text must not steer the terminal.
+CONTROL_CODES = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\n"), ord("\t")})
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("question", nargs="?", metavar="PROMPT", help="- reads standard input")
+    parser.add_argument("--messages", type=Path, metavar="FILE.json", help="the chat so far")
+    parser.add_argument("--system", metavar="TEXT", help="the system prompt")
+    parser.add_argument("--json", action="store_true", help="print the reply and its figures")
+    add_model_options(parser)
+    add_decoding_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = ModelOptions.from_mapping({"model": default_offer().hub_id} | vars(arguments))
+    decoding = Decoding.from_mapping(vars(arguments))
+    request = Request(_turns(arguments), decoding)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a Windows pipe would refuse most scripts
+    status = StatusLine()
+    try:
+        backend = LocalBackend(options, status.loading, CancelFlag())
+        tokens, finished = _answer(backend, request, status, echo=not arguments.json)
+    finally:
+        status.clear()
+    if finished.stats:
+        if arguments.json:
+            print(json.dumps(_report(tokens, finished.reason, finished.stats, backend.info)))
+        else:
+            print(_summary(finished.reason, finished.stats, backend.info), file=sys.stderr)
+        for note in _notes(finished.stats, backend.info):
+            print(note, file=sys.stderr)
+    if finished.reason == "cancelled":
+        raise KeyboardInterrupt
+    return 0
+
+
+def _turns(arguments: argparse.Namespace) -> tuple[Turn, ...]:
+    turns = read_messages(arguments.messages) if arguments.messages else []
+    if arguments.system is not None:
+        spoken = [turn for turn in turns if turn.role != "system"]
+        turns = [Turn("system", clean_argument(arguments.system)), *spoken]
+    question = arguments.question
+    if question == "-" or (question is None and not arguments.messages and not sys.stdin.isatty()):
+        turns.append(Turn("user", read_text(sys.stdin.buffer, "Standard input").strip("\n")))
+    elif question is not None:
+        turns.append(Turn("user", clean_argument(question)))
+    if not turns or turns[-1].role != "user" or not turns[-1].content.strip():
+        raise TokenglassError(
+            'There is nothing to answer. Give a prompt, as in: tokenglass ask "What is gravity?"'
+        )
+    return tuple(turns)
+
+
+def _answer(
+    backend: LocalBackend, request: Request, status: StatusLine, echo: bool
+) -> tuple[list[Token], Finished]:
+    tokens: list[Token] = []
+    with _cancel_on_interrupt() as cancel:
+        for event in backend.stream(request, cancel):
+            if isinstance(event, PrefillProgress):
+                status.show(f"Prefill… {event.stats.kv_tokens:,} of {event.stats.prompt_tokens:,}")
+            elif isinstance(event, Token):
+                status.clear()
+                tokens.append(event)
+                if echo:
+                    _echo(event)
+            else:
+                closing = event
+    if echo and tokens:
+        print(flush=True)
+    if isinstance(closing, Failed):
+        raise TokenglassError(closing.message)
+    return tokens, closing
+
+
+def _echo(token: Token) -> None:
+    for text, stream in ((token.reasoning, sys.stderr), (token.text, sys.stdout)):
+        stream.write(text.translate(CONTROL_CODES) if stream.isatty() else text)
+        stream.flush()
+
+
+@contextmanager
+def _cancel_on_interrupt() -> Iterator[CancelFlag]:
+    cancel = CancelFlag()
+    previous = signal.signal(signal.SIGINT, lambda *_: cancel.set())
+    try:
+        yield cancel
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _report(tokens: list[Token], reason: str, stats: Stats, info: ModelInfo) -> dict[str, object]:
+    return {
+        "text": "".join(token.text for token in tokens),
+        "reasoning": "".join(token.reasoning for token in tokens),
+        "token_ids": [token.token_id for token in tokens if token.token_id is not None],
+        "finish_reason": reason,
+        "prompt_tokens": stats.prompt_tokens,
+        "reused_tokens": stats.reused_tokens,
+        "ttft_s": stats.ttft_s,
+        "prefill_tok_s": stats.prefill_tok_s,
+        "decode_tok_s": stats.decode_tok_s,
+        "kv_tokens": stats.kv_tokens,
+        "kv_bytes": stats.kv_bytes,
+        "runner": info.runner,
+        "device": info.device,
+        "weights": info.weights,
+    }
+
+
+def _summary(reason: str, stats: Stats, info: ModelInfo) -> str:
+    return (
+        f"{count_of(stats.reply_tokens, 'token')}{' (limit reached)' * (reason == 'length')} · "
+        f"{format_rate(stats.decode_tok_s)} tok/s · first token {format_seconds(stats.ttft_s)} · "
+        f"KV cache {format_bytes(stats.kv_bytes)} · {info.weights} on {info.device_label}"
+    )
+
+
+def _notes(stats: Stats, info: ModelInfo) -> Iterator[str]:
+    yield from info.notes
+    if stats.left_out_turns:
+        yield f"Left out to fit the context: the first {count_of(stats.left_out_turns, 'message')}."

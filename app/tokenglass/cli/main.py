@@ -1,0 +1,57 @@
+"""The `tokenglass` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tokenglass import __version__
+from tokenglass.cli import ask, window
+from tokenglass.core.errors import TokenglassError
+
+INTERRUPTED = 130
+QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_XET": "1",  # plain HTTP downloads report progress and can be cancelled
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
+
+class OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"tokenglass: {message}. See `{self.prog} --help`.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = OneLineParser(
+        prog="tokenglass",
+        description="Chat with a language model on this machine. With no command, open the window.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tokenglass {__version__}")
+    window.configure(parser)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, command in {"ask": ask}.items():
+        summary = command.__doc__
+        command.configure(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for name, value in QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    arguments = build_parser().parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except TokenglassError as error:
+        print(f"tokenglass: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader left, as `head` does; Python would complain at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -1,0 +1,27 @@
+"""Options that several commands share. One that is not given is absent from the arguments."""
+
+import argparse
+
+from tokenglass.core.settings import DEFAULT_CONTEXT, DEVICES, DTYPES, Decoding
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
+    add("--model", metavar="M", help="a Hugging Face id or a folder")
+    add("--device", choices=DEVICES, help="auto takes a GPU where there is one")
+    add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
+    add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
+    add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
+
+
+def add_decoding_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("decoding", argument_default=argparse.SUPPRESS).add_argument
+    usual = Decoding()
+    add("--temperature", type=float, metavar="T", help=f"0 is greedy ({usual.temperature})")
+    add("--top-k", type=int, metavar="K", help=f"0 is off ({usual.top_k})")
+    add("--top-p", type=float, metavar="P", help=f"1 is off ({usual.top_p})")
+    add("--min-p", type=float, metavar="P", help=f"0 is off ({usual.min_p})")
+    add("--repetition-penalty", type=float, metavar="R", help="1 is off (1)")
+    add("--seed", type=int, metavar="N", help="makes a sampled reply repeatable")
+    add("--max-tokens", type=int, metavar="N", help=f"the reply limit ({usual.max_tokens})")
+    add("--stop", action="append", metavar="TEXT", help="end the reply before TEXT; repeatable")

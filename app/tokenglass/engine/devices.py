@@ -1,0 +1,53 @@
+"""Chooses the device and the precision, and gives memory back."""
+
+import ctypes
+import gc
+import platform
+import sys
+
+import psutil
+import torch
+
+from tokenglass.core.errors import ModelError
+
+
+def choose_device(wanted: str) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if wanted == "auto":
+        return next((name for name, found in present.items() if found), "cpu")
+    if not present.get(wanted, True):
+        gpu = "an NVIDIA GPU" if wanted == "cuda" else "an Apple GPU"
+        raise ModelError(
+            f"The device {wanted} needs {gpu}, and torch {torch.__version__} finds none. "
+            "Use the device auto or cpu."
+        )
+    return wanted
+
+
+def choose_dtype(wanted: str, device: str, parameters: int) -> torch.dtype:
+    if wanted != "auto":
+        dtype: torch.dtype = getattr(torch, wanted)
+        return dtype
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device == "mps":
+        macos = int(platform.mac_ver()[0].partition(".")[0])
+        return torch.bfloat16 if macos >= 14 else torch.float16
+    # Most CPUs multiply float32 fastest, so halve the size only when memory demands it.
+    fits = 4 * parameters < 0.7 * psutil.virtual_memory().available
+    return torch.float32 if fits else torch.bfloat16
+
+
+def cpu_label(threads: int) -> str:
+    return f"CPU · {threads} thread{'' if threads == 1 else 's'}"
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps freed memory unless asked

@@ -1,0 +1,72 @@
+"""Fits a chat into the context window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+
+from tokenglass.core.errors import PromptError
+from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Turn
+from tokenglass.engine.template import ChatFormat
+
+TEMPLATE_TOKENS_A_TURN = 6  # an estimate, used only to choose where to cut
+
+
+@dataclass(frozen=True)
+class Prompt:
+    token_ids: list[int]
+    left_out_turns: int
+
+
+def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_limit: int) -> Prompt:
+    """Keep the system prompt and the newest turns, with room for a reply."""
+    _refuse_unusable(turns, context)
+    system = list(takewhile(lambda turn: turn.role == "system", turns))
+    history = turns[len(system) :]
+
+    shortest = chat.encode([*system, history[-1]])
+    if len(shortest) >= context:
+        raise PromptError(
+            f"This message is too long: it takes {len(shortest):,} tokens with the system prompt, "
+            f"and the context holds {context:,}. Shorten it, or use a larger context."
+        )
+    budget = context - min(reply_limit, context // 4)
+    whole = chat.encode(turns)
+    if len(whole) <= budget:
+        return Prompt(whole, 0)
+
+    sizes = [chat.count(turn.content) + TEMPLATE_TOKENS_A_TURN for turn in history]
+    fixed = len(shortest) - sizes[-1]
+    first = max(_stable_cut(history, sizes, budget - fixed), 1)
+    for start in range(first, len(history) - 1):
+        if history[start].role == "user":
+            token_ids = chat.encode([*system, *history[start:]])
+            if len(token_ids) <= budget:
+                return Prompt(token_ids, start)
+    return Prompt(shortest, len(history) - 1)
+
+
+def _stable_cut(history: Sequence[Turn], sizes: Sequence[int], room: int) -> int:
+    """Where the kept turns begin.
+
+    Moving the cut spoils the whole cache, so it moves rarely and far: the chat is replayed from
+    its start, and each time it overflows it is cut to half. Later turns find the same cut.
+    """
+    offsets = [0, *accumulate(sizes)]
+    questions = [index for index, turn in enumerate(history) if turn.role == "user"]
+    start = 0
+    for last in questions:
+        end = offsets[last + 1]
+        if end - offsets[start] > room:
+            start = next(at for at in questions if at == last or end - offsets[at] <= room // 2)
+    return start
+
+
+def _refuse_unusable(turns: Sequence[Turn], context: int) -> None:
+    if not turns or turns[-1].role != "user" or not turns[-1].content.strip():
+        raise PromptError("There is nothing to answer: the last message must be the user's text.")
+    longest = max(len(turn.content) for turn in turns)
+    if longest > MAX_MESSAGE_CHARACTERS:
+        raise PromptError(
+            f"This message is too long: it has {longest:,} characters, the limit is "
+            f"{MAX_MESSAGE_CHARACTERS:,}, and the context holds {context:,} tokens. Shorten it."
+        )

@@ -1,0 +1,110 @@
+"""Runs any causal language model that transformers knows."""
+
+import inspect
+from collections.abc import Sequence
+from threading import Event as CancelFlag
+from typing import Any
+
+import torch
+
+from tokenglass.core.errors import Cancelled
+from tokenglass.core.units import format_bytes
+from tokenglass.engine.devices import cpu_label
+from tokenglass.engine.runner import Placement
+from tokenglass.engine.runners.transformers_cache import TransformersCache
+
+CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")  # by version and family
+NO_CACHE_NOTE = "This model has no usable KV cache, so every token rereads the whole chat."
+
+
+class TransformersRunner:
+    def __init__(self, model: Any) -> None:
+        self._model = model.eval()
+        self._arguments = inspect.signature(model.forward).parameters
+        self._cache_argument = next((a for a in CACHE_ARGUMENTS if a in self._arguments), None)
+        if not model._supports_default_dynamic_cache():
+            self._cache_argument = None
+        # Offloaded weights wait on the meta device; accelerate moves the input for them.
+        self._device = torch.device("cpu") if model.device.type == "meta" else model.device
+        self.placement = _placement(model, () if self._cache_argument else (NO_CACHE_NOTE,))
+        self.prefill_chunk = 128 if self.placement.device == "cpu" else 1024
+        self._blocks = [
+            block
+            for module in model.modules()
+            if isinstance(module, torch.nn.ModuleList)
+            and len(module) == getattr(model.config.get_text_config(), "num_hidden_layers", None)
+            for block in module
+        ]
+
+    def new_cache(self) -> TransformersCache:
+        return TransformersCache(self._model.config)
+
+    @torch.inference_mode()
+    def forward(
+        self, token_ids: Sequence[int], cache: TransformersCache, cancel: CancelFlag, rows: int = 1
+    ) -> torch.Tensor:
+        def check(*_: object) -> None:
+            if cancel.is_set():
+                raise Cancelled
+
+        # A chunk can take seconds, so look between layers. A single step is left to finish:
+        # breaking it off would cost a recurrent model its state.
+        blocks = self._blocks if len(token_ids) > 1 else []
+        hooks = [block.register_forward_pre_hook(check) for block in blocks]
+        try:
+            logits: torch.Tensor = self._model(**self._inputs(token_ids, cache, rows)).logits
+        except Cancelled:
+            cache.restore(cache.length)
+            raise
+        finally:
+            for hook in hooks:
+                hook.remove()
+        cache.token_ids += token_ids
+        return logits[0, -rows:].float()
+
+    def _inputs(
+        self, token_ids: Sequence[int], cache: TransformersCache, rows: int
+    ) -> dict[str, Any]:
+        end = cache.length + len(token_ids)
+        if self._cache_argument is None:
+            token_ids = [*cache.token_ids, *token_ids]
+        offered = {
+            "input_ids": torch.tensor([token_ids], device=self._device),
+            "position_ids": torch.arange(end - len(token_ids), end, device=self._device)[None],
+            "logits_to_keep": rows,
+            "use_cache": self._cache_argument is not None,
+            self._cache_argument or "": cache.native,
+        }
+        return {name: value for name, value in offered.items() if name in self._arguments}
+
+
+def _placement(model: Any, notes: tuple[str, ...]) -> Placement:
+    homes = getattr(model, "hf_device_map", None) or {"": model.device}
+    bytes_at: dict[str, int] = {}
+    for name, weight in model.named_parameters():
+        owners = (path for path in homes if not path or f"{name}.".startswith(f"{path}."))
+        home = homes[max(owners, key=len, default=next(iter(homes)))]
+        place = home if home == "disk" else str(torch.device(home))
+        bytes_at[place] = bytes_at.get(place, 0) + weight.nbytes
+    gpus = [place for place in bytes_at if place not in ("cpu", "disk")]
+    if len(bytes_at) > 1:
+        shares = (f"{format_bytes(size)} on {_label(place)}" for place, size in bytes_at.items())
+        notes += (f"The model is spread out: {', '.join(shares)}.",)
+    return Placement(
+        runner="transformers",
+        device=torch.device(gpus[0]).type if gpus else "cpu",
+        device_label=(
+            " + ".join(_label(place) for place in bytes_at)
+            if gpus
+            else cpu_label(torch.get_num_threads())
+        ),
+        weights=str(model.dtype).removeprefix("torch."),
+        weight_bytes=sum(bytes_at.values()),
+        notes=notes,
+    )
+
+
+def _label(place: str) -> str:
+    if place.startswith("cuda"):
+        return torch.cuda.get_device_name(place)
+    return "Apple GPU" if place.startswith("mps") else {"cpu": "CPU", "disk": "disk"}[place]

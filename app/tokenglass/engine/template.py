@@ -1,0 +1,94 @@
+"""A model's tokenizer and chat template: turns in, token ids out, and back to text."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+from tokenglass.core.errors import PromptError, first_line
+from tokenglass.core.requests import Turn
+from tokenglass.engine.text import THINK_CLOSE, THINK_OPEN, Detokenizer, ReplyText
+
+PROBE = "Zq7probe"
+
+
+class ChatFormat:
+    def __init__(self, tokenizer: Any, declared_stop_ids: Iterable[int]) -> None:
+        self._tokenizer = tokenizer
+        self.has_template = bool(tokenizer.chat_template)
+        self._control_ids = {
+            token_id
+            for token_id, token in tokenizer.added_tokens_decoder.items()
+            if token.special and token.content not in (THINK_OPEN, THINK_CLOSE)
+        }
+        self._has_system_role = PROBE in self._probe(Turn("system", PROBE), Turn("user", "Hi"))
+        self.stop_ids = frozenset(
+            {*declared_stop_ids, tokenizer.eos_token_id, self._end_of_turn_id()} - {None}
+        )
+
+    def encode(self, turns: Sequence[Turn]) -> list[int]:
+        """The prompt for the reply that follows. Control tokens in the turns stay text."""
+        if not self.has_template:
+            return list(self._tokenizer.encode(_plain_text(turns), split_special_tokens=True))
+        try:
+            return list(
+                self._tokenizer.apply_chat_template(
+                    _as_messages(self._alternating(turns)),
+                    add_generation_prompt=True,
+                    sanitize_control_tokens=True,
+                    return_dict=False,
+                )
+            )
+        except Exception as error:  # a template is a program, and may raise anything
+            raise PromptError(
+                f"The model's chat template refused this chat: {first_line(error)}."
+            ) from error
+
+    def count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        shown = [token_id for token_id in token_ids if token_id not in self._control_ids]
+        return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
+
+    def reply_text(self, prompt_ids: Sequence[int], stop: Sequence[str]) -> ReplyText:
+        ending = prompt_ids[-8:]
+        if not self.has_template:  # a completion goes on from the prompt, leading space and all
+            return ReplyText(Detokenizer(self.decode, ending), stop, reasoning=False)
+        left_open = self._tokenizer.decode(ending).rstrip().endswith(THINK_OPEN)
+        return ReplyText(Detokenizer(self.decode), stop, reasoning=left_open)
+
+    def _alternating(self, turns: Sequence[Turn]) -> list[Turn]:
+        """Many templates insist that roles alternate, and some know no system role."""
+
+        def role(turn: Turn) -> str:
+            return "user" if turn.role == "system" and not self._has_system_role else turn.role
+
+        spoken = (turn for turn in turns if turn.content.strip())
+        return [
+            Turn(name, "\n\n".join(turn.content for turn in run))
+            for name, run in groupby(spoken, role)
+        ]
+
+    def _probe(self, *turns: Turn) -> str:
+        try:
+            return str(self._tokenizer.apply_chat_template(_as_messages(turns), tokenize=False))
+        except Exception:  # no template, or one that refuses these turns
+            return ""
+
+    def _end_of_turn_id(self) -> int | None:
+        """The control token that closes a reply in the template; not every model declares it."""
+        _, _, after = self._probe(Turn("user", "Hi"), Turn("assistant", PROBE)).partition(PROBE)
+        closing = self._tokenizer.encode(after.strip(), add_special_tokens=False)
+        return int(closing[0]) if closing and closing[0] in self._control_ids else None
+
+
+def _as_messages(turns: Iterable[Turn]) -> list[dict[str, str]]:
+    return [{"role": turn.role, "content": turn.content} for turn in turns]
+
+
+def _plain_text(turns: Sequence[Turn]) -> str:
+    text = ""
+    for turn in turns:
+        gap = "\n\n" if text and turn.role != "assistant" else ""
+        text += gap + turn.content
+    return text

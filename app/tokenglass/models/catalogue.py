@@ -1,0 +1,30 @@
+"""The models that Tokenglass offers by name."""
+
+from dataclasses import dataclass
+
+import psutil
+
+from tokenglass.assets import asset_json
+
+
+@dataclass(frozen=True)
+class Offer:
+    hub_id: str
+    summary: str
+    download_bytes: int
+    memory_bytes: int  # an estimate of what running it takes
+
+    @property
+    def name(self) -> str:
+        return self.hub_id.partition("/")[2]
+
+
+def offers() -> list[Offer]:
+    """Largest first."""
+    return [Offer(**entry) for entry in asset_json("catalogue.json")]
+
+
+def default_offer() -> Offer:
+    """The largest that leaves half of this machine's memory to everything else."""
+    room = psutil.virtual_memory().total / 2
+    return next((offer for offer in offers() if offer.memory_bytes <= room), offers()[-1])

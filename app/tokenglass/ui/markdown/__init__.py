@@ -1,0 +1,1 @@
+"""Streams Markdown into a text document, without passing through HTML."""
