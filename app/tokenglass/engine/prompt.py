@@ -8,8 +8,6 @@ from tokenglass.core.errors import PromptError
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Turn
 from tokenglass.engine.template import ChatFormat
 
-TEMPLATE_TOKENS_A_TURN = 6  # an estimate, used only to choose where to cut
-
 
 @dataclass(frozen=True)
 class Prompt:
@@ -34,7 +32,8 @@ def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_li
     if len(whole) <= budget:
         return Prompt(whole, 0)
 
-    sizes = [chat.count(turn.content) + TEMPLATE_TOKENS_A_TURN for turn in history]
+    framing = _template_tokens_a_turn(chat)
+    sizes = [chat.count(turn.content) + framing for turn in history]
     fixed = len(shortest) - sizes[-1]
     first = max(_stable_cut(history, sizes, budget - fixed), 1)
     for start in range(first, len(history) - 1):
@@ -43,6 +42,13 @@ def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_li
             if len(token_ids) <= budget:
                 return Prompt(token_ids, start)
     return Prompt(shortest, len(history) - 1)
+
+
+def _template_tokens_a_turn(chat: ChatFormat) -> int:
+    """Rounded up, so that the planned cut is rarely too short."""
+    question, answer = Turn("user", "a"), Turn("assistant", "a")
+    exchange = len(chat.encode([question, answer, question])) - len(chat.encode([question]))
+    return exchange // 2 + 1 - chat.count("a")
 
 
 def _stable_cut(history: Sequence[Turn], sizes: Sequence[int], room: int) -> int:

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+try:
+    from hypothesis import settings
+except ImportError:  # the GPU tests run without it
+    pass
+else:
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test touches the real user's chats."""
+    folder = tmp_path / "home"
+    monkeypatch.setenv("TOKENGLASS_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smol_folder():
+    from threading import Event
+
+    from tests.support.replies import SMOL
+    from tokenglass.models.locate import locate_model
+
+    return locate_model(SMOL, lambda progress: None, Event())
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    from tests.support.tiny import save_tiny
+
+    return save_tiny(tmp_path_factory.mktemp("tiny-llama"))

@@ -1,0 +1,64 @@
+"""Asks an engine and collects what it says."""
+
+from dataclasses import dataclass
+from threading import Event
+
+from tokenglass.core.events import Failed, Finished, Token
+from tokenglass.core.requests import Request, Turn
+from tokenglass.core.settings import Decoding, ModelOptions
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass
+class Answer:
+    events: list
+
+    @property
+    def tokens(self):
+        return [event for event in self.events if isinstance(event, Token)]
+
+    @property
+    def token_ids(self):
+        return [token.token_id for token in self.tokens if token.token_id is not None]
+
+    @property
+    def text(self):
+        return "".join(token.text for token in self.tokens)
+
+    @property
+    def reasoning(self):
+        return "".join(token.reasoning for token in self.tokens)
+
+    @property
+    def end(self):
+        return self.events[-1]
+
+    @property
+    def stats(self):
+        return self.end.stats
+
+
+def as_turns(*texts, system=None):
+    spoken = [Turn(("user", "assistant")[n % 2], text) for n, text in enumerate(texts)]
+    return tuple([Turn("system", system)] * (system is not None) + spoken)
+
+
+def ask(engine, *texts, system=None, on_event=None, **decoding):
+    """Texts alternate between user and assistant. Greedy, unless told otherwise."""
+    request = Request(as_turns(*texts, system=system), Decoding(**{"greedy": True} | decoding))
+    cancel, events = Event(), []
+    for event in engine.stream(request, cancel):
+        events.append(event)
+        if on_event:
+            on_event(event, request, cancel)
+    assert [e for e in events if isinstance(e, Finished | Failed)] == [events[-1]]
+    assert {event.request_id for event in events} == {request.id}
+    return Answer(events)
+
+
+def open_backend(model, **options):
+    from tokenglass.backends.local import LocalBackend
+
+    options = ModelOptions(model=str(model), **{"device": "cpu"} | options)
+    return LocalBackend(options, lambda progress: None, Event())

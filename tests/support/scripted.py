@@ -1,0 +1,33 @@
+"""An engine around a runner that says set tokens, for text no small model can be made to write."""
+
+import torch
+
+from tests.support.tiny import EOS, byte_tokenizer, tiny_model
+from tokenglass.engine.generation import Engine
+from tokenglass.engine.runners.transformers_runner import TransformersRunner
+from tokenglass.engine.template import ChatFormat
+
+
+class ScriptedRunner(TransformersRunner):
+    """Keeps a real cache. An exception in the script is raised when its turn comes."""
+
+    def __init__(self, script, vocabulary):
+        super().__init__(tiny_model(vocab_size=vocabulary))
+        self.script = list(script)
+
+    def forward(self, token_ids, cache, cancel, rows=1):
+        logits = torch.zeros_like(super().forward(token_ids, cache, cancel, rows))
+        upcoming = self.script.pop(0) if self.script else EOS
+        if isinstance(upcoming, Exception):
+            raise upcoming
+        logits[-1, upcoming] = 50
+        return logits
+
+
+def scripted_engine(script, tokenizer=None, stop_ids=()):
+    tokenizer = tokenizer or byte_tokenizer()
+    if isinstance(script, str):
+        script = tokenizer.encode(script, add_special_tokens=False)
+    runner = ScriptedRunner(script, len(tokenizer))
+    runner.prefill_chunk = 512  # one pass, so the script starts at the reply
+    return Engine(runner, ChatFormat(tokenizer, stop_ids), 512)

@@ -1,0 +1,96 @@
+"""Tiny random-weight models and tokenizers, for the families that tests can't download."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+SPECIALS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
+BOS, EOS, START, END = range(4)
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+SHAPE = dict(  # noqa: C408
+    vocab_size=260,
+    hidden_size=64,
+    intermediate_size=96,
+    num_hidden_layers=2,
+    num_attention_heads=4,
+    num_key_value_heads=2,
+    max_position_embeddings=512,
+    initializer_range=0.2,
+    bos_token_id=BOS,
+    eos_token_id=EOS,
+    pad_token_id=EOS,
+)
+FAMILIES = {
+    "llama": {},
+    "qwen3": {"head_dim": 32},
+    "gemma3_text": {
+        "head_dim": 32,
+        "sliding_window": 8,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "tie_word_embeddings": False,  # tied and random, it only repeats its input
+    },
+    "gpt2": {},
+    "qwen3_5_text": {  # a hybrid of recurrent and attention layers
+        "head_dim": 16,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+    "mamba2": {"num_heads": 8, "head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 16},
+}
+
+
+def _wrapped(tokenizer, template):
+    tokenizer.add_special_tokens(SPECIALS)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", BOS)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+def byte_tokenizer(template=CHATML):
+    """One token a byte, so that every other script is split across tokens."""
+    pieces = SPECIALS + sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return _wrapped(tokenizer, template)
+
+
+def sentencepiece_tokenizer(template=CHATML):
+    """Llama 2's kind: spaces belong to the next word, and rare characters fall back to bytes."""
+    pieces = [*SPECIALS, *(f"<0x{n:02X}>" for n in range(256)), *"▁abc", "▁a", "▁b", "▁c"]
+    merges = [("▁", letter) for letter in "abc"]
+    vocabulary = {piece: i for i, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
+    )
+    return _wrapped(tokenizer, template)
+
+
+def tiny_model(family="llama", **changes):
+    config = transformers.AutoConfig.for_model(family, **SHAPE | FAMILIES.get(family, {}) | changes)
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+
+
+def save_tiny(folder, family="llama", template=CHATML, **changes):
+    tiny_model(family, **changes).save_pretrained(folder)
+    byte_tokenizer(template).save_pretrained(folder)
+    return folder
