@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 CHECKPOINTS_KEPT = 4
 
@@ -34,6 +34,11 @@ class TransformersCache:
     @property
     def rewinds_anywhere(self) -> bool:
         return not self._forgetful_layers()
+
+    @property
+    def is_recurrent(self) -> bool:
+        layers = self._forgetful_layers().values()
+        return any(type(layer) is not DynamicSlidingWindowLayer for layer in layers)
 
     def checkpoint(self) -> None:
         if self.length and (layers := self._forgetful_layers()):

@@ -1,6 +1,8 @@
 """Runs any causal language model that transformers knows."""
 
 import inspect
+import sys
+from collections import deque
 from collections.abc import Sequence
 from threading import Event as CancelFlag
 from typing import Any
@@ -26,8 +28,6 @@ class TransformersRunner:
             self._cache_argument = None
         # Offloaded weights wait on the meta device; accelerate moves the input for them.
         self._device = torch.device("cpu") if model.device.type == "meta" else model.device
-        self.placement = _placement(model, () if self._cache_argument else (NO_CACHE_NOTE,))
-        self.prefill_chunk = 128 if self.placement.device == "cpu" else 1024
         self._blocks = [
             block
             for module in model.modules()
@@ -35,6 +35,16 @@ class TransformersRunner:
             and len(module) == getattr(model.config.get_text_config(), "num_hidden_layers", None)
             for block in module
         ]
+        # Some recurrent families silently drop their state when given several tokens at once.
+        self._one_by_one = False
+        if self._cache_argument and self.new_cache().is_recurrent and not self._cache_is_faithful():
+            self._one_by_one = True
+            if not self._cache_is_faithful():
+                self._one_by_one, self._cache_argument = False, None
+        self.placement = _placement(model, () if self._cache_argument else (NO_CACHE_NOTE,))
+        self.prefill_chunk = 128 if self.placement.device == "cpu" else 1024
+        if self._one_by_one or not self._cache_argument:
+            self.prefill_chunk = sys.maxsize  # only a pass from the start is quick
 
     def new_cache(self) -> TransformersCache:
         return TransformersCache(self._model.config)
@@ -42,6 +52,32 @@ class TransformersRunner:
     @torch.inference_mode()
     def forward(
         self, token_ids: Sequence[int], cache: TransformersCache, cancel: CancelFlag, rows: int = 1
+    ) -> torch.Tensor:
+        if not (self._one_by_one and cache.length and len(token_ids) > 1):
+            return self._pass(token_ids, cache, cancel, rows)
+        steps: deque[torch.Tensor] = deque(maxlen=rows)
+        for token_id in token_ids:
+            if cancel.is_set():
+                raise Cancelled
+            steps.append(self._pass([token_id], cache, cancel, 1))
+        return torch.cat(list(steps))
+
+    def _cache_is_faithful(self) -> bool:
+        """Whether reading in parts, with a rewind between, gives the logits of one pass."""
+        token_ids, cache, never = range(10, 22), self.new_cache(), CancelFlag()
+        expected = self.forward(token_ids, self.new_cache(), never)
+        try:
+            self.forward(token_ids[:10], cache, never)
+            cache.checkpoint()
+            self.forward([30], cache, never)
+            logits = self.forward(token_ids[cache.rewind(10) :], cache, never)
+        except (RuntimeError, ValueError, LookupError):
+            return False
+        rounding = 1e-4 if self._model.dtype == torch.float32 else 0.05
+        return bool((logits - expected).abs().mean() <= rounding * expected.std())
+
+    def _pass(
+        self, token_ids: Sequence[int], cache: TransformersCache, cancel: CancelFlag, rows: int
     ) -> torch.Tensor:
         def check(*_: object) -> None:
             if cancel.is_set():
