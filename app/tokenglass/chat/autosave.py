@@ -1,0 +1,32 @@
+"""Holds changes until the store has taken them, so that a full disk loses nothing."""
+
+from tokenglass.store.database import ChatStore
+from tokenglass.store.records import Chat, Message
+
+
+class Autosave:
+    def __init__(self, store: ChatStore) -> None:
+        self._store = store
+        self._changed: dict[str, tuple[Chat, set[str]]] = {}
+        self._deleted: set[str] = set()
+
+    def note(self, chat: Chat, *messages: Message) -> None:
+        self._deleted.discard(chat.id)
+        _, message_ids = self._changed.setdefault(chat.id, (chat, set()))
+        message_ids.update(message.id for message in messages)
+
+    def note_deleted(self, chat_id: str) -> None:
+        self._changed.pop(chat_id, None)
+        self._deleted.add(chat_id)
+
+    def unsaved(self, chat_id: str) -> Chat | None:
+        return self._changed[chat_id][0] if chat_id in self._changed else None
+
+    def flush(self) -> None:
+        """Raises StoreError, and then keeps what is left for the next try."""
+        for chat_id in list(self._deleted):
+            self._store.delete(chat_id)
+            self._deleted.remove(chat_id)
+        for chat, message_ids in list(self._changed.values()):
+            self._store.save(chat, message_ids)
+            del self._changed[chat.id]

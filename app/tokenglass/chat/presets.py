@@ -1,0 +1,26 @@
+"""Named decoding settings."""
+
+from dataclasses import replace
+from typing import Any
+
+from tokenglass.assets import asset_json
+from tokenglass.core.events import ModelInfo
+from tokenglass.core.settings import Decoding
+
+MODELS_OWN = "Model's own"
+Preset = dict[str, Any]
+
+
+def presets(model: ModelInfo | None) -> dict[str, Preset]:
+    """The model's own is empty when it suggests nothing."""
+    return {**asset_json("presets.json"), MODELS_OWN: model.suggested if model else {}}
+
+
+def apply_preset(decoding: Decoding, preset: Preset) -> Decoding:
+    """The reply limit, the seed and the stop text stay."""
+    return replace(decoding, greedy=False, **preset)
+
+
+def preset_name(decoding: Decoding, known: dict[str, Preset]) -> str:
+    matches = (n for n, each in known.items() if each and apply_preset(decoding, each) == decoding)
+    return next(matches, "Custom")

@@ -1,0 +1,98 @@
+"""Settings and window state, in one JSON file."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tokenglass.core.errors import StoreError, TokenglassError
+from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.textfiles import decode_text
+from tokenglass.store.recovery import set_aside
+
+VERSION = 1
+MAX_BYTES = 8 * 2**20
+THEMES = ("system", "light", "dark")
+
+
+@dataclass(kw_only=True)
+class Preferences:
+    model: ModelOptions | None = None
+    decoding: Decoding = field(default_factory=Decoding)
+    theme: str = "system"
+    geometry: str = ""  # Qt's own record, in base 64
+    show_sidebar: bool = True
+    show_panel: bool = True
+    open_chat: str = ""
+    draft: str = ""  # of a new chat, which is not in the database yet
+    system_prompt: str = ""  # likewise
+
+
+class PreferencesFile:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._stored: dict[str, Any] = {}  # keys that we don't know are written back
+        self._writable = True
+        self.notices: list[str] = []
+        self.values = self._read()
+        self._saved = asdict(self.values)
+
+    def save(self) -> None:
+        """Write any change, whole or not at all."""
+        values = asdict(self.values)
+        if values == self._saved or not self._writable:
+            return
+        partial = self._file.with_suffix(".partial")
+        try:
+            with partial.open("w", encoding="utf-8") as stream:
+                json.dump(self._stored | {"version": VERSION} | values, stream, indent=2)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(self._file)
+        except OSError as error:
+            raise StoreError(f"Settings can't be saved in {self._file}: {error.strerror}.") from error
+        self._saved = values
+
+    def _read(self) -> Preferences:
+        try:
+            try:
+                return self._parse()
+            except (ValueError, RecursionError, TokenglassError) as error:
+                self._stored = {}
+                self.notices.append(
+                    f"The settings file was damaged ({str(error).rstrip('.')}), so the defaults "
+                    f"are in use. It is kept as {set_aside(self._file)}."
+                )
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self._leave_alone(f"can't be read ({error.strerror})")
+        return Preferences()
+
+    def _parse(self) -> Preferences:
+        with self._file.open("rb") as stream:
+            stored = json.loads(decode_text(stream.read(MAX_BYTES), self._file.name))
+        if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
+            raise ValueError("it has no version")
+        if stored["version"] > VERSION:
+            self._leave_alone("is from a newer Tokenglass")
+            return Preferences()
+        self._stored = stored
+        values = {}
+        for name, default in vars(Preferences()).items():
+            value = stored.get(name)
+            if value is None:
+                continue
+            if name == "model" and isinstance(value, dict):
+                value = ModelOptions.from_mapping({"model": ""} | value)
+            elif name == "decoding" and isinstance(value, dict):
+                value = Decoding.from_mapping(value)
+            elif type(value) is not type(default) or (name == "theme" and value not in THEMES):
+                raise ValueError(f"{name} has a wrong value")
+            values[name] = value
+        return Preferences(**values)
+
+    def _leave_alone(self, reason: str) -> None:
+        self._writable = False
+        self.notices.append(f"{self._file} {reason}. It is left as it is; changes won't be saved.")

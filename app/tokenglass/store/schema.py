@@ -1,0 +1,58 @@
+"""The database's tables, and how to reach them from any earlier version."""
+
+import sqlite3
+from contextlib import ExitStack
+from pathlib import Path
+
+from tokenglass.core.errors import StoreError
+
+APPLICATION_ID = 0x544B474C  # "TKGL"
+
+# Entry n takes version n to n + 1. A released entry never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE chats (
+        id TEXT PRIMARY KEY,
+        title TEXT NOT NULL,
+        system_prompt TEXT NOT NULL,
+        draft TEXT NOT NULL,
+        leaf_id TEXT,
+        created REAL NOT NULL,
+        updated REAL NOT NULL
+    );
+    CREATE TABLE messages (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        chat_id TEXT NOT NULL REFERENCES chats ON DELETE CASCADE,
+        parent_id TEXT,
+        role TEXT NOT NULL,
+        content TEXT NOT NULL,
+        reasoning TEXT NOT NULL,
+        making TEXT,
+        created REAL NOT NULL
+    );
+    CREATE INDEX messages_by_chat ON messages (chat_id);
+    """,
+]
+
+
+def connect(file: Path) -> sqlite3.Connection:
+    with ExitStack() as on_failure:
+        connection = sqlite3.connect(file, timeout=0.2)
+        on_failure.callback(connection.close)
+        connection.row_factory = sqlite3.Row
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise StoreError(f"{file} was saved by a newer Tokenglass. Update the app to open it.")
+        # A commit survives a killed process without waiting for the disk; deleted text is wiped.
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+        )
+        for reached, script in enumerate(MIGRATIONS[version:], start=version + 1):
+            connection.executescript(
+                f"BEGIN; {script}; PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {reached}; COMMIT;"
+            )
+        on_failure.pop_all()
+    return connection
