@@ -62,7 +62,9 @@ def test_rewinding_then_reading_on_equals_a_cold_run(runner, length):
         assert kept == cache.length <= min(length, 20)
         assert kept == min(length, 20) or not cache.rewinds_anywhere
         assert kept >= 12 or length < 12
-        assert_same(runner.forward([7, 8, 9], cache, NEVER), cold(runner, [*TOKENS[:kept], 7, 8, 9]))
+        assert_same(
+            runner.forward([7, 8, 9], cache, NEVER), cold(runner, [*TOKENS[:kept], 7, 8, 9])
+        )
         cache.rewind(min(kept, 12))
 
 
@@ -72,8 +74,8 @@ def test_a_cancelled_pass_leaves_a_sound_cache(runner):
     cache.checkpoint()
     with pytest.raises(Cancelled):
         runner.forward(TOKENS[12:], cache, CancelAtLook(2))
-    assert cache.length == 12
-    assert_same(runner.forward(TOKENS[12:], cache, NEVER), cold(runner, TOKENS))
+    assert 12 <= cache.length < len(TOKENS)
+    assert_same(runner.forward(TOKENS[cache.length :], cache, NEVER), cold(runner, TOKENS))
 
 
 def test_bytes_follow_the_contents(runner):

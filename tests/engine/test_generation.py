@@ -25,7 +25,9 @@ def engine_for(model, context=512):
 
 def generate(model, tokenizer, texts, limit, stop_ids):
     messages = [vars(turn) for turn in as_turns(*texts)]
-    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    prompt = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
     output = model.generate(**prompt, do_sample=False, max_new_tokens=limit, eos_token_id=stop_ids)
     return [n for n in output[0, prompt["input_ids"].shape[1] :].tolist() if n not in stop_ids]
 

@@ -19,7 +19,9 @@ def probabilities(logits, seen=(), **settings):
 
 
 def test_top_k_shares_out_what_it_cuts():
-    assert probabilities(FOUR, top_k=3).tolist() == pytest.approx([0.455, 0.341, 0.205, 0], abs=5e-4)
+    assert probabilities(FOUR, top_k=3).tolist() == pytest.approx(
+        [0.455, 0.341, 0.205, 0], abs=5e-4
+    )
 
 
 def test_top_p_keeps_more_when_the_model_is_unsure():

@@ -23,7 +23,10 @@ def ids(tokenizer, text):
 
 
 @both_kinds
-@given(text=st.text("abc \n🦩𠮷é") | st.text(st.characters(codec="utf-8", exclude_characters=UNFINISHED)))
+@given(
+    text=st.text("abc \n🦩𠮷é")
+    | st.text(st.characters(codec="utf-8", exclude_characters=UNFINISHED))
+)
 def test_streamed_text_equals_the_whole_decode(tokenizer, text):
     detokenizer = Detokenizer(tokenizer.decode)
     pieces = [detokenizer.push(token_id) for token_id in ids(tokenizer, text)]

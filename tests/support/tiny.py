@@ -41,7 +41,7 @@ FAMILIES = {
         "linear_num_key_heads": 2,
         "linear_num_value_heads": 4,
     },
-    "falcon_mamba": {},  # its state survives only single steps
+    "falcon_mamba": {"tie_word_embeddings": False},  # its state survives only single steps
     "mamba2": {"num_heads": 8, "head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 16},
 }
 

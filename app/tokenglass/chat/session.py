@@ -64,7 +64,9 @@ class Session:
         chat, text = self.chat, well_formed(text)
         if chat is self.new_chat:
             self.new_chat = Chat()
-        chat.title, chat.draft = chat.title or _title_from(text), ""
+        chat.title = chat.title or _title_from(text)
+        if text == chat.draft:
+            chat.draft = ""
         question = chat.add(Message(role="user", content=text, parent_id=chat.leaf_id))
         self._changed(chat, question)
         return self._reply_to(question.id, decoding, question)

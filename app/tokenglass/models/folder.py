@@ -15,7 +15,9 @@ MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
 def check_model_folder(folder: Path, name: str) -> None:
     if not (folder / "config.json").is_file():
-        raise ModelError(f"{name} has no config.json. Choose the folder that holds a model's files.")
+        raise ModelError(
+            f"{name} has no config.json. Choose the folder that holds a model's files."
+        )
     _read_json(folder / "config.json", name)
     for file in weight_files(folder, name):
         if not file.is_file():

@@ -51,7 +51,9 @@ class PreferencesFile:
                 os.fsync(stream.fileno())
             partial.replace(self._file)
         except OSError as error:
-            raise StoreError(f"Settings can't be saved in {self._file}: {error.strerror}.") from error
+            raise StoreError(
+                f"Settings can't be saved in {self._file}: {error.strerror}."
+            ) from error
         self._saved = values
 
     def _read(self) -> Preferences:

@@ -31,7 +31,9 @@ def load_transformers_runner(
             f"{format_bytes(installed)}. Lower the precision, or choose a smaller model."
         )
 
-    def with_progress(_factory: object, args: tuple[Iterable[Any], ...], _: object) -> Iterator[Any]:
+    def with_progress(
+        _factory: object, args: tuple[Iterable[Any], ...], _: object
+    ) -> Iterator[Any]:
         tensors = list(args[0])
         for done, tensor in enumerate(tensors):
             if cancel.is_set():

@@ -1,0 +1,105 @@
+"""Starts the window, and ends the process."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QLockFile, QTimer
+from PySide6.QtWidgets import QApplication
+
+from tokenglass.core.errors import StoreError
+from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.models.catalogue import default_offer
+from tokenglass.paths import home_folder
+from tokenglass.store.database import ChatStore
+from tokenglass.store.preferences import PreferencesFile
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.markdown.highlight import warm_up
+from tokenglass.ui.screenshot import Screenshot
+from tokenglass.ui.widgets import message_box
+from tokenglass.ui.window import MainWindow
+
+WORKER_GRACE_MS = 2000
+GIL_TURN_S = 0.0005  # the GUI thread waits this long for each call into Python
+
+
+def run_window(given: Mapping[str, Any], prompt: str | None, screenshot: Path | None) -> int:
+    """`given` holds the command line's model and decoding options."""
+    application = QApplication(["tokenglass"])
+    application.setApplicationName("Tokenglass")
+    sys.setswitchinterval(GIL_TURN_S)
+    home = home_folder()
+    try:
+        lock = lock_home(home)
+        window = open_window(home, given, prompt)
+    except StoreError as error:
+        if not screenshot and application.platformName() != "offscreen":
+            message_box(str(error)).exec()
+        raise
+    camera = Screenshot(window, screenshot) if screenshot else None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
+    threading.Thread(target=warm_up, daemon=True).start()
+    gc.freeze()
+    application.exec()
+    lock.unlock()
+
+    failure = camera.failure if camera else ""
+    if failure:
+        print(f"tokenglass: {failure}", file=sys.stderr, flush=True)
+    if not window.controller.worker.wait(WORKER_GRACE_MS):
+        os._exit(
+            bool(failure)
+        )  # all is saved, and an import or a stalled download can't be stopped
+    return int(bool(failure))
+
+
+def lock_home(home: Path) -> QLockFile:
+    try:
+        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError as error:
+        raise StoreError(
+            f"The folder for chats, {home}, can't be made: {error.strerror}."
+        ) from error
+    lock = QLockFile(str(home / "window.lock"))
+    lock.setStaleLockTime(0)  # stale only when its process is gone
+    # Any other failure, such as a full disk, must not keep users from reading their chats.
+    if not lock.tryLock(0) and lock.error() == QLockFile.LockError.LockFailedError:
+        raise StoreError("Tokenglass is already open. Use that window, or close it first.")
+    return lock
+
+
+def open_window(home: Path, given: Mapping[str, Any], prompt: str | None = None) -> MainWindow:
+    preferences = PreferencesFile(home / "settings.json")
+    decoding = Decoding.from_mapping({**asdict(preferences.values.decoding), **given})
+    usual = _usual_options(preferences.values.model, given.get("model"), needed=bool(prompt))
+    options = usual and ModelOptions.from_mapping({**asdict(usual), **given, "model": usual.model})
+
+    controller = Controller(ChatStore(home / "chats.db"), preferences)
+    controller.decoding = decoding
+    if prompt:
+        controller.session.open(None)
+    window = MainWindow(controller)
+    if options:
+        controller.load(options, remember=usual)
+    if prompt:
+        controller.send(prompt)
+    window.show()
+    return window
+
+
+def _usual_options(
+    last: ModelOptions | None, name: str | None, needed: bool
+) -> ModelOptions | None:
+    """The options to remember. Those on the command line hold for this run only."""
+    if name is None:
+        return last or (ModelOptions(model=default_offer().hub_id) if needed else None)
+    if name and Path(name).is_dir():
+        name = str(Path(name).resolve())
+    return last if last and last.model == name else ModelOptions(model=name)

@@ -1,0 +1,227 @@
+"""The window's state, outside its widgets. Joins the chat session to the worker thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event as CancelFlag
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from tokenglass.chat.session import PendingReply, Session
+from tokenglass.core.errors import StoreError, TokenglassError
+from tokenglass.core.events import Event, Failed, Finished, LoadProgress, ModelInfo
+from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.store.database import ChatStore
+from tokenglass.store.preferences import PreferencesFile
+from tokenglass.store.records import Message
+from tokenglass.ui.worker import Worker
+
+FRAME_MS = 33
+AUTOSAVE_MS = 500
+NO_MODEL = "Choose a model first. Your message is kept."
+
+
+class Controller(QObject):
+    frame = Signal()  # something is moving; at most 30 times a second, whatever the token rate
+    chat_changed = Signal()  # another chat, branch or draft is on show, or a reply began or ended
+    list_changed = Signal()
+    model_changed = Signal()
+    decoding_changed = Signal()
+    problem = Signal(str)
+    problem_solved = Signal(str)
+
+    def __init__(self, store: ChatStore, preferences: PreferencesFile) -> None:
+        super().__init__()
+        self._store = store
+        self._preferences_file = preferences
+        self.preferences = preferences.values
+        self.session = Session(store)
+        self.session.new_chat.draft = self.preferences.draft
+        self.session.new_chat.system_prompt = self.preferences.system_prompt
+        self.session.open(self.preferences.open_chat)
+        self.decoding = self.preferences.decoding
+        self.options: ModelOptions | None = None
+        self.model: ModelInfo | None = None
+        self.loading: LoadProgress | None = None
+        self.running: PendingReply | None = None
+        self.save_error = ""
+        self.last_mistake = ""
+        self._to_remember: ModelOptions | None = None
+        self._load_flag = CancelFlag()
+
+        self._next_frame = QTimer(self, singleShot=True, interval=FRAME_MS)
+        self._next_frame.timeout.connect(self.frame)
+        self._autosave = QTimer(self, interval=AUTOSAVE_MS)
+        self._autosave.timeout.connect(self.save)
+        self._autosave.start()
+        self.worker = Worker()
+        self.worker.load_progressed.connect(self._on_load_progress)
+        self.worker.loaded.connect(self._on_loaded)
+        self.worker.load_failed.connect(self._on_load_failed)
+        self.worker.reported.connect(self._on_event)
+        self.worker.start()
+
+    @property
+    def pending(self) -> PendingReply | None:
+        """The unfinished reply of the chat on show."""
+        return self.session.pending_in(self.session.chat)
+
+    def report_mistake(self, message: str) -> None:
+        """Show a problem until the user's next try. An empty message only clears the last."""
+        self.problem_solved.emit(self.last_mistake)
+        self.last_mistake = message
+        if message:
+            self.problem.emit(message)
+
+    def load(self, options: ModelOptions, remember: ModelOptions | None = None) -> None:
+        """Once it has loaded, the next start opens `remember`, or else these options."""
+        if self.running:
+            self.running.cancel.set()
+        self.report_mistake("")
+        self._load_flag.set()
+        self._load_flag = CancelFlag()
+        self.options, self._to_remember = options, remember or options
+        self.model, self.loading = None, LoadProgress("Opening")
+        self.worker.load(options, self._load_flag)
+        self.model_changed.emit()
+
+    def cancel_load(self) -> None:
+        self._on_load_failed(self._load_flag, "")
+
+    def send(self, text: str) -> None:
+        if not text.strip() or self.pending:
+            return
+        if not (self.model or self.loading):
+            self.report_mistake(NO_MODEL)
+            return
+        self.report_mistake("")
+        with self._changing_chats():
+            self.session.send(text, self.decoding)
+
+    def regenerate(self, reply: Message | None = None) -> None:
+        branch = self.session.chat.branch()
+        if branch and not self.pending and (self.model or self.loading):
+            with self._changing_chats():
+                self.session.regenerate(reply or branch[-1], self.decoding)
+
+    def stop(self) -> None:
+        if reply := self.pending:
+            reply.cancel.set()
+            if reply is not self.running:
+                self._on_event(Finished(reply.request.id, "cancelled", None))
+
+    def set_decoding(self, decoding: Decoding) -> None:
+        self.decoding = self.preferences.decoding = decoding
+        for reply in self.session.pending.values():
+            reply.change_decoding(decoding)
+        self.decoding_changed.emit()
+
+    def open_chat(self, chat_id: str | None) -> None:
+        with self._changing_chats():
+            self.session.open(chat_id)
+
+    def show_version(self, message: Message) -> None:
+        with self._changing_chats():
+            self.session.show_version(message)
+
+    def rename_chat(self, chat_id: str, title: str) -> None:
+        with self._changing_chats():
+            self.session.rename(chat_id, title)
+
+    def delete_chat(self, chat_id: str) -> None:
+        with self._changing_chats():
+            self.session.delete(chat_id)
+
+    def save(self, settings_too: bool = True) -> None:
+        """Runs twice a second, so a failure is reported once and mends itself."""
+        failure = ""
+        try:
+            self.session.save()
+            if settings_too:
+                self._save_preferences()
+        except StoreError as error:
+            failure = f"{error} Nothing is lost while this window stays open: it keeps trying."
+        if failure != self.save_error and (failure or settings_too):
+            self.problem_solved.emit(self.save_error)
+            self.save_error = failure
+            if failure:
+                self.problem.emit(failure)
+        for notices in (self._store.notices, self._preferences_file.notices):
+            while notices:
+                self.problem.emit(notices.pop(0))
+
+    def stop_everything(self) -> None:
+        for reply in list(self.session.pending.values()):
+            reply.cancel.set()
+            self.session.apply(Finished(reply.request.id, "cancelled", None))
+        self.chat_changed.emit()
+        self.save()
+
+    def shut_down(self) -> None:
+        self._load_flag.set()
+        self._autosave.stop()
+        self.worker.reported.disconnect(self._on_event)
+        self.worker.retire()
+        self._store.close()
+
+    def _save_preferences(self) -> None:
+        new_chat, shown = self.session.new_chat, self.session.chat
+        self.preferences.open_chat = "" if shown is new_chat else shown.id
+        self.preferences.draft = new_chat.draft
+        self.preferences.system_prompt = new_chat.system_prompt
+        self._preferences_file.save()
+
+    @contextmanager
+    def _changing_chats(self) -> Iterator[None]:
+        try:
+            yield
+        except TokenglassError as error:
+            self.report_mistake(str(error))
+        self._start_next()
+        self.save(settings_too=False)
+        self.list_changed.emit()
+        self.chat_changed.emit()
+
+    def _start_next(self) -> None:
+        if self.model and self.session.pending and not self.running:
+            self.running = next(iter(self.session.pending.values()))
+            self.running.begin(self.model)
+            self.worker.generate(self.running.request, self.running.cancel)
+
+    def _on_event(self, event: Event) -> None:
+        if not isinstance(event, Finished | Failed):
+            self.session.apply(event)
+            self._request_frame()
+            return
+        if self.running and self.running.request.id == event.request_id:
+            self.running = None
+        with self._changing_chats():
+            self.session.apply(event)
+        if isinstance(event, Failed) and event.refused:
+            self.report_mistake(event.message)
+
+    def _on_load_progress(self, flag: CancelFlag, progress: LoadProgress) -> None:
+        if not flag.is_set():
+            self.loading = progress
+            self._request_frame()
+
+    def _on_loaded(self, flag: CancelFlag, model: ModelInfo) -> None:
+        if not flag.is_set():
+            self.model, self.loading, self.preferences.model = model, None, self._to_remember
+            self._start_next()
+            self.model_changed.emit()
+
+    def _on_load_failed(self, flag: CancelFlag, message: str) -> None:
+        if flag.is_set():
+            return
+        flag.set()
+        self.loading = None
+        with self._changing_chats():
+            for reply in list(self.session.pending.values()):
+                if reply is not self.running:
+                    self.session.apply(Failed(reply.request.id, "No model was loaded.", True))
+        self.model_changed.emit()
+        self.report_mistake(message)
+
+    def _request_frame(self) -> None:
+        if not self._next_frame.isActive():
+            self._next_frame.start()

@@ -1,0 +1,151 @@
+"""The right-hand panel: how tokens are chosen."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import QRegularExpression, QSignalBlocker, Qt
+from PySide6.QtGui import QRegularExpressionValidator
+from PySide6.QtWidgets import QButtonGroup, QFrame, QLineEdit, QMenu, QPlainTextEdit
+
+from tokenglass.chat.presets import Preset, apply_preset, preset_name, presets
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.slider import Scale, SettingSlider
+from tokenglass.ui.widgets import Button, Label, MenuButton, ScrollPane, column, framed, row
+
+SCALES = {
+    "temperature": Scale("Temperature", "Low is predictable, high is surprising.", 0, 2, 0.01, 100),
+    "top_k": Scale("Top-k", "Keep only this many likeliest tokens.", 0, 200, 1, 999_999, True),
+    "top_p": Scale("Top-p", "Keep the likeliest, up to this total chance.", 0, 1, 0.01, 1),
+    "min_p": Scale("Min-p", "Drop tokens below this share of the best.", 0, 0.5, 0.01, 1, True),
+    "repetition_penalty": Scale(
+        "Repetition penalty", "Above 1, tokens already used lose ground.", 1, 2, 0.01, 100
+    ),
+    "max_tokens": Scale(
+        "Reply limit", "The most tokens that a reply may have.", 16, 4096, 16, 999_999
+    ),
+}
+SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
+MORE = "System prompt, seed, stop text"
+
+
+class DecodingPanel(QFrame):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self.setObjectName("panel")
+        self.setFixedWidth(300)
+        self._controller = controller
+        self.preset = MenuButton("pill")
+        self.preset_menu = QMenu(self)
+        self.preset.setMenu(self.preset_menu)
+        self.greedy = Button("Greedy", look="segment", name="Greedy: always the likeliest token")
+        self.sample = Button("Sample", look="segment", name="Sample: draw a token by its chance")
+        strategies = QButtonGroup(self)
+        for button in (self.greedy, self.sample):
+            button.setCheckable(True)
+            strategies.addButton(button)
+        self.sliders = {name: SettingSlider(scale) for name, scale in SCALES.items()}
+        self.more = Button(MORE, "caret-right", "quiet")
+        self.more.setCheckable(True)
+        self.system_prompt = _text_area("System prompt", "How the model should behave", 96)
+        self.seed = QLineEdit(placeholderText="Random")
+        self.seed.setAccessibleName("Seed")
+        self.seed.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,18}"), self))
+        self.stop_text = _text_area("Stop text", "One a line", 56)
+        self._folded = framed(
+            column(
+                Label("System prompt of this chat"),
+                self.system_prompt,
+                Label("Seed"),
+                self.seed,
+                Label("The same seed repeats a sampled reply.", "hint"),
+                Label("Stop text"),
+                self.stop_text,
+                Label("A reply ends before it. \\n is a line break.", "hint"),
+                spacing=5,
+            )
+        )
+        content = column(
+            row(Label("Decoding", "heading"), None, self.preset),
+            framed(row(self.greedy, self.sample, spacing=2, margins=(3, 3, 3, 3)), "segments"),
+            *self.sliders.values(),
+            row(self.more, None),
+            self._folded,
+            None,
+            spacing=13,
+            margins=(18, 14, 18, 14),
+        )
+        self._pane = ScrollPane(content, "Decoding settings")
+        self._pane.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setLayout(column(self._pane))
+        self._folded.hide()
+        self._connect()
+        self._show_model()
+        self._show_chat()
+        decoding = controller.decoding
+        self.seed.setText("" if decoding.seed is None else str(decoding.seed))
+        with QSignalBlocker(self.stop_text):
+            self.stop_text.setPlainText("\n".join(s.replace("\n", "\\n") for s in decoding.stop))
+
+    def _connect(self) -> None:
+        for name, slider in self.sliders.items():
+            slider.changed.connect(partial(self._set, name))
+        self.greedy.toggled.connect(partial(self._set, "greedy"))
+        self.more.toggled.connect(self._unfold)
+        self.seed.textEdited.connect(lambda text: self._set("seed", int(text) if text else None))
+        self.stop_text.textChanged.connect(self._set_stop_text)
+        self.system_prompt.textChanged.connect(self._set_system_prompt)
+        self._controller.decoding_changed.connect(self._show_decoding)
+        self._controller.model_changed.connect(self._show_model)
+        self._controller.chat_changed.connect(self._show_chat)
+
+    def _set(self, name: str, value: Any) -> None:
+        if getattr(self._controller.decoding, name) != value:
+            self._controller.set_decoding(replace(self._controller.decoding, **{name: value}))
+
+    def _set_stop_text(self) -> None:
+        lines = self.stop_text.toPlainText().split("\n")
+        self._set("stop", tuple(line.replace("\\n", "\n") for line in lines))
+
+    def _set_system_prompt(self) -> None:
+        self._controller.session.set_system_prompt(self.system_prompt.toPlainText())
+
+    def _choose_preset(self, preset: Preset) -> None:
+        self._controller.set_decoding(apply_preset(self._controller.decoding, preset))
+
+    def _unfold(self, shown: bool) -> None:
+        self.more.set_face(MORE, "caret-down" if shown else "caret-right")
+        self._folded.setVisible(shown)
+
+    def _show_model(self) -> None:
+        self._presets = presets(self._controller.model)
+        self.preset_menu.clear()
+        for name, preset in self._presets.items():
+            action = self.preset_menu.addAction(name if preset else f"{name} (it suggests none)")
+            action.setEnabled(bool(preset))
+            action.triggered.connect(lambda _=False, chosen=preset: self._choose_preset(chosen))
+        self._show_decoding()
+
+    def _show_decoding(self) -> None:
+        decoding = self._controller.decoding
+        name = preset_name(decoding, self._presets)
+        self.preset.show_choice(name, f"Preset: {name}")
+        (self.greedy if decoding.greedy else self.sample).setChecked(True)
+        for setting, slider in self.sliders.items():
+            slider.show_value(getattr(decoding, setting))
+            unused = decoding.greedy and setting in SAMPLING_ONLY
+            slider.setEnabled(not unused)
+            slider.setToolTip("Greedy always takes the likeliest token." * unused)
+
+    def _show_chat(self) -> None:
+        text = self._controller.session.chat.system_prompt
+        if text != self.system_prompt.toPlainText():
+            with QSignalBlocker(self.system_prompt):
+                self.system_prompt.setPlainText(text)
+
+
+def _text_area(name: str, placeholder: str, height: int) -> QPlainTextEdit:
+    area = QPlainTextEdit(placeholderText=placeholder, tabChangesFocus=True)
+    area.setAccessibleName(name)
+    area.setFixedHeight(height)
+    return area

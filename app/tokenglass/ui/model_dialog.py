@@ -1,0 +1,100 @@
+"""Opens any model, with its options."""
+
+from pathlib import Path
+
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QComboBox,
+    QDialog,
+    QFileDialog,
+    QFormLayout,
+    QLineEdit,
+    QSpinBox,
+    QWidget,
+)
+
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.settings import DEVICES, DTYPES, ModelOptions
+from tokenglass.ui.theme import icon
+from tokenglass.ui.widgets import Button, Label, column, row
+
+MOST_CONTEXT = 10_000_000
+
+
+class Choice(QComboBox):
+    def __init__(self, name: str, choices: tuple[str, ...], chosen: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.addItems(choices)
+        self.setCurrentText(chosen)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        with QPainter(self) as painter:
+            icon("caret-down").paint(painter, self.width() - 22, 0, 14, self.height())
+
+
+def _optional_number(name: str, value: int | None, most: int) -> QSpinBox:
+    box = QSpinBox(maximum=most, specialValueText="auto")
+    box.setAccessibleName(name)
+    box.setButtonSymbols(QSpinBox.ButtonSymbols.NoButtons)
+    box.setMinimumHeight(28)
+    box.setValue(min(value or 0, most))
+    return box
+
+
+class ModelDialog(QDialog):
+    def __init__(self, current: ModelOptions | None, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Open a model")
+        self.setMinimumWidth(520)
+        self.options: ModelOptions | None = None
+        shown = current or ModelOptions(model="owner/name")
+        self.name = QLineEdit(current.model if current else "", placeholderText="owner/name")
+        self.name.setAccessibleName("Hugging Face id or folder")
+        self.name.selectAll()
+        browse = Button("Folder…", "folder-open")
+        self.device = Choice("Device", DEVICES, shown.device)
+        self.dtype = Choice("Precision", DTYPES, shown.dtype)
+        self.context = _optional_number("Context, in tokens", shown.context, MOST_CONTEXT)
+        self.threads = _optional_number("CPU threads", shown.threads, 1024)
+        self.error = Label(look="error", wrap=True)
+        cancel, self.confirm = Button("Cancel"), Button("Open", look="primary")
+        self.confirm.setDefault(True)
+
+        form = QFormLayout()
+        for control in (self.device, self.dtype, self.context, self.threads):
+            form.addRow(control.accessibleName(), control)
+        self.setLayout(
+            column(
+                Label("Open a model", "heading"),
+                Label("A Hugging Face id, which is downloaded once, or a folder.", "small"),
+                row(self.name, browse),
+                form,
+                self.error,
+                row(None, cancel, self.confirm),
+                spacing=10,
+                margins=(20, 18, 20, 18),
+            )
+        )
+        browse.clicked.connect(self._browse)
+        cancel.clicked.connect(self.reject)
+        self.confirm.clicked.connect(self._finish)
+
+    def _browse(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "A model's folder", str(Path.home())):
+            self.name.setText(folder)
+
+    def _finish(self) -> None:
+        try:
+            self.options = ModelOptions(
+                model=self.name.text().strip(),
+                device=self.device.currentText(),
+                dtype=self.dtype.currentText(),
+                context=self.context.value() or None,
+                threads=self.threads.value() or None,
+            )
+        except TokenglassError as error:
+            self.error.setText(str(error))
+        else:
+            self.accept()

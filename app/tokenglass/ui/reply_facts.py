@@ -1,0 +1,47 @@
+"""A reply's figures and settings, in words."""
+
+from tokenglass.core.settings import Decoding
+from tokenglass.core.units import count_of, format_bytes, format_rate, format_seconds
+from tokenglass.store.records import Making
+
+ENDINGS = {"cancelled": "Stopped", "length": "Limit reached", "interrupted": "Interrupted"}
+
+
+def summary(making: Making) -> str:
+    parts = [ENDINGS.get(making.status, "")]
+    if (stats := making.stats) and stats.ttft_s is not None:
+        parts += [
+            count_of(stats.reply_tokens, "token"),
+            f"{format_rate(stats.decode_tok_s)} tok/s" if stats.decode_tok_s else "",
+            f"first token {format_seconds(stats.ttft_s)}",
+        ]
+    return " · ".join(filter(None, parts))
+
+
+def details(making: Making) -> str:
+    lines = [f"{making.model}, {making.weights}, on {making.device}"] if making.model else []
+    if stats := making.stats:
+        lines += [
+            f"Prompt: {count_of(stats.prompt_tokens, 'token')}, {stats.reused_tokens:,} reused, "
+            f"{stats.prefilled_tokens:,} prefilled at {format_rate(stats.prefill_tok_s)} tok/s",
+            f"KV cache: {format_bytes(stats.kv_bytes)} for {stats.kv_tokens:,} of "
+            f"{stats.context:,} tokens",
+            f"Seed: {stats.seed}",
+        ]
+    for written, decoding in making.settings:
+        lines.append(f"{f'After token {written:,}' if written else 'Settings'}: {_said(decoding)}")
+    return "\n".join(lines)
+
+
+def _said(decoding: Decoding) -> str:
+    choice = (
+        "greedy"
+        if decoding.is_greedy
+        else f"temperature {decoding.temperature:g}, top-k {decoding.top_k}, "
+        f"top-p {decoding.top_p:g}, min-p {decoding.min_p:g}"
+    )
+    stops = "".join(f", stop at “{text}”" for text in decoding.stop)
+    return (
+        f"{choice}, repetition penalty {decoding.repetition_penalty:g}, "
+        f"limit {decoding.max_tokens:,}{stops}"
+    )

@@ -1,0 +1,68 @@
+"""A slider with a number box and a line of explanation."""
+
+from dataclasses import dataclass
+
+from PySide6.QtCore import QEvent, QObject, QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QDoubleSpinBox, QSlider, QWidget
+
+from tokenglass.ui.widgets import ElidedLabel, Label, column, row
+
+
+@dataclass(frozen=True)
+class Scale:
+    title: str
+    explanation: str
+    low: float
+    high: float
+    step: float
+    most: float  # that can be typed; the slider covers the useful range
+    zero_is_off: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return self.step >= 1
+
+
+class SettingSlider(QWidget):
+    changed = Signal(object)
+
+    def __init__(self, scale: Scale) -> None:
+        super().__init__()
+        self._scale = scale
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setRange(round(scale.low / scale.step), round(scale.high / scale.step))
+        self.box = QDoubleSpinBox()
+        self.box.setDecimals(0 if scale.whole else 2)
+        self.box.setRange(min(scale.low, scale.step), scale.most)
+        self.box.setSingleStep(scale.step)
+        self.box.setSpecialValueText("off" * scale.zero_is_off)
+        self.box.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
+        self.box.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.box.setKeyboardTracking(False)  # "1" on the way to "1000" must not end a reply
+        self.box.setFixedWidth(60)
+        for control, name in ((self.slider, scale.title), (self.box, f"{scale.title} value")):
+            control.setAccessibleName(name)
+            control.setAccessibleDescription(scale.explanation)
+            control.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+            control.installEventFilter(self)
+        heading = row(Label(scale.title), None, self.box)
+        self.setLayout(
+            column(heading, self.slider, ElidedLabel(scale.explanation, "hint"), spacing=1)
+        )
+        self.slider.valueChanged.connect(lambda position: self._choose(position * scale.step))
+        self.box.valueChanged.connect(self._choose)
+
+    def show_value(self, value: float) -> None:
+        with QSignalBlocker(self.slider), QSignalBlocker(self.box):
+            self.box.setValue(value)
+            self.slider.setValue(round(self.box.value() / self._scale.step))
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Scrolling the panel past a control must not change it."""
+        passing = event.type() == QEvent.Type.Wheel and watched is not self.window().focusWidget()
+        if passing:
+            event.ignore()
+        return passing
+
+    def _choose(self, value: float) -> None:
+        self.changed.emit(round(value) if self._scale.whole else round(value, 2))

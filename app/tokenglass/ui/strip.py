@@ -1,0 +1,192 @@
+"""The live strip: phase, speed and KV-cache memory of the reply on show."""
+
+from collections import deque
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QLayout, QSizePolicy
+
+from tokenglass.core.events import Stats
+from tokenglass.core.units import (
+    UNKNOWN,
+    count_of,
+    format_rate,
+    format_seconds,
+    split_bytes,
+)
+from tokenglass.store.records import Making
+from tokenglass.ui.charts import Dot, Sparkline, StackedBar
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.widgets import ElidedLabel, Label, column, framed, row, set_plain_tooltip
+
+SAMPLE_S = 0.25
+SAMPLES = 48
+PHASES = {
+    "stop": "done",
+    "length": "limit reached",
+    "cancelled": "stopped",
+    "failed": "failed",
+    "interrupted": "interrupted",
+}
+
+
+class SpeedHistory:
+    """Tokens a second over consecutive short spans of one reply."""
+
+    def __init__(self, making: Making | None) -> None:
+        self.making = making
+        self.rates: deque[float] = deque(maxlen=SAMPLES)
+        self._steps, self._seconds = 0, 0.0
+
+    def observe(self, stats: Stats) -> None:
+        if (span := stats.decode_s - self._seconds) >= SAMPLE_S:
+            self.rates.append((stats.decode_steps - self._steps) / span)
+            self._steps, self._seconds = stats.decode_steps, stats.decode_s
+
+
+class Strip(QFrame):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self.setObjectName("strip")
+        self.setAccessibleName("Live figures")
+        self._controller = controller
+        self._history = SpeedHistory(None)
+        self.speed, self.kv_size = Label(look="figure"), Label(look="figure")
+        self.sparkline = Sparkline("Speed over time")
+        self.time_bar = StackedBar("Time in prefill and decode")
+        self.kv_bar = StackedBar("KV cache against the context limit")
+        self.first_token, self.phase, self.prefill, self.decode = _small_labels(4)
+        self.kv_fill, self.reused, self.prefilled, self.decoded = _small_labels(4)
+
+        speed = column(
+            Label("Speed", "small"),
+            _figure(self.speed, Label("tok/s", "small"), self.sparkline),
+            None,
+            self.first_token,
+            spacing=2,
+        )
+        timing = column(
+            self.phase,
+            None,
+            self.time_bar,
+            None,
+            _key("prefill", self.prefill),
+            _key("decode", self.decode),
+            spacing=2,
+        )
+        keys = _key("accent", self.reused), _key("prefill", self.prefilled)
+        cache = column(
+            Label("KV cache", "small"),
+            _figure(self.kv_size, self.kv_fill),
+            self.kv_bar,
+            None,
+            row(*keys, _key("decode", self.decoded), None),
+            spacing=2,
+        )
+        layout = row(spacing=24, margins=(24, 12, 24, 12))
+        for cell, width, meaning in (
+            (speed, 5, "Tokens written a second. A token is a word, or a piece of one."),
+            (timing, 6, "Prefill reads the prompt in bulk. Decode writes one token at a time."),
+            (cache, 8, "Memory that holds what the model has read, so that it need not reread it."),
+        ):
+            layout.addWidget(_cell(cell, meaning), width)
+        self.setLayout(layout)
+        self.setFixedHeight(100)
+        for signal in (controller.frame, controller.chat_changed, controller.model_changed):
+            signal.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        controller = self._controller
+        chat = controller.session.chat
+        leaf = chat.messages.get(chat.leaf_id or "")
+        making = leaf.making if leaf else None
+        if making is not self._history.making:
+            self._history = SpeedHistory(making)
+        context = controller.model.context if controller.model else 0
+        stats = (making and making.stats) or Stats(
+            context=context, prompt_tokens=0, reused_tokens=0
+        )
+        live = making is not None and making.status == "writing"
+        self.phase.setText(self._phase(making))
+        self._show_speed(stats, live)
+        self._show_timing(stats)
+        self._show_cache(stats)
+
+    def _phase(self, making: Making | None) -> str:
+        if self._controller.loading:
+            return "Loading the model"
+        if making is None:
+            return "Ready" if self._controller.model else "No model"
+        if making.status != "writing":
+            return f"Last reply · {PHASES.get(making.status, UNKNOWN)}"
+        if not (stats := making.stats):
+            return "This reply · waiting"
+        if stats.ttft_s is None:
+            return f"This reply · prefill {_prefilled_share(stats):.0%}"
+        return "This reply · decoding"
+
+    def _show_speed(self, stats: Stats, live: bool) -> None:
+        if live:
+            self._history.observe(stats)
+        rates = list(self._history.rates)
+        recent = rates[-4:] if live else []
+        self.speed.setText(format_rate(sum(recent) / len(recent) if recent else stats.decode_tok_s))
+        self.sparkline.show_values(rates)
+        self.first_token.setText(f"first token {format_seconds(stats.ttft_s)}")
+
+    def _show_timing(self, stats: Stats) -> None:
+        if stats.ttft_s is None:
+            self.time_bar.show_parts(1, prefill=_prefilled_share(stats))
+        else:
+            whole = stats.prefill_s + stats.decode_s
+            self.time_bar.show_parts(whole, prefill=stats.prefill_s, decode=stats.decode_s)
+        for label, name, tokens, seconds in (
+            (self.prefill, "prefill", stats.prefilled_tokens, stats.prefill_s),
+            (self.decode, "decode", stats.reply_tokens, stats.decode_s),
+        ):
+            work = f"{count_of(tokens, 'token')}, {format_seconds(seconds)}" if tokens else UNKNOWN
+            label.setText(f"{name} {work}")
+
+    def _show_cache(self, stats: Stats) -> None:
+        # Counted down from the cache's length, since a stopped pass may have shortened it.
+        reused = min(stats.reused_tokens, stats.kv_tokens)
+        prefilled = min(stats.prefilled_tokens, stats.kv_tokens - reused)
+        decoded = stats.kv_tokens - reused - prefilled
+        size, unit = split_bytes(stats.kv_bytes) if stats.prompt_tokens else (UNKNOWN, "")
+        self.kv_size.setText(size)
+        self.kv_fill.setText(
+            f"{unit} · {stats.kv_tokens:,} of {stats.context:,} tokens"
+            if unit
+            else f"room for {stats.context:,} tokens" * bool(stats.context)
+        )
+        self.kv_bar.show_parts(stats.context, accent=reused, prefill=prefilled, decode=decoded)
+        self.reused.setText(f"{reused:,} reused")
+        self.prefilled.setText(f"{prefilled:,} prefilled")
+        self.decoded.setText(f"{decoded:,} decoded")
+
+
+def _prefilled_share(stats: Stats) -> float:
+    return stats.prefilled_tokens / max(stats.prompt_tokens - stats.reused_tokens, 1)
+
+
+def _small_labels(count: int) -> list[ElidedLabel]:
+    return [ElidedLabel(look="small") for _ in range(count)]
+
+
+def _figure(number: Label, unit: Label, chart: Sparkline | None = None) -> QHBoxLayout:
+    unit.setAlignment(Qt.AlignmentFlag.AlignBottom)
+    layout = row(number, row(unit, margins=(0, 0, 0, 2)), chart, spacing=6)
+    layout.setStretch(2, 1)
+    return layout
+
+
+def _key(tint: str, label: Label) -> QHBoxLayout:
+    return row(Dot(tint), label, spacing=5)
+
+
+def _cell(layout: QLayout, meaning: str) -> QFrame:
+    cell = framed(layout)
+    # Its width must not follow its text, which changes with every token.
+    cell.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    set_plain_tooltip(cell, meaning)
+    return cell

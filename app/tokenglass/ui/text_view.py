@@ -1,0 +1,52 @@
+"""Selectable text that is as tall as its content, for stacking in the transcript."""
+
+import math
+from typing import Any
+
+from PySide6.QtCore import QSize, Qt, QUrl
+from PySide6.QtGui import QResizeEvent, QTextOption, QWheelEvent
+from PySide6.QtWidgets import QTextBrowser
+
+
+class TextView(QTextBrowser):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setOpenLinks(False)
+        self.setUndoRedoEnabled(False)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
+        self.setTabStopDistance(32)
+        self.document().setDocumentMargin(0)
+        self.setFixedHeight(0)
+
+    def padding(self) -> tuple[int, int]:
+        """Room to leave above and below the text."""
+        return 0, 0
+
+    def fit(self) -> None:
+        document = self.document()
+        top, bottom = self.padding()
+        frame = document.rootFrame().frameFormat()
+        if frame.topMargin() != top:
+            frame.setTopMargin(top)
+            document.rootFrame().setFrameFormat(frame)
+        self.setFixedHeight(
+            0 if document.isEmpty() else math.ceil(document.size().height()) + bottom
+        )
+        self.verticalScrollBar().setValue(0)
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, 0)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self.fit()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # the transcript scrolls
+
+    def loadResource(self, kind: int, name: QUrl | str) -> Any:
+        return None

@@ -1,0 +1,88 @@
+"""What an empty chat shows: models to start with, or something to ask."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QLabel
+
+from tokenglass.core.settings import ModelOptions
+from tokenglass.core.units import format_bytes
+from tokenglass.models.catalogue import Offer, default_offer, offers
+from tokenglass.models.locate import cached_folder
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.theme import app_icon
+from tokenglass.ui.widgets import Button, Label, ScrollPane, centred, column, framed, row
+
+STARTERS = ("What is gravity?", "Write a Python function that reverses a string.")
+
+
+def _centred_text(text: str, look: str) -> Label:
+    label = Label(text, look, wrap=True)
+    label.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    return label
+
+
+class WelcomePage(ScrollPane):
+    def __init__(self, controller: Controller, open_other: Callable[[], None]) -> None:
+        self._controller = controller
+        self.buttons: dict[Offer, Button] = {}
+        other = Button("Open another model or a folder…", "folder-open", "quiet")
+        other.clicked.connect(open_other)
+        content = column(
+            None,
+            _centred_text("Welcome to Tokenglass", "title"),
+            _centred_text(
+                "Choose a model. It runs on this machine, and your chats stay here.", "muted"
+            ),
+            *map(self._card, offers()),
+            row(None, other, None),
+            None,
+            spacing=10,
+        )
+        super().__init__(centred(framed(content), (24, 12, 24, 8), 560), "Welcome")
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+
+    def showEvent(self, event: object) -> None:
+        for offer, button in self.buttons.items():
+            here = cached_folder(offer.hub_id) is not None
+            verb, symbol = ("Open", "play") if here else ("Download", "download-simple")
+            button.set_face(verb, symbol, f"{verb} {offer.name}")
+
+    def _card(self, offer: Offer) -> QFrame:
+        recommended = offer == default_offer()
+        button = self.buttons[offer] = Button(look="primary" * recommended)
+        button.clicked.connect(lambda: self._controller.load(ModelOptions(model=offer.hub_id)))
+        sizes = (
+            f"{format_bytes(offer.download_bytes)} download · "
+            f"about {format_bytes(offer.memory_bytes)} of memory"
+        )
+        about = column(
+            Label(offer.name, "heading"),
+            Label("Recommended here. " * recommended + offer.summary, "small", wrap=True),
+            Label(sizes, "small", wrap=True),
+            spacing=2,
+        )
+        layout = row(about, button, margins=(16, 12, 16, 12))
+        layout.setStretch(0, 1)
+        return framed(layout, "card")
+
+
+class EmptyChat(QFrame):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        logo = QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
+        logo.setPixmap(app_icon().pixmap(64))
+        layout = column(
+            None,
+            logo,
+            _centred_text("Ask anything", "title"),
+            _centred_text("The strip below shows what the model does as it answers.", "muted"),
+            spacing=10,
+            margins=(24, 8, 24, 8),
+        )
+        for starter in STARTERS:
+            button = Button(starter, look="pill")
+            button.clicked.connect(lambda _=False, text=starter: controller.send(text))
+            layout.addLayout(row(None, button, None))
+        layout.addStretch(1)
+        self.setLayout(layout)

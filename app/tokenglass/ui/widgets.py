@@ -1,0 +1,178 @@
+"""Small parts that the window's panes share. None of them reads text as markup."""
+
+import html
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6.QtCore import QEvent, QSize, Qt, QTimer
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QApplication,
+    QBoxLayout,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QMessageBox,
+    QPushButton,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
+
+from tokenglass.ui.theme import icon
+
+Box = TypeVar("Box", bound=QBoxLayout)
+Margins = tuple[int, int, int, int]
+Part = QWidget | QLayout | None  # None is stretch
+READING_WIDTH = 760
+COPIED_SHOWN_MS = 1200
+
+
+def row(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QHBoxLayout:
+    return _filled(QHBoxLayout(), parts, spacing, margins)
+
+
+def column(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QVBoxLayout:
+    return _filled(QVBoxLayout(), parts, spacing, margins)
+
+
+def _filled(box: Box, parts: tuple[Part, ...], spacing: int, margins: Margins) -> Box:
+    box.setSpacing(spacing)
+    box.setContentsMargins(*margins)
+    for part in parts:
+        if isinstance(part, QWidget):
+            box.addWidget(part)
+        elif part is None:
+            box.addStretch(1)
+        else:
+            box.addLayout(part)
+    return box
+
+
+def framed(layout: QLayout, name: str = "") -> QFrame:
+    frame = QFrame()
+    frame.setObjectName(name)
+    frame.setLayout(layout)
+    return frame
+
+
+def centred(widget: QWidget, margins: Margins, width: int = READING_WIDTH) -> QHBoxLayout:
+    """As wide as it may be, in the middle."""
+    widget.setMaximumWidth(width)
+    layout = row(None, widget, None, spacing=0, margins=margins)
+    layout.setStretchFactor(widget, 1000)
+    return layout
+
+
+def set_plain_tooltip(widget: QWidget, text: str) -> None:
+    widget.setToolTip(plain_tooltip(text))
+
+
+def plain_tooltip(text: str) -> str:
+    """Qt guesses whether a tooltip is HTML, so make it HTML for certain, and escape it."""
+    return f"<p style='white-space:pre'>{html.escape(text)}</p>" if text else ""
+
+
+def confirm(parent: QWidget, question: str, action: str) -> bool:
+    box = message_box(question, parent)
+    yes = box.addButton(action, QMessageBox.ButtonRole.DestructiveRole)
+    box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
+    box.exec()
+    box.deleteLater()
+    return box.clickedButton() is yes
+
+
+def message_box(text: str, parent: QWidget | None = None) -> QMessageBox:
+    box = QMessageBox(parent)
+    box.setWindowTitle("Tokenglass")
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setText(text)
+    return box
+
+
+class Label(QLabel):
+    def __init__(self, text: str = "", look: str = "", wrap: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setProperty("look", look)
+        self.setWordWrap(wrap)
+        self.setText(text)
+
+
+class ElidedLabel(Label):
+    """Gives way with an ellipsis when there is no room."""
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, super().minimumSizeHint().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), text)
+
+
+class Button(QPushButton):
+    """`name` is what a screen reader says, and the tooltip, where the text alone is not enough."""
+
+    def __init__(self, text: str = "", symbol: str = "", look: str = "", name: str = "") -> None:
+        super().__init__()
+        self._symbol = ""
+        self.setProperty("look", look)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setAutoDefault(False)
+        self.set_face(text, symbol, name)
+
+    def set_face(self, text: str, symbol: str = "", name: str = "") -> None:
+        self.setText(" " * bool(symbol and text) + text.replace("&", "&&"))
+        self.setAccessibleName(name or text)
+        set_plain_tooltip(self, name)
+        if symbol != self._symbol:
+            self._symbol = symbol
+            self._tint()
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange:
+            self._tint()
+
+    def _tint(self) -> None:
+        if self._symbol:
+            on_accent = self.property("look") == "primary"
+            self.setIcon(icon(self._symbol, "on_accent" if on_accent else "muted"))
+
+
+class MenuButton(Button):
+    """Has its arrow after its text."""
+
+    def __init__(self, look: str) -> None:
+        super().__init__(look=look)
+        self.setLayoutDirection(Qt.LayoutDirection.RightToLeft)
+
+    def show_choice(self, choice: str, name: str) -> None:
+        self.set_face(choice, "caret-down", name)
+        self.setText("\N{LEFT-TO-RIGHT MARK}" + self.text().strip() + " ")
+
+
+class CopyButton(Button):
+    def __init__(self, name: str, source: Callable[[], str]) -> None:
+        super().__init__("Copy", "copy", "quiet", name)
+        self._source = source
+        self.clicked.connect(self._copy)
+        self.adjustSize()
+
+    def _copy(self) -> None:
+        QApplication.clipboard().setText(self._source())
+        name = self.accessibleName()
+        self.set_face("Copy", "check", name)
+        QTimer.singleShot(COPIED_SHOWN_MS, self, lambda: self.set_face("Copy", "copy", name))
+
+
+class ScrollPane(QScrollArea):
+    def __init__(self, layout: QLayout, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setWidgetResizable(True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setWidget(framed(layout, "scrolled"))

@@ -1,0 +1,74 @@
+"""The one thread that imports torch, loads models and decodes."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from threading import Event as CancelFlag
+
+from PySide6.QtCore import QThread, Signal
+
+from tokenglass.backends.local import LocalBackend
+from tokenglass.core.backend import Backend
+from tokenglass.core.errors import Cancelled, TokenglassError, first_line
+from tokenglass.core.requests import Request
+from tokenglass.core.settings import ModelOptions
+
+log = logging.getLogger(__name__)
+
+
+class Worker(QThread):
+    """Does jobs in order. A job is cancelled by its flag: no slot can reach a busy thread."""
+
+    # A load's signals carry its flag, which tells them from those of an abandoned load.
+    load_progressed = Signal(object, object)
+    loaded = Signal(object, object)
+    load_failed = Signal(object, str)
+    reported = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._backend: Backend | None = None
+
+    def load(self, options: ModelOptions, cancel: CancelFlag) -> None:
+        self._jobs.put(partial(self._load, options, cancel))
+
+    def generate(self, request: Request, cancel: CancelFlag) -> None:
+        self._jobs.put(partial(self._generate, request, cancel))
+
+    def retire(self) -> None:
+        self._jobs.put(None)
+
+    def run(self) -> None:
+        while job := self._jobs.get():
+            job()
+        self._unload()
+
+    def _load(self, options: ModelOptions, cancel: CancelFlag) -> None:
+        self._unload()
+        if cancel.is_set():
+            return
+        try:
+            self._backend = LocalBackend(
+                options, partial(self.load_progressed.emit, cancel), cancel
+            )
+        except Cancelled:
+            pass
+        except TokenglassError as error:
+            self.load_failed.emit(cancel, str(error))
+        except Exception as error:
+            log.exception("Loading failed")
+            self.load_failed.emit(cancel, f"{options.model} can't be loaded: {first_line(error)}.")
+        else:
+            self.loaded.emit(cancel, self._backend.info)
+
+    def _generate(self, request: Request, cancel: CancelFlag) -> None:
+        assert self._backend, "requests are sent only after `loaded`"
+        for event in self._backend.stream(request, cancel):
+            self.reported.emit(event)
+
+    def _unload(self) -> None:
+        if self._backend:
+            self._backend.close()
+            self._backend = None
