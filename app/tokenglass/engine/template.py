@@ -12,7 +12,7 @@ PROBE = "Zq7probe"
 
 
 class ChatFormat:
-    def __init__(self, tokenizer: Any, declared_stop_ids: Iterable[int]) -> None:
+    def __init__(self, tokenizer: Any, declared_stop_ids: Iterable[int | None]) -> None:
         self._tokenizer = tokenizer
         self.has_template = bool(tokenizer.chat_template)
         self._control_ids = {

@@ -81,7 +81,7 @@ class PreferencesFile:
             self._leave_alone("is from a newer Tokenglass")
             return Preferences()
         self._stored = stored
-        values = {}
+        values: dict[str, Any] = {}
         for name, default in vars(Preferences()).items():
             value = stored.get(name)
             if value is None:

@@ -58,7 +58,6 @@ class Controller(QObject):
         self.worker.loaded.connect(self._on_loaded)
         self.worker.load_failed.connect(self._on_load_failed)
         self.worker.reported.connect(self._on_event)
-        self.worker.start()
 
     @property
     def pending(self) -> PendingReply | None:
@@ -116,6 +115,7 @@ class Controller(QObject):
         self.decoding_changed.emit()
 
     def open_chat(self, chat_id: str | None) -> None:
+        self.report_mistake("")
         with self._changing_chats():
             self.session.open(chat_id)
 

@@ -19,7 +19,7 @@ class Header(QFrame):
         self.setObjectName("header")
         self.setFixedHeight(50)
         self._controller = controller
-        self.toggle_sidebar = Button(symbol="sidebar-simple", look="quiet", name="Chat list")
+        self.toggle_sidebar = Button(symbol="layout", look="quiet", name="Chat list")
         self.model = MenuButton("model")
         self.device, self.weights = Label(look="pill"), Label(look="pill")
         self.toggle_panel = Button(symbol="sliders-horizontal", look="quiet", name="Decoding panel")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QComboBox,
@@ -35,7 +36,8 @@ class Choice(QComboBox):
 
 
 def _optional_number(name: str, value: int | None, most: int) -> QSpinBox:
-    box = QSpinBox(maximum=most, specialValueText="auto")
+    box = QSpinBox(maximum=most)
+    box.setSpecialValueText("auto")
     box.setAccessibleName(name)
     box.setButtonSymbols(QSpinBox.ButtonSymbols.NoButtons)
     box.setMinimumHeight(28)
@@ -44,11 +46,12 @@ def _optional_number(name: str, value: int | None, most: int) -> QSpinBox:
 
 
 class ModelDialog(QDialog):
+    chosen = Signal(object)
+
     def __init__(self, current: ModelOptions | None, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Open a model")
         self.setMinimumWidth(520)
-        self.options: ModelOptions | None = None
         shown = current or ModelOptions(model="owner/name")
         self.name = QLineEdit(current.model if current else "", placeholderText="owner/name")
         self.name.setAccessibleName("Hugging Face id or folder")
@@ -87,7 +90,7 @@ class ModelDialog(QDialog):
 
     def _finish(self) -> None:
         try:
-            self.options = ModelOptions(
+            options = ModelOptions(
                 model=self.name.text().strip(),
                 device=self.device.currentText(),
                 dtype=self.dtype.currentText(),
@@ -97,4 +100,5 @@ class ModelDialog(QDialog):
         except TokenglassError as error:
             self.error.setText(str(error))
         else:
+            self.chosen.emit(options)
             self.accept()

@@ -23,7 +23,8 @@ class Sidebar(QFrame):
         self._listed: list[tuple[str, str, str]] = []
         self.items: dict[str, QListWidgetItem] = {}
         self.new_chat = Button("New chat", "plus", "new")
-        self.chats = QListWidget(uniformItemSizes=True)
+        self.chats = QListWidget()
+        self.chats.setUniformItemSizes(True)
         self.chats.setAccessibleName("Chats")
         self.chats.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.chats.setEditTriggers(QListWidget.EditTrigger.DoubleClicked)

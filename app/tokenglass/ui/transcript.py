@@ -98,6 +98,7 @@ class Transcript(ScrollPane):
 
     def _hold_position(self) -> None:
         bar, distance = self.verticalScrollBar(), self._from_bottom
+        bar.setEnabled(bar.maximum() > 0)  # it keeps its place, so that text never rewraps
         if distance is not None:
             bar.setValue(bar.maximum() - distance)
             self._from_bottom = distance

@@ -34,7 +34,7 @@ class WelcomePage(ScrollPane):
             _centred_text(
                 "Choose a model. It runs on this machine, and your chats stay here.", "muted"
             ),
-            *map(self._card, offers()),
+            column(*map(self._card, offers()), spacing=10, margins=(0, 12, 0, 0)),
             row(None, other, None),
             None,
             spacing=10,

@@ -70,7 +70,7 @@ class MainWindow(QWidget):
 
     def open_model(self) -> None:
         dialog = ModelDialog(self.controller.options, self)
-        dialog.accepted.connect(lambda: dialog.options and self.controller.load(dialog.options))
+        dialog.chosen.connect(self.controller.load)
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
 

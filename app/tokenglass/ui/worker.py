@@ -33,6 +33,7 @@ class Worker(QThread):
 
     def load(self, options: ModelOptions, cancel: CancelFlag) -> None:
         self._jobs.put(partial(self._load, options, cancel))
+        self.start()  # does nothing once it runs
 
     def generate(self, request: Request, cancel: CancelFlag) -> None:
         self._jobs.put(partial(self._generate, request, cancel))

@@ -46,7 +46,7 @@ def highlight(code: str, language: str) -> Iterator[CodeLine]:
         *ended, rest = text.split("\n")
         for ending in ended:
             yield CodeLine(_extended(runs, ending, kind), afresh)
-            runs, afresh = [], kind not in String and kind not in Comment.Multiline
+            runs, afresh = [], not (_is(kind, String) or _is(kind, Comment.Multiline))
         _extended(runs, rest, kind)
 
 
@@ -65,9 +65,13 @@ def _extended(runs: list[Run], text: str, kind: _TokenType) -> Runs:
     return tuple(runs)
 
 
+def _is(kind: _TokenType, family: _TokenType) -> bool:
+    return kind[: len(family)] == family
+
+
 @cache
 def _colour(kind: _TokenType) -> str:
-    return next((colour for family, colour in COLOURS if kind in family), "")
+    return next((colour for family, colour in COLOURS if _is(kind, family)), "")
 
 
 @lru_cache(maxsize=128)

@@ -1,0 +1,128 @@
+"""How quickly the window starts, and how long its thread ever stalls.
+
+python tests/bench/window.py [--runs N] [tokenglass options, such as --model M]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+PROMPT = "Write a Python class for a stack, then explain each method in a list."
+TICK_MS = 2
+
+
+class Probe:
+    """A fast timer on the GUI thread: a late tick is a stall. It also plays the user."""
+
+    def __init__(self, window, launched):
+        from PySide6.QtCore import Qt, QTimer
+
+        self.window, self.controller, self.launched = window, window.controller, launched
+        self.figures, self.last, self.phase, self.stopped_at = {}, None, "loading", None
+        self.reply = self.controller.pending
+        self.timer = QTimer(window, interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
+        self.timer.timeout.connect(self.tick)
+        self.timer.start()
+
+    def tick(self):
+        now = time.time()
+        if self.last:
+            name = f"longest stall in {self.phase}, ms"
+            self.figures[name] = max(self.figures.get(name, 0), 1000 * (now - self.last))
+        elif self.window.windowHandle().isExposed():
+            self.window.repaint()
+            now = time.time()
+            self.figures["launch to a painted window, ms"] = 1000 * (now - self.launched)
+        else:
+            return
+        self.last = now
+        pending = self.controller.pending
+        stats = pending and pending.making.stats
+        if pending and not self.controller.loading:
+            self.phase = "decode" if stats and stats.ttft_s else "prefill"
+        self.act(pending, stats, now)
+
+    def act(self, pending, stats, now):
+        if not pending and self.stopped_at:
+            self.figures["Stop in a 4,000-token prefill, ms"] = 1000 * (now - self.stopped_at)
+            self.timer.stop()
+            self.window.close()
+        elif not pending:
+            self.figures["decode, tok/s"] = self.reply.making.stats.decode_tok_s
+            self.controller.send("word " * 4000)
+        elif stats and stats.prefilled_tokens > 500 and not self.stopped_at:
+            self.stopped_at = now
+            self.controller.stop()
+
+
+def one_run(launched, options):
+    from tokenglass.cli.main import main
+    from tokenglass.ui import application
+
+    open_window, probes = application.open_window, []
+
+    def open_and_watch(*arguments):
+        probes.append(Probe(open_window(*arguments), launched))
+        return probes[0].window
+
+    application.open_window = open_and_watch
+    main(["--prompt", PROMPT, "--max-tokens", "256", "--seed", "0", *options])
+    print(json.dumps(probes[0].figures))
+
+
+def markdown_updates():
+    """Milliseconds an update, painting included, at the start and the end of a long reply."""
+    from PySide6.QtWidgets import QApplication
+
+    from tokenglass.ui.markdown.view import MarkdownView
+    from tokenglass.ui.widgets import ScrollPane, column
+
+    application = QApplication([])
+    prose = "Gravity is the **force** that pulls objects toward each other. "
+    for name, text in {
+        "5,000 tokens of paragraphs": (prose * 5 + "\n\n") * 70,
+        "5,000 tokens in one paragraph": prose * 350,
+        "500 lines of code": "```python\n" + "total = compute(total, 'text')  # again\n" * 500,
+    }.items():
+        view, costs = MarkdownView("Reply"), []
+        pane = ScrollPane(column(view, None), "Pane")
+        pane.resize(760, 600)
+        pane.show()
+        for end in range(20, len(text), 20):
+            began = time.perf_counter()
+            view.show_text(text[:end])
+            pane.verticalScrollBar().setValue(10**6)
+            application.processEvents()
+            costs.append(1000 * (time.perf_counter() - began))
+        early, late = statistics.median(costs[50:150]), statistics.median(costs[-100:])
+        print(f"update with {name}, ms: {early:.1f} early, {late:.1f} late")
+        pane.close()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--launched", type=float, help=argparse.SUPPRESS)
+    arguments, options = parser.parse_known_args()
+    if arguments.launched:
+        one_run(arguments.launched, options)
+        return
+    runs = []
+    for _ in range(arguments.runs):
+        with tempfile.TemporaryDirectory() as home:
+            command = [sys.executable, __file__, "--launched", str(time.time()), *options]
+            output = subprocess.check_output(command, env=os.environ | {"TOKENGLASS_HOME": home})
+        runs.append(json.loads(output))
+    for name in runs[0]:
+        values = [run[name] for run in runs]
+        print(f"{name}: median {statistics.median(values):.1f}, highest {max(values):.1f}")
+    markdown_updates()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenglass.core.errors import StoreError
+from tokenglass.core.events import Stats
+from tokenglass.core.settings import Decoding
+from tokenglass.store.database import ChatStore
+from tokenglass.store.records import Chat, Making, Message
+
+texts = st.text(st.characters(codec="utf-8"))
+
+
+def save_chats(file, count):
+    with closing(ChatStore(file)) as store:
+        for number in range(count):
+            chat = Chat(title=f"Chat {number}")
+            for role in ("user", "assistant") * 3:
+                chat.add(Message(role=role, content="text " * 100, parent_id=chat.leaf_id))
+            store.save(chat, chat.messages)
+
+
+@given(texts, st.lists(st.tuples(texts, st.integers(0, 9)), max_size=8))
+def test_any_tree_comes_back_whole(tmp_path_factory, title, nodes):
+    chat = Chat(title=title, system_prompt=title, draft=title)
+    stats = Stats(context=9, prompt_tokens=2, reused_tokens=1)
+    for content, parent in nodes:
+        parents = [None, *chat.messages]
+        making = Making(status="stop", stats=stats, settings=[(0, Decoding(stop=(content,)))])
+        parent_id = parents[parent % len(parents)]
+        chat.add(Message(role="assistant", content=content, making=making, parent_id=parent_id))
+    with closing(ChatStore(tmp_path_factory.getbasetemp() / "trees.db")) as store:
+        store.save(chat, chat.messages)
+        loaded = store.load(chat.id)
+    assert loaded == chat and list(loaded.messages) == list(chat.messages)
+
+
+def test_switching_versions_finds_the_newest_branch_below():
+    chat = Chat()
+    question = chat.add(Message(role="user"))
+    first = chat.add(Message(role="assistant", parent_id=question.id))
+    follow_up = chat.add(Message(role="user", parent_id=first.id))
+    second = chat.add(Message(role="assistant", parent_id=question.id))
+    assert chat.branch() == [question, second] and chat.versions(first) == [first, second]
+    chat.show(first)
+    assert chat.branch() == [question, first, follow_up]
+
+
+def test_a_deleted_chat_leaves_no_text_in_the_file(tmp_path):
+    save_chats(tmp_path / "chats.db", 1)
+    with closing(ChatStore(tmp_path / "chats.db")) as store:
+        store.delete(store.summaries()[0].id)
+    assert b"text text" not in (tmp_path / "chats.db").read_bytes()
+
+
+def test_a_newer_database_is_left_untouched(tmp_path):
+    file = tmp_path / "chats.db"
+    with closing(sqlite3.connect(file)) as database:
+        database.execute("PRAGMA user_version = 99")
+    before = file.read_bytes()
+    with pytest.raises(StoreError, match="newer Tokenglass"):
+        ChatStore(file).summaries()
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("damage", ["a page", "the end"])
+def test_what_is_readable_in_a_damaged_database_is_recovered(tmp_path, damage):
+    file = tmp_path / "chats.db"
+    save_chats(file, 30)
+    data = bytearray(file.read_bytes())
+    page = data.index(b"text text", len(data) // 2) // 4096 * 4096
+    if damage == "a page":
+        data[page : page + 4096] = b"\xff" * 4096
+    else:
+        del data[-8192:]
+    file.write_bytes(data)
+    with closing(ChatStore(file)) as store:
+        chats = [store.load(summary.id) for summary in store.summaries()]
+    assert 160 <= sum(len(chat.branch()) for chat in chats if chat) <= 180
+    (kept,) = tmp_path.glob("*damaged*.db")
+    assert kept.read_bytes() == data and str(kept) in store.notices[0]

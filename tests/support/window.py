@@ -1,0 +1,71 @@
+"""Uses the window as a person does."""
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication
+
+PATIENCE_MS = 120_000
+LONG_ANSWER = "Write a long story about a lighthouse."
+
+
+class Driver:
+    def __init__(self, qtbot, window):
+        self.qtbot, self.window, self.controller = qtbot, window, window.controller
+        window.activateWindow()
+        self.wait(window.isActiveWindow)
+
+    @property
+    def chat(self):
+        return self.controller.session.chat
+
+    @property
+    def reply(self):
+        return self.chat.branch()[-1]
+
+    @property
+    def view(self):
+        return self.window.transcript.views[self.reply.id]
+
+    @property
+    def problems(self):
+        return "\n".join(self.window.banner.messages)
+
+    def wait(self, condition):
+        self.qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+
+    def click(self, widget):
+        self.qtbot.waitUntil(lambda: widget.isVisible() and widget.isEnabled())
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton)
+
+    def press(self, keys):
+        self.qtbot.keySequence(QApplication.focusWidget() or self.window, keys)
+
+    def send(self, text):
+        box = self.window.composer.box
+        if len(text) < 100:
+            self.qtbot.keyClicks(box, text)
+        else:
+            box.setPlainText(text)
+        self.qtbot.keyClick(box, Qt.Key.Key_Return)
+
+    def wait_for_tokens(self, count):
+        making = self.reply.making
+        self.wait(lambda: making.stats and making.stats.reply_tokens >= count)
+
+    def finish(self):
+        self.wait(lambda: not (self.controller.session.pending or self.controller.running))
+
+    def ask(self, text):
+        self.send(text)
+        self.finish()
+        return self.reply
+
+    def answer_next_dialog(self, button_text):
+        def answer():
+            buttons = QApplication.activeModalWidget().buttons()
+            next(button for button in buttons if button_text in button.text()).click()
+
+        QTimer.singleShot(0, answer)
+
+    def close(self):
+        assert self.window.close()
+        assert self.controller.worker.wait(PATIENCE_MS)

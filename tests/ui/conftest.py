@@ -1,0 +1,28 @@
+import pytest
+
+from tests.support.window import Driver
+from tokenglass.ui.application import open_window
+
+
+@pytest.fixture
+def launch(qtbot, home):
+    """Opens the real window, with its real thread, as the command line does."""
+    drivers = []
+
+    def start(model=None, **given):
+        home.mkdir(exist_ok=True)
+        if model:
+            given = {"model": str(model), "device": "cpu", "greedy": True} | given
+        drivers.append(Driver(qtbot, open_window(home, given)))
+        return drivers[-1]
+
+    yield start
+    for driver in drivers:
+        driver.close()
+        driver.window.deleteLater()
+    qtbot.wait(1)
+
+
+@pytest.fixture
+def app(launch, smol_folder):
+    return launch(smol_folder, max_tokens=12)

@@ -1,0 +1,129 @@
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PySide6.QtCore import QPoint, Qt, QUrl
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QApplication
+
+from tokenglass.ui.markdown import stream
+from tokenglass.ui.markdown.parser import parse
+from tokenglass.ui.markdown.view import MarkdownView
+
+SENTENCE = "A sentence with **bold**, `code`, 🦩 and a [link](https://example.org). "
+BLOCKS = [
+    SENTENCE * 3,
+    "line one\nline *two*\nline three\nline four\n" * 3,
+    "# Heading",
+    "Underlined\n=====",
+    "---",
+    "> quoted\n> more",
+    "- one\n- two\n  - nested\n- three\n" * 4,
+    "1. first\n1. second\n1. third\n" * 5,
+    '```python\ndef f():\n    """Doc\n\n    more\n    """\n\n' + "    x = 1  # one\n" * 30 + "```",
+    "1. Run:\n\n   ```sh\n" + "   echo hi\n" * 30 + "   ```\n2. Done",
+    "| a | b |\n|---|--:|\n| 1 | **2** |\n| 3 | 4 |\n| 5 | 6 |",
+]
+
+
+@pytest.fixture
+def shown(qtbot):
+    def show(text, step=10**9):
+        view = MarkdownView("Reply")
+        qtbot.addWidget(view)
+        view.resize(600, 0)
+        for end in range(step, len(text) + step, step):
+            view.show_text(text[:end])
+        return view
+
+    return show
+
+
+def links(text):
+    return [run.link for unit in parse(text).units for run in unit.runs if run.link]
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(BLOCKS), min_size=1, max_size=8), st.integers(3, 60))
+def test_streaming_ends_in_the_same_document_as_one_pass(shown, blocks, step):
+    text = "\n\n".join(blocks)
+    streamed, whole = shown(text, step), shown(text)
+    assert streamed._writer.units == whole._writer.units
+    assert streamed.toPlainText() == whole.toPlainText()
+    assert streamed.height() == whole.height()
+    assert len(streamed.copy_buttons) == text.count("```") // 2
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.text("ab \n\r\t`*|->#1.[]()🦩\0", max_size=80), st.integers(1, 9))
+def test_any_text_streams_like_one_pass(shown, text, step):
+    assert shown(text, step).toPlainText() == shown(text).toPlainText()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<waves> List<int>",
+        '<img src="http://127.0.0.1/x.png">',
+        "![](file:///x)",
+        "![cat](https://example.org/cat.png)",
+        "[run](javascript:alert(1))",
+        "<script>alert(1)</script>",
+    ],
+)
+def test_markup_is_shown_as_text(shown, text):
+    view = shown(text)
+    assert view.toPlainText() == text
+    assert not any(style.isImageFormat() for style in view.document().allFormats())
+
+
+def test_only_web_and_mail_addresses_are_links():
+    text = (
+        "[a](file:///x) [b](smb://h/x) main.py ftp://h [c](mailto:a@example.org) http://example.org"
+    )
+    assert links(text) == ["mailto:a@example.org", "http://example.org"]
+
+
+def test_a_link_opens_on_a_click_and_not_before(shown, qtbot, monkeypatch):
+    opened = []
+    monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
+    view = shown("[a link to follow](https://example.org)")
+    view.show()
+    assert opened == []
+    qtbot.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(20, 8))
+    assert opened == [QUrl("https://example.org")]
+
+
+def test_code_is_coloured_and_copied_exactly(shown):
+    code = "def f():\n\treturn '<b>'  # 🦩\n\nf()"
+    view = shown(f"```python\n{code}\n```\n\n```nonsense\nsecond\n```", step=3)
+    assert {run.colour for run in view._writer.units[2].runs} >= {"keyword", "string", "muted"}
+    for button, expected in zip(view.copy_buttons, (code, "second"), strict=True):
+        button.click()
+        assert QApplication.clipboard().text() == expected
+
+
+def test_tables_and_lists(shown):
+    view = shown("3. a\n3. b\n   - c\n\n| x | y |\n|---|---|\n| 1 | 2 |", step=1)
+    assert [unit.marker for unit in view._writer.units[:3]] == ["3.", "4.", "◦"]
+    (table,) = view.document().rootFrame().childFrames()
+    assert table.cellAt(1, 1).firstCursorPosition().block().text() == "2"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        (SENTENCE * 3 + "\n\n") * 100,
+        (SENTENCE + "\n") * 300,
+        f"1. {SENTENCE}\n" * 300,
+        "```python\n" + "total = compute(total, 'text')\n" * 500,
+        "- Like so:\n  ```python\n" + "  total = compute(total, 'text')\n" * 500,
+    ],
+    ids=["paragraphs", "lines", "list", "code", "code in a list"],
+)
+def test_an_update_does_as_little_at_the_end_as_at_the_start(shown, monkeypatch, text):
+    view, parsed, rewritten = shown(""), [], []
+    monkeypatch.setattr(stream, "parse", lambda tail: parsed.append(len(tail)) or parse(tail))
+    view.document().contentsChange.connect(lambda _, __, added: rewritten.append(added))
+    for end in range(80, len(text), 80):
+        view.show_text(text[:end])
+    assert max(parsed) < 800 and max(rewritten) < 400

@@ -1,0 +1,163 @@
+"""The window around the chat: welcome, presets, sidebar, themes, access, faults on disk."""
+
+import json
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAccessible, QTextDocument
+from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QWidget
+
+from tokenglass.core.settings import Decoding
+from tokenglass.store.database import ChatStore
+from tokenglass.store.records import Chat, Message
+from tokenglass.ui.model_dialog import ModelDialog
+from tokenglass.ui.theme import colour
+
+MARKUP = "<waves> List<int> <img src=x> & more"
+
+
+def test_the_welcome_page_offers_two_models_and_keeps_an_early_message(launch, monkeypatch):
+    app, asked = launch(), []
+    monkeypatch.setattr(app.controller.worker, "load", lambda options, _: asked.append(options))
+    welcome = app.window.welcome
+    text = " ".join(label.text() for label in welcome.findChildren(QLabel))
+    assert all(part in text for part in ("1.7B-Instruct", "3.2 GiB", "360M-Instruct", "693 MiB"))
+    app.send("Hi")
+    assert "Choose a model" in app.problems and app.chat.draft == "Hi"
+    app.click(list(welcome.buttons.values())[1])
+    assert asked[0].model == "HuggingFaceTB/SmolLM2-360M-Instruct" and not app.problems
+    app.click(app.window.loading.cancel)
+    assert welcome.isVisible()
+
+
+def test_any_folder_opens_through_the_dialog(launch, tiny_folder):
+    app = launch()
+    app.press("Ctrl+O")
+    dialog = app.window.findChild(ModelDialog)
+    app.click(dialog.confirm)
+    assert "Name a model" in dialog.error.text()
+    dialog.name.setText(str(tiny_folder))
+    dialog.context.setValue(100)
+    app.qtbot.keyClick(dialog.name, Qt.Key.Key_Return)
+    app.wait(lambda: app.controller.model)
+    assert app.controller.model.context == 100 and app.window.empty_chat.isVisible()
+
+
+def test_presets_and_controls_agree(launch):
+    app = launch()
+    panel = app.window.panel
+    precise, _, _, own = panel.preset_menu.actions()
+    assert "Balanced" in panel.preset.text() and not own.isEnabled()
+    precise.trigger()
+    assert panel.sliders["temperature"].slider.value() == 20 and "Precise" in panel.preset.text()
+    panel.sliders["top_k"].slider.setValue(0)
+    assert panel.sliders["top_k"].box.text() == "off" and "Custom" in panel.preset.text()
+    app.click(panel.greedy)
+    assert not panel.sliders["top_p"].isEnabled() and panel.sliders["max_tokens"].isEnabled()
+    app.qtbot.keyClicks(panel.seed, "4x2")
+    panel.stop_text.setPlainText("END\n\n\\nUser:")
+    assert app.controller.decoding == Decoding(
+        greedy=True,
+        temperature=0.2,
+        top_k=0,
+        top_p=0.9,
+        min_p=0.1,
+        seed=42,
+        stop=("END", "\nUser:"),
+    )
+
+
+def test_renaming_and_markup_stays_text(launch, tiny_folder):
+    app = launch(tiny_folder, max_tokens=1)
+    app.ask(MARKUP)
+    sidebar = app.window.sidebar
+    question = app.window.transcript.views[app.chat.branch()[0].id]
+    tooltip = QTextDocument()
+    tooltip.setHtml(sidebar.items[app.chat.id].toolTip())
+    assert question.body.toPlainText() == tooltip.toPlainText() == MARKUP
+    assert all(
+        label.textFormat() == Qt.TextFormat.PlainText or not label.text()
+        for label in app.window.findChildren(QLabel)
+    )
+    sidebar.chats.setFocus()
+    app.press("F2")
+    editor = sidebar.chats.findChild(QLineEdit)
+    app.qtbot.keyClicks(editor, "<b>'; DROP TABLE chats")
+    app.qtbot.keyClick(editor, Qt.Key.Key_Return)
+    app.wait(lambda: app.chat.title.startswith("<b>"))
+    app.close()
+    assert launch().window.sidebar.items[app.chat.id].text() == "<b>'; DROP TABLE chats"
+
+
+def test_a_long_chat_is_built_a_page_at_a_time(launch, home):
+    chat, store = Chat(title="Long"), ChatStore(home / "chats.db")
+    for n in range(50):
+        chat.add(Message(role=("user", "assistant")[n % 2], content=f"{n}", parent_id=chat.leaf_id))
+    store.save(chat, chat.messages)
+    store.close()
+    app = launch()
+    transcript = app.window.transcript
+    app.window.sidebar.items[chat.id].setSelected(True)
+    assert len(transcript.views) == 20
+    app.click(transcript.show_earlier)
+    app.click(transcript.show_earlier)
+    assert len(transcript.views) == 50 and not transcript.show_earlier.isVisible()
+
+
+def test_the_theme_follows_the_system_unless_one_is_chosen_and_state_persists(launch):
+    app, system = launch(), QApplication.styleHints().colorSchemeChanged
+    system.emit(Qt.ColorScheme.Dark)
+    assert colour("page").lightness() < 50
+    system.emit(Qt.ColorScheme.Light)
+    assert colour("page").lightness() > 200
+    app.window.choose_theme("dark")
+    system.emit(Qt.ColorScheme.Light)
+    app.press("Ctrl+B")
+    app.window.resize(1024, 700)
+    app.close()
+    window = launch().window
+    assert window.grab().toImage().pixelColor(400, 100).lightness() < 50
+    assert not window.sidebar.isVisible() and window.height() == 700
+
+
+def test_everything_fits_the_smallest_window_and_has_a_name_and_a_tab_stop(app):
+    window = app.window
+    window.resize(1024, 640)
+    app.click(window.panel.more)
+    app.ask("What is gravity?")
+    assert window.layout().minimumSize().boundedTo(window.size()) == window.layout().minimumSize()
+    window.composer.box.setPlainText("x")
+    stops = set()
+    for _ in range(60):
+        app.qtbot.keyClick(QApplication.focusWidget(), Qt.Key.Key_Tab)
+        stops.add(QApplication.focusWidget())
+    sliders = [each.slider for each in window.panel.sliders.values() if each.isEnabled()]
+    needed = {window.composer.send, window.sidebar.chats, app.view.regenerate, *sliders}
+    assert needed <= stops
+    for stop in filter(QWidget.isVisible, stops):
+        assert QAccessible.queryAccessibleInterface(stop).text(QAccessible.Text.Name), stop
+
+
+@pytest.mark.parametrize("name", ["chats.db", "settings.json"])
+def test_a_damaged_file_is_kept_and_named(launch, home, name):
+    home.mkdir()
+    (home / name).write_bytes(b"not what it should be" * 100)
+    app = launch()
+    app.wait(lambda: "damaged" in app.problems)
+    (kept,) = home.glob("*-damaged-*")
+    assert kept.read_bytes() == b"not what it should be" * 100 and str(kept) in app.problems
+
+
+def test_a_full_disk_is_reported_and_nothing_is_lost(launch, smol_folder, home):
+    app = launch(smol_folder, max_tokens=2)
+    database = app.controller._store._open()
+    database.execute("PRAGMA max_page_count = 1")
+    app.ask("Hello" + " " * 6000)
+    assert "disk is full" in app.problems
+    app.answer_next_dialog("Cancel")
+    assert not app.window.close()
+    database.execute("PRAGMA max_page_count = 100000")
+    app.wait(lambda: not app.problems)
+    app.close()
+    assert launch().chat == app.chat
+    assert json.loads((home / "settings.json").read_text())["open_chat"] == app.chat.id
