@@ -127,3 +127,10 @@ def test_an_update_does_as_little_at_the_end_as_at_the_start(shown, monkeypatch,
     for end in range(80, len(text), 80):
         view.show_text(text[:end])
     assert max(parsed) < 800 and max(rewritten) < 400
+
+
+@pytest.mark.parametrize("phrase", ["A short sentence. ", "word "])
+def test_an_endless_paragraph_is_broken_up_and_loses_no_word(shown, phrase):
+    text = phrase * (12_000 // len(phrase))
+    lines = shown(text, step=100).toPlainText().split("\n")
+    assert max(map(len, lines)) < 3200 and " ".join(lines).split() == text.split()

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QRegularExpression, QSignalBlocker, Qt
+from PySide6.QtCore import QRegularExpression, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import QButtonGroup, QFrame, QLineEdit, QMenu, QPlainTextEdit
 
@@ -116,6 +116,9 @@ class DecodingPanel(QFrame):
     def _unfold(self, shown: bool) -> None:
         self.more.set_face(MORE, "caret-down" if shown else "caret-right")
         self._folded.setVisible(shown)
+        if shown:
+            self.system_prompt.setFocus()
+            QTimer.singleShot(20, self, lambda: self._pane.ensureWidgetVisible(self._folded))
 
     def _show_model(self) -> None:
         self._presets = presets(self._controller.model)

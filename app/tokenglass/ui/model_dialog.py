@@ -32,7 +32,7 @@ class Choice(QComboBox):
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
         with QPainter(self) as painter:
-            icon("caret-down").paint(painter, self.width() - 22, 0, 14, self.height())
+            icon("caret-down").paint(painter, self.width() - 22, (self.height() - 16) // 2, 16, 16)
 
 
 def _optional_number(name: str, value: int | None, most: int) -> QSpinBox:

@@ -208,7 +208,7 @@ def _table_format(table: Table, above: Unit | None) -> QTextTableFormat:
     style.setBorderCollapse(True)
     style.setCellSpacing(0)
     style.setTopMargin(_gap(table, above))
-    style.setBottomMargin(10)
+    style.setBottomMargin(CARD_PADDING + 6)
     style.setLeftMargin(left_edge(table))
     return style
 
