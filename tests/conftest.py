@@ -29,7 +29,7 @@ def smol_folder():
     from tests.support.replies import SMOL
     from tokenglass.models.locate import locate_model
 
-    return locate_model(SMOL, lambda progress: None, Event())
+    return locate_model(SMOL, lambda progress: None, Event()).path
 
 
 @pytest.fixture(scope="session")

@@ -63,7 +63,7 @@ def hub(tiny_folder, tmp_path, monkeypatch):
 
 
 def locate(name, report=lambda progress: None, cancel=None):
-    return locate_model(name, report, cancel or threading.Event())
+    return locate_model(name, report, cancel or threading.Event()).path
 
 
 def test_fetches_only_what_is_needed_with_progress_then_needs_no_network(hub, tiny_folder):

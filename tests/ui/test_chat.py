@@ -147,7 +147,7 @@ def test_a_failed_load_says_why_and_gives_the_message_back(launch, tmp_path):
 
 
 def test_out_of_memory_keeps_the_partial_reply_and_the_app_goes_on(app, monkeypatch):
-    from tokenglass.engine.generation import CachedModel
+    from tokenglass.engine.cached_model import CachedModel
 
     read, passes = CachedModel.read, []
 

@@ -16,14 +16,14 @@ class LocalBackend:
     """Create, use and close it on one thread."""
 
     def __init__(self, options: ModelOptions, report: Report, cancel: CancelFlag) -> None:
-        folder = locate_model(options.model, report, cancel)
+        files = locate_model(options.model, report, cancel)
         report(LoadProgress("Starting the engine"))
         import_engine()
         if cancel.is_set():
             raise Cancelled
         from tokenglass.engine.loading import load_engine
 
-        self._engine, self.info = load_engine(folder, options, report, cancel)
+        self._engine, self.info = load_engine(files, options, report, cancel)
 
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
         return self._engine.stream(request, cancel)

@@ -2,13 +2,15 @@
 
 import argparse
 
-from tokenglass.core.settings import DEFAULT_CONTEXT, DEVICES, DTYPES, Decoding
+from tokenglass.core.settings import DEFAULT_CONTEXT, DEVICES, DTYPES, RUNNERS, WEIGHTS, Decoding
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
-    add("--model", metavar="M", help="a Hugging Face id or a folder")
+    add("--model", metavar="M", help="a Hugging Face id, a folder or a GGUF file")
     add("--device", choices=DEVICES, help="auto takes a GPU where there is one")
+    add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
+    add("--weights", choices=WEIGHTS, help="on a CPU, auto is q8, or q4 where memory is short")
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
     add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
     add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
@@ -23,5 +25,6 @@ def add_decoding_options(parser: argparse.ArgumentParser) -> None:
     add("--min-p", type=float, metavar="P", help=f"0 is off ({usual.min_p})")
     add("--repetition-penalty", type=float, metavar="R", help="1 is off (1)")
     add("--seed", type=int, metavar="N", help="makes a sampled reply repeatable")
+    add("--no-speculation", dest="speculation", action="store_false", help="draft no tokens")
     add("--max-tokens", type=int, metavar="N", help=f"the reply limit ({usual.max_tokens})")
     add("--stop", action="append", metavar="TEXT", help="end the reply before TEXT; repeatable")

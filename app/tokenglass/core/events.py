@@ -49,6 +49,8 @@ class Stats:
     prefill_s: float = 0.0
     decode_s: float = 0.0
     decode_steps: int = 0  # tokens chosen after the first, which prefill pays for
+    drafted_tokens: int = 0  # guessed from earlier text
+    accepted_tokens: int = 0  # of those, the ones that the model chose too
     ttft_s: float | None = None
     kv_tokens: int = 0
     kv_bytes: int = 0

@@ -8,6 +8,8 @@ from typing import Any, Self
 from tokenglass.core.errors import TokenglassError
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
+RUNNERS = ("auto", "transformers", "cpu")
+WEIGHTS = ("auto", "original", "q8", "q4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_CONTEXT = 8192
 MIN_CONTEXT = 16
@@ -50,6 +52,7 @@ class Decoding(_FromMapping):
     max_tokens: int = 1024
     seed: int | None = None
     stop: tuple[str, ...] = ()
+    speculation: bool = True
 
     def __post_init__(self) -> None:
         _check("Temperature", self.temperature, 0, 100)
@@ -74,17 +77,42 @@ class Decoding(_FromMapping):
 class ModelOptions(_FromMapping):
     model: str  # a hub id or a path
     device: str = "auto"
-    dtype: str = "auto"
+    runner: str = "auto"
+    weights: str = "auto"
+    dtype: str = "auto"  # of original weights
     context: int | None = None
     threads: int | None = None
 
     def __post_init__(self) -> None:
         model: object = self.model
         if not isinstance(model, str) or not model.strip():
-            raise TokenglassError("Name a model: a Hugging Face id (owner/name) or a folder.")
+            raise TokenglassError(
+                "Name a model: a Hugging Face id (owner/name), a folder or a GGUF file."
+            )
         _check_choice("The device", self.device, DEVICES)
         _check_choice("The precision", self.dtype, DTYPES)
         if self.context is not None:
             _check("The context", self.context, MIN_CONTEXT, math.inf, whole=True)
         if self.threads is not None:
             _check("The thread count", self.threads, 1, 1024, whole=True)
+        _check_choice("The runner", self.runner, RUNNERS)
+        _check_choice("Weights", self.weights, WEIGHTS)
+        if self.needs_cpu_runner and self.needs_transformers:
+            raise TokenglassError(
+                "The cpu runner takes q8 or q4 weights, and the transformers runner takes original "
+                "ones. Leave the runner or the weights on auto."
+            )
+        if self.needs_cpu_runner and self.device not in ("auto", "cpu"):
+            raise TokenglassError(
+                f"The cpu runner, and q8 and q4 weights, don't work on {self.device}. "
+                "Leave them or the device on auto."
+            )
+
+    @property
+    def needs_cpu_runner(self) -> bool:
+        return self.runner == "cpu" or self.weights in ("q8", "q4")
+
+    @property
+    def needs_transformers(self) -> bool:
+        names_precision = self.dtype != "auto" and not self.needs_cpu_runner
+        return self.runner == "transformers" or self.weights == "original" or names_precision

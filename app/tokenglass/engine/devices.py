@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 import sys
 
@@ -9,6 +10,9 @@ import psutil
 import torch
 
 from tokenglass.core.errors import ModelError
+from tokenglass.core.units import format_bytes
+
+TORCH_THREADS = torch.get_num_threads()
 
 
 def choose_device(wanted: str) -> str:
@@ -37,6 +41,21 @@ def choose_dtype(wanted: str, device: str, parameters: int) -> torch.dtype:
     # Most CPUs multiply float32 fastest, so halve the size only when memory demands it.
     fits = 4 * parameters < 0.7 * psutil.virtual_memory().available
     return torch.float32 if fits else torch.bfloat16
+
+
+def default_threads() -> int:
+    """One a physical core, as torch counts them, and no more than this process may use."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else TORCH_THREADS
+    return min(TORCH_THREADS, allowed)
+
+
+def refuse_if_too_large(model: str, needed: int) -> None:
+    """The system would kill the process without a word."""
+    if needed > (installed := psutil.virtual_memory().total):
+        raise ModelError(
+            f"{model} needs {format_bytes(needed)} of memory, and this machine has "
+            f"{format_bytes(installed)}. Lower the precision, or choose a smaller model."
+        )
 
 
 def cpu_label(threads: int) -> str:

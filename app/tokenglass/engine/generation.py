@@ -1,6 +1,6 @@
 """The decode loop: reuse what is cached, prefill the rest, then take one cached step a token."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from threading import Event as CancelFlag
 from time import perf_counter
@@ -19,46 +19,16 @@ from tokenglass.core.events import (
     Token,
 )
 from tokenglass.core.requests import Request
+from tokenglass.engine.cached_model import CachedModel
 from tokenglass.engine.failures import explain_failure
 from tokenglass.engine.prompt import Prompt, build_prompt
 from tokenglass.engine.runner import Runner
 from tokenglass.engine.sampling import Sampler
+from tokenglass.engine.speculation import Stepper
 from tokenglass.engine.template import ChatFormat
 
 # The next prompt may differ from this one near its end, where a template opens the reply.
 CHECKPOINT_MARGIN = 8
-
-
-class CachedModel:
-    """A runner, its KV cache, and the tokens that are in that cache."""
-
-    def __init__(self, runner: Runner[Any]) -> None:
-        self.runner = runner
-        self.clear()
-
-    def clear(self) -> None:
-        self.cache = self.runner.new_cache()
-        self.token_ids: list[int] = []
-
-    def reuse(self, prompt_ids: Sequence[int]) -> int:
-        """Keep the cached tokens that start the prompt. Its last is read again, for the logits."""
-        shared = 0
-        for cached, wanted in zip(self.token_ids, prompt_ids[:-1], strict=False):
-            if cached != wanted:
-                break
-            shared += 1
-        del self.token_ids[self.cache.rewind(shared) :]
-        return len(self.token_ids)
-
-    def read(self, token_ids: Sequence[int], cancel: CancelFlag) -> torch.Tensor:
-        """One forward pass; returns the logits of the token to come."""
-        if cancel.is_set():
-            raise Cancelled
-        self.token_ids += token_ids
-        try:
-            return self.runner.forward(token_ids, self.cache, cancel)[-1]
-        finally:
-            del self.token_ids[self.cache.length :]
 
 
 class Engine:
@@ -101,6 +71,7 @@ class Reply:
         self._started = started
         self._sampler = Sampler(prompt.token_ids, request.decoding.seed)
         self._text = engine.chat.reply_text(prompt.token_ids, request.decoding.stop)
+        self._stepper = Stepper(self._model, prompt.token_ids, engine.context, request, cancel)
         self._stats = Stats(
             context=engine.context,
             prompt_tokens=len(prompt.token_ids),
@@ -116,6 +87,7 @@ class Reply:
             reason = yield from self._decode(logits)
         except Cancelled:
             reason = "cancelled"
+        self._model.rewind(len(self._prompt_ids) + self._stats.decode_steps)  # an unused draft
         stats = self._measure()
         held_back = self._text.flush()
         if any(held_back):
@@ -135,7 +107,7 @@ class Reply:
         for end in sorted(end for end in ends if end > reused):
             if model.cache.length == max(checkpoint, reused):
                 model.cache.checkpoint()
-            logits = model.read(prompt_ids[model.cache.length : end], self._cancel)
+            logits = model.read(prompt_ids[model.cache.length : end], self._cancel)[-1]
             float(logits[0])  # a GPU works ahead of Python: wait, so that the time is true
             stats = self._measure(prefilled_tokens=end - reused, prefill_s=perf_counter() - began)
             yield PrefillProgress(self._request.id, stats)
@@ -156,8 +128,9 @@ class Reply:
                 break
             if written >= min(self._request.decoding.max_tokens, room):
                 return "length"
-            logits = self._model.read([token_id], self._cancel)
-            token_id = self._sampler.choose(logits, self._request.decoding)
+            token_id = self._sampler.choose(
+                self._stepper.logits_after(token_id), self._request.decoding
+            )
             self._stats = replace(
                 self._stats, decode_steps=written, decode_s=perf_counter() - began
             )
@@ -166,6 +139,11 @@ class Reply:
     def _measure(self, **changes: Any) -> Stats:
         cache = self._model.cache
         self._stats = replace(
-            self._stats, kv_tokens=cache.length, kv_bytes=cache.used_bytes, **changes
+            self._stats,
+            kv_tokens=cache.length,
+            kv_bytes=cache.used_bytes,
+            drafted_tokens=self._stepper.drafted,
+            accepted_tokens=self._stepper.accepted,
+            **changes,
         )
         return self._stats

@@ -46,6 +46,7 @@ Cache = TypeVar("Cache", bound=KVCache)
 class Runner(Protocol[Cache]):
     placement: Placement
     prefill_chunk: int
+    longest_draft: int  # tokens that it can check at little more than the cost of one
 
     def new_cache(self) -> Cache: ...
 

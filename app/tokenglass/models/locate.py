@@ -1,34 +1,39 @@
 """From a hub id or a path to a folder on this machine."""
 
+import os
 import re
 from pathlib import Path
 from threading import Event as CancelFlag
 
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import ModelError
-from tokenglass.models.folder import check_model_folder
+from tokenglass.core.model_files import ModelFiles
+from tokenglass.models.folder import check_model_folder, weight_files
+from tokenglass.models.gguf_files import gguf_files
 
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
 
 
-def locate_model(name: str, report: Report, cancel: CancelFlag) -> Path:
+def locate_model(name: str, report: Report, cancel: CancelFlag) -> ModelFiles:
     """A model that is on disk is used as it is, with no call to the network."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib's raises on an unknown ~user)
+    if path.is_file():
+        return ModelFiles(path, gguf_files(path))
     if path.is_dir():
         folder = path
-    elif path.is_file():
-        raise ModelError(f"{name} is a file. Choose the folder that holds the model's config.json.")
+    elif name.lower().endswith(".gguf"):
+        raise ModelError(f"There is no file {name}. Check the path.")
     elif not HUB_ID.fullmatch(name):
         raise ModelError(f"{name} is neither a folder nor a Hugging Face id (owner/name).")
     elif cached := cached_folder(name):
-        return cached
+        folder = cached
     else:
         from tokenglass.models.download import download_model
 
         folder = download_model(name, report, cancel)
     check_model_folder(folder, name)
-    return folder
+    return ModelFiles(folder, weight_files(folder, name))
 
 
 def cached_folder(hub_id: str) -> Path | None:

@@ -1,72 +1,68 @@
 """Reads a model's weights through transformers."""
 
+import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from threading import Event as CancelFlag
 from typing import Any
 
-import psutil
 import torch
 import transformers
-from safetensors import safe_open
 
 from tokenglass.core.backend import Report
-from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.errors import Cancelled
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.settings import ModelOptions
-from tokenglass.core.units import format_bytes
-from tokenglass.engine.devices import choose_dtype
+from tokenglass.engine.devices import choose_dtype, default_threads, refuse_if_too_large
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
+from tokenglass.engine.weights.folder_source import FolderSource
+from tokenglass.engine.weights.plan import missing_weights_error
+from tokenglass.engine.weights.source import ModelSource
 
 
 def load_transformers_runner(
-    folder: Path, options: ModelOptions, device: str, report: Report, cancel: CancelFlag
+    source: ModelSource, options: ModelOptions, device: str, report: Report, cancel: CancelFlag
 ) -> TransformersRunner:
-    parameters = _count_parameters(folder)
+    torch.set_num_threads(options.threads or default_threads())
+    parameters = sum(map(math.prod, source.shapes.values()))
     dtype = choose_dtype(options.dtype, device, parameters)
-    needed, installed = parameters * dtype.itemsize, psutil.virtual_memory().total
-    if device != "cuda" and needed > installed:  # the system would kill us without a word
-        raise ModelError(
-            f"{options.model} needs {format_bytes(needed)} of memory, and this machine has "
-            f"{format_bytes(installed)}. Lower the precision, or choose a smaller model."
-        )
+    if device != "cuda":
+        refuse_if_too_large(source.name, parameters * dtype.itemsize)
 
-    def with_progress(
-        _factory: object, args: tuple[Iterable[Any], ...], _: object
-    ) -> Iterator[Any]:
-        tensors = list(args[0])
+    def with_progress(work: Iterable[Any]) -> Iterator[Any]:
+        tensors = list(work)
         for done, tensor in enumerate(tensors):
             if cancel.is_set():
                 raise Cancelled
             report(LoadProgress("Loading weights", done, len(tensors)))
             yield tensor
 
-    previous = transformers.utils.logging.set_tqdm_hook(with_progress)
+    common = {
+        "dtype": dtype,
+        "device_map": "auto" if device == "cuda" else device,
+        "output_loading_info": True,
+    }
+    hook = transformers.utils.logging.set_tqdm_hook
+    previous = hook(lambda _factory, arguments, _options: with_progress(arguments[0]))
     try:
-        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=dtype,
-            device_map="auto" if device == "cuda" else device,
-            use_safetensors=True,
-            trust_remote_code=False,
-            local_files_only=True,
-            output_loading_info=True,
-        )
+        if isinstance(source, FolderSource):
+            model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+                source.folder,
+                use_safetensors=True,
+                trust_remote_code=False,
+                local_files_only=True,
+                **common,
+            )
+        else:
+            expanded = {
+                name: torch.tensor(source.read(name, 0, shape[0]), dtype=dtype)
+                for name, shape in with_progress(source.shapes.items())
+            }
+            model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(source.config)]
+            model, loading = model_class.from_pretrained(
+                None, config=source.config, state_dict=expanded, **common
+            )
     finally:
-        transformers.utils.logging.set_tqdm_hook(previous)
+        hook(previous)
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them with noise
-        raise ModelError(
-            f"{options.model} lacks weights that writing text needs, such as {missing[0]}. "
-            "It is incomplete or made for another task: choose a text generation model."
-        )
+        raise missing_weights_error(source.name, missing[0])
     return TransformersRunner(model)
-
-
-def _count_parameters(folder: Path) -> int:
-    single = folder / "model.safetensors"
-    count = 0
-    for file in [single] if single.exists() else folder.glob("model*.safetensors"):
-        with safe_open(file, "pt") as weights:
-            names = weights.keys()
-            count += sum(torch.Size(weights.get_slice(name).get_shape()).numel() for name in names)
-    return count

@@ -43,6 +43,8 @@ class TransformersRunner:
                 self._one_by_one, self._cache_argument = False, None
         self.placement = _placement(model, () if self._cache_argument else (NO_CACHE_NOTE,))
         self.prefill_chunk = 128 if self.placement.device == "cpu" else 1024
+        # On a CPU, a pass over several tokens costs transformers too much for guesses to pay.
+        self.longest_draft = 7 if self.placement.device != "cpu" and self._cache_argument else 0
         if self._one_by_one or not self._cache_argument:
             self.prefill_chunk = sys.maxsize  # only a pass from the start is quick
 

@@ -1,0 +1,44 @@
+"""The CPU runner's KV cache: float16 pages, added as they are needed."""
+
+import numpy as np
+
+from tokenglass.engine.decoder import Decoder
+from tokenglass.kernels.cpu.program import aligned
+from tokenglass.kernels.layout import PAGE
+
+GROWTH_PAGES = 8
+
+
+class PagedCache:
+    """Sliding layers keep every token too, so that any message can be edited at no cost."""
+
+    rewinds_anywhere = True
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._page_shape = decoder.kv_heads, 2, PAGE * decoder.head_size
+        self.layers = [aligned((0, *self._page_shape), np.float16) for _ in decoder.layers]
+        self.token_ids: list[int] = []
+        self.long_rope = False
+
+    @property
+    def length(self) -> int:
+        return len(self.token_ids)
+
+    @property
+    def used_bytes(self) -> int:
+        pages = self.layers[0]
+        return len(self.layers) * (pages[:1].nbytes // PAGE) * self.length
+
+    def reserve(self, length: int) -> None:
+        for index, pages in enumerate(self.layers):
+            if length > len(pages) * PAGE:
+                count = max(-(-length // PAGE), len(pages) * 5 // 4) + GROWTH_PAGES
+                self.layers[index] = aligned((count, *self._page_shape), np.float16)
+                self.layers[index][: len(pages)] = pages
+
+    def checkpoint(self) -> None:
+        """Every length is one."""
+
+    def rewind(self, length: int) -> int:
+        del self.token_ids[length:]
+        return self.length

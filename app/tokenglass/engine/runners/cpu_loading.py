@@ -1,0 +1,50 @@
+"""Gets the CPU runner ready: checks, kernels, prepared weights."""
+
+from threading import Event as CancelFlag
+
+import psutil
+import torch
+
+from tokenglass.core.backend import Report
+from tokenglass.core.events import LoadProgress
+from tokenglass.engine.decoder import Decoder, Unsupported
+from tokenglass.engine.devices import refuse_if_too_large, release_memory
+from tokenglass.engine.runners.cpu_runner import CpuRunner
+from tokenglass.engine.weights.plan import plan_parts
+from tokenglass.engine.weights.prepared import PreparedFile
+from tokenglass.engine.weights.quantise import Quantiser
+from tokenglass.engine.weights.source import ModelSource
+from tokenglass.kernels.cpu.attention import LARGEST_HEAD
+from tokenglass.kernels.cpu.pool import Pool
+from tokenglass.kernels.cpu.vectors import LANES
+
+SHARE_OF_MEMORY = 0.6  # that 8-bit weights may take before `auto` chooses 4 bits
+
+
+def load_cpu_runner(
+    source: ModelSource,
+    decoder: Decoder,
+    weights: str,
+    threads: int,
+    report: Report,
+    cancel: CancelFlag,
+) -> CpuRunner:
+    if (
+        decoder.head_size % LANES
+        or decoder.head_size > LARGEST_HEAD
+        or decoder.heads % decoder.kv_heads
+    ):
+        raise Unsupported(f"it can't attend with {decoder.heads} heads of size {decoder.head_size}")
+    parts = plan_parts(decoder, source, {"q8": 8, "q4": 4}.get(weights))
+    room = SHARE_OF_MEMORY * psutil.virtual_memory().total
+    if weights == "auto" and sum(part.size for part in parts) > room:
+        parts = plan_parts(decoder, source, 4)
+    file = PreparedFile(parts, source.files, report, cancel)
+    refuse_if_too_large(source.name, file.size)
+
+    torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
+    report(LoadProgress("Preparing the CPU kernels"))
+    pool = Pool(threads)
+    release_memory()
+    prepared = file.load(Quantiser(source, parts, decoder.head_size, pool).pieces)
+    return CpuRunner(decoder, prepared, pool)

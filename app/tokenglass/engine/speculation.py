@@ -1,0 +1,88 @@
+"""Guesses the next tokens from where the latest ones appeared before.
+
+The model checks a draft in one pass, which costs little more than one token, since the time goes
+into reading the weights. Each token is still drawn from the model's own odds, so a draft changes
+only how soon a reply arrives.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from threading import Event as CancelFlag
+
+import torch
+
+from tokenglass.core.errors import Cancelled
+from tokenglass.core.requests import Request
+from tokenglass.engine.cached_model import CachedModel
+
+MATCH_LENGTHS = (6, 3)  # tried in this order
+FIRST_DRAFT = 3
+LONGEST_REST = 16
+
+
+class PromptLookup:
+    def __init__(self, token_ids: Iterable[int]) -> None:
+        self._tokens: list[int] = []
+        self._followed_at: dict[tuple[int, ...], int] = {}
+        self._length = FIRST_DRAFT
+        self._rest = 0  # tokens to let pass before the next draft
+        self._misses = 0
+        for token_id in token_ids:
+            self.add(token_id)
+
+    def add(self, token_id: int) -> None:
+        for length in MATCH_LENGTHS:
+            self._followed_at[tuple(self._tokens[-length:])] = len(self._tokens)
+        self._tokens.append(token_id)
+        self._rest -= 1
+
+    def draft(self, most: int) -> list[int]:
+        for length in MATCH_LENGTHS if self._rest <= 0 else ():
+            if start := self._followed_at.get(tuple(self._tokens[-length:])):
+                return self._tokens[start : start + min(self._length, most)]
+        return []
+
+    def learn(self, drafted: int, accepted: int) -> None:
+        """Draft further while it pays. After misses, rest for longer and longer."""
+        self._length = (
+            min(2 * self._length, 64) if accepted == drafted else max(accepted, FIRST_DRAFT)
+        )
+        self._misses = 0 if accepted else self._misses + 1
+        self._rest = min(2**self._misses, LONGEST_REST) if self._misses > 1 else 0
+
+
+class Stepper:
+    """One cached step a token, unless a draft has read that token already."""
+
+    def __init__(
+        self,
+        model: CachedModel,
+        prompt_ids: Sequence[int],
+        context: int,
+        request: Request,
+        cancel: CancelFlag,
+    ) -> None:
+        self._model, self._context, self._cancel = model, context, cancel
+        speculates = request.decoding.speculation and model.cache.rewinds_anywhere
+        self._longest = model.runner.longest_draft if speculates else 0
+        self._lookup = PromptLookup(prompt_ids if self._longest else ())
+        self._ahead: deque[tuple[int, torch.Tensor]] = deque()  # each guess, and what follows it
+        self._draft_length = 0
+        self.drafted = self.accepted = 0
+
+    def logits_after(self, token_id: int) -> torch.Tensor:
+        if self._cancel.is_set():
+            raise Cancelled
+        self._lookup.add(token_id)
+        if self._ahead and self._ahead[0][0] == token_id:
+            self.accepted += 1
+            return self._ahead.popleft()[1]
+        model = self._model
+        if self._draft_length:
+            self._lookup.learn(self._draft_length, self._draft_length - len(self._ahead))
+            model.rewind(model.cache.length - len(self._ahead))
+        draft = self._lookup.draft(min(self._longest, self._context - model.cache.length - 1))
+        logits = model.read([token_id, *draft], self._cancel, rows=1 + len(draft))
+        self._ahead, self._draft_length = deque(zip(draft, logits[1:], strict=True)), len(draft)
+        self.drafted += len(draft)
+        return logits[0]

@@ -1,0 +1,1 @@
+"""Reading a model's files, and preparing their weights for the fast runners."""

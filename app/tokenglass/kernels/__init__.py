@@ -1,0 +1,1 @@
+"""Numeric routines. `reference.py` says in plain torch what each must compute."""

@@ -1,0 +1,1 @@
+"""Vector code for the CPU, compiled by Numba on first use."""

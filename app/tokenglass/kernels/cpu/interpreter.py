@@ -1,0 +1,127 @@
+"""Runs a program's tasks, outside the GIL. Any number of threads can join in at any time."""
+
+import platform
+
+import numba
+from llvmlite import ir
+
+from tokenglass.kernels.cpu.attention import attend, merge, place
+from tokenglass.kernels.cpu.compiling import (
+    I32,
+    I64,
+    OPTIONS,
+    Builder,
+    Value,
+    call,
+    kernel,
+    prefetch,
+    primitive,
+)
+from tokenglass.kernels.cpu.packing import pack
+from tokenglass.kernels.cpu.program import OPERATION, Array, Kind, Operation
+from tokenglass.kernels.cpu.rowwise import embed, gate, multiply, normalise, round_rows, share
+from tokenglass.kernels.cpu.vectors import (
+    INT,
+    LANES,
+    VOID,
+    addresses,
+    at,
+    floats,
+    larger,
+    largest,
+    load,
+    splat,
+)
+
+TAKEN, DONE, COUNTERS = 0, 16, 32  # the two counters have a cache line each
+SPINS_BEFORE_YIELDING = 2000
+
+
+@primitive(INT, None)
+def increment(b: Builder, counter: Value) -> Value:
+    return b.atomic_rmw("add", counter, I64(1), "acq_rel")
+
+
+@primitive(INT, None)
+def look_at(b: Builder, counter: Value) -> Value:
+    return b.load_atomic(counter, "acquire", 8)
+
+
+@primitive(VOID)
+def pause(b: Builder) -> None:
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        call(b, "llvm.aarch64.hint", ir.VoidType(), I32(1))
+    else:
+        call(b, "llvm.x86.sse2.pause", ir.VoidType())
+
+
+@primitive(VOID, INT)
+def call_address(b: Builder, address: Value) -> None:
+    b.call(b.inttoptr(address, ir.FunctionType(I32, []).as_pointer()), [])
+
+
+fetch = primitive(VOID, None)(prefetch)
+
+
+@kernel
+def read_through(op: Operation, task: int) -> None:
+    """Touches every cache line of `height` rows, to measure the memory's bandwidth."""
+    for row in share(op.height, op, task):
+        x, most = at(floats(op.source), row * op.width), splat(0.0)
+        for i in range(0, op.width, 2 * LANES):
+            fetch(at(x, i + op.stride))
+            fetch(at(x, i + op.stride + LANES))
+            most = larger(most, larger(load(x, i), load(x, i + LANES)))
+        floats(op.target)[row] = largest(most)
+
+
+@kernel
+def wait_for(counters: int, count: int, yield_address: int) -> None:
+    spins = 0
+    while look_at(at(addresses(counters), DONE)) < count:
+        pause()
+        spins += 1
+        if spins > SPINS_BEFORE_YIELDING:  # the thread that we wait for may need this core
+            call_address(yield_address)
+
+
+def work(table: Array, counters: int, end: int, yield_address: int, stays: bool) -> None:
+    """Take tasks until number `end`. A thread that `stays` returns only when all are done."""
+    index = 0
+    while True:
+        ticket = increment(at(addresses(counters), TAKEN))
+        if ticket >= end:
+            break
+        while ticket >= table[index].first_task + table[index].tasks:
+            index += 1
+        op = table[index]
+        task = ticket - op.first_task
+        wait_for(counters, op.after, yield_address)
+        if op.kind == Kind.MULTIPLY:
+            multiply(op, task)
+        elif op.kind == Kind.ROUND:
+            round_rows(op, task)
+        elif op.kind == Kind.NORMALISE:
+            normalise(op, task)
+        elif op.kind == Kind.GATE:
+            gate(op, task)
+        elif op.kind == Kind.PLACE:
+            place(op, task)
+        elif op.kind == Kind.ATTEND:
+            attend(op, task)
+        elif op.kind == Kind.MERGE:
+            merge(op, task)
+        elif op.kind == Kind.EMBED:
+            embed(op, task)
+        elif op.kind == Kind.PACK:
+            pack(op, task)
+        elif op.kind == Kind.READ:
+            read_through(op, task)
+        increment(at(addresses(counters), DONE))
+    if stays:
+        wait_for(counters, end, yield_address)
+
+
+def compile_work(cached: bool) -> object:
+    signature = VOID(numba.from_dtype(OPERATION)[::1], INT, INT, INT, numba.boolean)
+    return numba.njit(signature, cache=cached, **OPTIONS)(work)

@@ -1,0 +1,47 @@
+"""How quantised weights and the KV cache lie in memory.
+
+A matrix is cut into tiles of 16 rows, and each tile into blocks of 32 columns. The rows of a tile
+are interleaved, four columns at a time, so that one vector load feeds 16 sums:
+
+    q8 block   int8 codes [8][16 rows][4], float16 scales [16]
+               weight = scale * code
+    q4 block   bytes [4][16 rows][4], float16 scales [16], int8 zeros [16]
+               the low halves of the bytes are columns 0-15, the high halves 16-31
+               weight = scale * (code - 8 - zero / 8)
+
+The KV cache is float16, in pages of 64 tokens: [page][KV head][keys, values], with a page's keys
+as [head size][64] and its values as [64][head size].
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+TILE = 16
+BLOCK = 32
+PAGE = 64
+Q8_CODE_BYTES = TILE * BLOCK
+Q4_CODE_BYTES = TILE * BLOCK // 2
+Q8_BLOCK_BYTES = Q8_CODE_BYTES + 2 * TILE
+Q4_BLOCK_BYTES = Q4_CODE_BYTES + 3 * TILE
+BLOCK_BYTES = {8: Q8_BLOCK_BYTES, 4: Q4_BLOCK_BYTES}
+
+Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    bits: int
+    rows: int
+    columns: int
+    data: Bytes
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def matrix_bytes(bits: int, rows: int, columns: int) -> int:
+    return round_up(rows, TILE) // TILE * (round_up(columns, BLOCK) // BLOCK) * BLOCK_BYTES[bits]

@@ -1,0 +1,56 @@
+"""What the kernels compute, in plain torch."""
+
+import torch
+import torch.nn.functional as F
+
+from tokenglass.kernels.layout import BLOCK, BLOCK_BYTES, TILE, Matrix, round_up
+
+
+def unpack(matrix: Matrix) -> torch.Tensor:
+    tiles, blocks = round_up(matrix.rows, TILE) // TILE, round_up(matrix.columns, BLOCK) // BLOCK
+    data = torch.tensor(matrix.data).view(tiles, blocks, BLOCK_BYTES[matrix.bits])
+    code_bytes = TILE * BLOCK * matrix.bits // 8
+    codes, rest = data[..., :code_bytes].view(tiles, blocks, -1, TILE, 4), data[..., code_bytes:]
+    scales = rest[..., : 2 * TILE].contiguous().view(torch.float16).float()
+    if matrix.bits == 8:
+        steps = codes.view(torch.int8).float()
+    else:
+        zeros = 8 + rest[..., 2 * TILE :].view(torch.int8) / 8
+        steps = torch.cat([codes & 15, codes >> 4], dim=2) - zeros[:, :, None, :, None]
+    weights = (steps * scales[:, :, None, :, None]).permute(0, 3, 1, 2, 4)
+    return weights.reshape(tiles * TILE, -1)[: matrix.rows, : matrix.columns]
+
+
+def round_activations(x: torch.Tensor) -> torch.Tensor:
+    """To 8 bits, with a scale for every 32."""
+    blocks = F.pad(x, (0, -x.shape[-1] % BLOCK)).unflatten(-1, (-1, BLOCK))
+    scales = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    return ((blocks / scales).round() * scales).flatten(-2)[..., : x.shape[-1]]
+
+
+def rms_norm(x: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + epsilon) * weight
+
+
+def gated(gate: torch.Tensor, up: torch.Tensor, gelu: bool) -> torch.Tensor:
+    return (F.gelu(gate, approximate="tanh") if gelu else F.silu(gate)) * up
+
+
+def rotate(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
+    """RoPE on x [tokens, heads, size]; angles [tokens, turned] holds cosines, then sines."""
+    cos, sin = angles[:, None].chunk(2, dim=-1)
+    first, second = x[..., : angles.shape[-1]].chunk(2, dim=-1)
+    rest = x[..., angles.shape[-1] :]
+    return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], dim=-1)
+
+
+def attention(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, window: int
+) -> torch.Tensor:
+    """All are [tokens, heads, size]; the queries are those of the last tokens."""
+    positions = torch.arange(len(keys))
+    age = positions[-len(queries) :, None] - positions
+    heads_first = (part.transpose(0, 1) for part in (queries, keys, values))
+    return F.scaled_dot_product_attention(
+        *heads_first, attn_mask=(age >= 0) & (age < window), scale=scale, enable_gqa=True
+    ).transpose(0, 1)
