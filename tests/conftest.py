@@ -22,6 +22,15 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """Shared, so that kernels compile once."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOKENGLASS_CACHE", str(folder))
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def smol_folder():
     from threading import Event

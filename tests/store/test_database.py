@@ -82,3 +82,44 @@ def test_what_is_readable_in_a_damaged_database_is_recovered(tmp_path, damage):
     assert 160 <= sum(len(chat.branch()) for chat in chats if chat) <= 180
     (kept,) = tmp_path.glob("*damaged*.db")
     assert kept.read_bytes() == data and str(kept) in store.notices[0]
+
+
+def test_a_bad_byte_in_a_title_costs_only_that_letter(tmp_path):
+    file = tmp_path / "chats.db"
+    save_chats(file, 1)
+    file.write_bytes(file.read_bytes().replace(b"Chat 0", b"Ch\xfft 0"))
+    with closing(ChatStore(file)) as store:
+        assert store.summaries()[0].title == "Ch\ufffdt 0"
+
+
+def test_a_chat_in_memory_is_saved_whole_after_its_file_is_lost(tmp_path):
+    file = tmp_path / "chats.db"
+    save_chats(file, 1)
+    with closing(ChatStore(file)) as store:
+        chat = store.load(store.summaries()[0].id)
+        store.close()
+        file.write_bytes(b"garbage" * 1000)
+        store.save(chat, [])
+        assert store.load(chat.id) == chat
+
+
+def test_a_failed_recovery_leaves_the_file_for_the_next_try(tmp_path):
+    file = tmp_path / "chats.db"
+    file.write_bytes(b"garbage" * 1000)
+    (tmp_path / "chats-rebuilt.db").mkdir()
+    with pytest.raises(StoreError):
+        ChatStore(file).summaries()
+    assert file.read_bytes() == b"garbage" * 1000
+
+
+def test_chats_can_be_read_when_no_file_can_grow(tmp_path):
+    resource = pytest.importorskip("resource")
+    save_chats(tmp_path / "chats.db", 1)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with closing(ChatStore(tmp_path / "chats.db")) as store:
+            summaries = store.summaries()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(summaries) == 1

@@ -7,9 +7,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAccessible, QTextDocument
 from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QWidget
 
-from tokenglass.core.settings import Decoding
+from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.store.database import ChatStore
 from tokenglass.store.records import Chat, Message
+from tokenglass.ui.application import lock_home
 from tokenglass.ui.model_dialog import ModelDialog
 from tokenglass.ui.theme import colour
 
@@ -161,3 +162,28 @@ def test_a_full_disk_is_reported_and_nothing_is_lost(launch, smol_folder, home):
     app.close()
     assert launch().chat == app.chat
     assert json.loads((home / "settings.json").read_text())["open_chat"] == app.chat.id
+
+
+def test_command_line_settings_are_not_remembered(launch):
+    app = launch(seed=7, max_tokens=5)
+    assert app.window.panel.sliders["max_tokens"].box.value() == 5
+    app.window.panel.sliders["top_k"].slider.setValue(3)
+    app.close()
+    assert launch().controller.decoding == Decoding(top_k=3)
+
+
+def test_an_empty_lock_file_does_not_keep_the_window_shut(qapp, home):
+    home.mkdir()
+    (home / "window.lock").touch()
+    assert lock_home(home).isLocked()
+
+
+def test_a_regenerate_that_finds_no_model_leaves_the_chat_as_it_was(launch, tiny_folder, tmp_path):
+    app = launch(tiny_folder, max_tokens=2)
+    first = app.ask("One")
+    app.ask("Two")
+    before = list(app.chat.messages), app.chat.leaf_id
+    app.controller.load(ModelOptions(model=str(tmp_path)))
+    app.controller.regenerate(first)
+    app.finish()
+    assert (list(app.chat.messages), app.chat.leaf_id) == before

@@ -23,7 +23,8 @@ class PendingReply:
     message: Message
     making: Making
     request: Request
-    question: Message | None  # taken back if the model refuses it
+    question: Message | None  # None for a regenerate
+    leaf_before: str | None  # what was on show, to go back to if the model refuses
     cancel: CancelFlag = field(default_factory=CancelFlag)
 
     def begin(self, model: ModelInfo) -> None:
@@ -67,12 +68,13 @@ class Session:
         chat.title = chat.title or _title_from(text)
         if text == chat.draft:
             chat.draft = ""
+        leaf_before = chat.leaf_id
         question = chat.add(Message(role="user", content=text, parent_id=chat.leaf_id))
         self._changed(chat, question)
-        return self._reply_to(question.id, decoding, question)
+        return self._reply_to(question.id, decoding, question, leaf_before)
 
     def regenerate(self, reply: Message, decoding: Decoding) -> PendingReply:
-        return self._reply_to(reply.parent_id, decoding, None)
+        return self._reply_to(reply.parent_id, decoding, None, self.chat.leaf_id)
 
     def show_version(self, message: Message) -> None:
         self.chat.show(message)
@@ -118,15 +120,19 @@ class Session:
         self._changed(reply.chat, reply.message)
         if isinstance(event, Finished | Failed):
             del self.pending[event.request_id]
-        if isinstance(event, Failed) and event.refused and reply.question:
-            self._take_back(reply.chat, reply.question, reply.message)
+        if isinstance(event, Failed) and event.refused:
+            self._take_back(reply)
         return reply
 
     def save(self) -> None:
         self._autosave.flush()
 
     def _reply_to(
-        self, question_id: str | None, decoding: Decoding, question: Message | None
+        self,
+        question_id: str | None,
+        decoding: Decoding,
+        question: Message | None,
+        leaf_before: str | None,
     ) -> PendingReply:
         chat = self.chat
         turns = [Turn("system", chat.system_prompt)] if chat.system_prompt.strip() else []
@@ -134,16 +140,21 @@ class Session:
         making = Making(settings=[(0, decoding)])
         message = chat.add(Message(role="assistant", parent_id=question_id, making=making))
         self._changed(chat, message)
-        reply = PendingReply(chat, message, making, Request(tuple(turns), decoding), question)
+        reply = PendingReply(
+            chat, message, making, Request(tuple(turns), decoding), question, leaf_before
+        )
         self.pending[reply.request.id] = reply
         return reply
 
-    def _take_back(self, chat: Chat, question: Message, reply: Message) -> None:
-        """Turn a question back into the draft, ahead of anything typed since."""
-        self._autosave.note(chat, question, reply)
-        del chat.messages[question.id], chat.messages[reply.id]
-        chat.leaf_id = question.parent_id
-        chat.draft = "\n\n".join(filter(None, [question.content, chat.draft]))
+    def _take_back(self, reply: PendingReply) -> None:
+        """Undo a send or a regenerate. A question returns to the draft, ahead of later typing."""
+        chat = reply.chat
+        for message in filter(None, [reply.question, reply.message]):
+            self._autosave.note(chat, message)
+            del chat.messages[message.id]
+        chat.leaf_id = reply.leaf_before
+        if reply.question:
+            chat.draft = "\n\n".join(filter(None, [reply.question.content, chat.draft]))
         unused = self.new_chat
         if not chat.messages and chat is self.chat and not (unused.draft or unused.system_prompt):
             chat.title, self.new_chat = "", chat

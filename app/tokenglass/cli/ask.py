@@ -12,14 +12,13 @@ from threading import Event as CancelFlag
 
 from tokenglass.backends.local import LocalBackend
 from tokenglass.cli.inputs import clean_argument, read_messages, read_text
-from tokenglass.cli.options import add_decoding_options, add_model_options
+from tokenglass.cli.options import add_decoding_options, add_model_options, model_options
 from tokenglass.cli.progress import StatusLine
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import Failed, Finished, ModelInfo, PrefillProgress, Stats, Token
 from tokenglass.core.requests import Request, Turn
-from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.settings import Decoding
 from tokenglass.core.units import count_of, format_bytes, format_rate, format_seconds
-from tokenglass.models.catalogue import default_offer
 
 # A model's text must not steer the terminal.
 CONTROL_CODES = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\n"), ord("\t")})
@@ -36,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = ModelOptions.from_mapping({"model": default_offer().hub_id} | vars(arguments))
+    options = model_options(arguments)
     decoding = Decoding.from_mapping(vars(arguments))
     request = Request(_turns(arguments), decoding)
     if isinstance(sys.stdout, io.TextIOWrapper):

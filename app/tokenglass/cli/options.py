@@ -2,7 +2,16 @@
 
 import argparse
 
-from tokenglass.core.settings import DEFAULT_CONTEXT, DEVICES, DTYPES, RUNNERS, WEIGHTS, Decoding
+from tokenglass.core.settings import (
+    DEFAULT_CONTEXT,
+    DEVICES,
+    DTYPES,
+    RUNNERS,
+    WEIGHTS,
+    Decoding,
+    ModelOptions,
+)
+from tokenglass.models.catalogue import default_offer
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +23,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
     add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
     add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
+
+
+def model_options(arguments: argparse.Namespace) -> ModelOptions:
+    return ModelOptions.from_mapping({"model": default_offer().hub_id} | vars(arguments))
 
 
 def add_decoding_options(parser: argparse.ArgumentParser) -> None:

@@ -65,6 +65,23 @@ class Stats:
         return self.decode_steps / self.decode_s if self.decode_s else None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Speeds:
+    """What a benchmark found."""
+
+    prefill_tok_s: float
+    ttft_s: float
+    decode_tok_s: float
+    bytes_a_token: int  # of weights and cache, read in each decode step
+    bandwidth_bytes_s: float
+    kv_bytes: int
+    peak_memory_bytes: int
+
+    @property
+    def bandwidth_share(self) -> float:
+        return self.decode_tok_s * self.bytes_a_token / self.bandwidth_bytes_s
+
+
 @dataclass(frozen=True)
 class PrefillProgress:
     request_id: str

@@ -62,6 +62,17 @@ def cpu_label(threads: int) -> str:
     return f"CPU · {threads} thread{'' if threads == 1 else 's'}"
 
 
+def peak_memory() -> int:
+    """The most that this process has held in main memory, mapped weights included."""
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
 def release_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():

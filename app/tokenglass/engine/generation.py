@@ -1,6 +1,6 @@
 """The decode loop: reuse what is cached, prefill the rest, then take one cached step a token."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from dataclasses import replace
 from threading import Event as CancelFlag
 from time import perf_counter
@@ -48,7 +48,9 @@ class Engine:
         try:
             limit = request.decoding.max_tokens
             prompt = build_prompt(self.chat, request.turns, self.context, limit)
-            closing = yield from Reply(self, request, prompt, cancel, started).generate()
+            closing = yield from Reply(
+                self, request, prompt, cancel, started, self.chat.stop_ids
+            ).generate()
         except PromptError as error:
             closing = Failed(request.id, str(error), refused=True)
         except Exception as error:
@@ -61,10 +63,16 @@ class Reply:
     """The generation of one reply."""
 
     def __init__(
-        self, engine: Engine, request: Request, prompt: Prompt, cancel: CancelFlag, started: float
+        self,
+        engine: Engine,
+        request: Request,
+        prompt: Prompt,
+        cancel: CancelFlag,
+        started: float,
+        stop_ids: Collection[int],
     ) -> None:
         self._model = engine.model
-        self._stop_ids = engine.chat.stop_ids
+        self._stop_ids = stop_ids
         self._request = request
         self._prompt_ids = prompt.token_ids
         self._cancel = cancel

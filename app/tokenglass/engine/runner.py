@@ -17,6 +17,7 @@ class Placement:
     device_label: str
     weights: str
     weight_bytes: int
+    step_bytes: int  # those that every token reads: all but a separate table of embeddings
     notes: tuple[str, ...] = ()
 
 

@@ -17,9 +17,7 @@ def gguf_files(chosen: Path) -> list[Path]:
     for file in files:
         try:
             if not is_gguf(file):
-                raise ModelError(
-                    f"{file} is not a GGUF file. Choose one, or a model's folder."
-                )
+                raise ModelError(f"{file} is not a GGUF file. Choose one, or a model's folder.")
         except OSError as error:
             raise ModelError(f"{file} can't be read: {error.strerror}.") from error
     return files

@@ -1,12 +1,11 @@
 """From a hub id or a path to a folder on this machine."""
 
-import os
 import re
 from pathlib import Path
 from threading import Event as CancelFlag
 
 from tokenglass.core.backend import Report
-from tokenglass.core.errors import ModelError
+from tokenglass.core.errors import ModelError, first_line
 from tokenglass.core.model_files import ModelFiles
 from tokenglass.models.folder import check_model_folder, weight_files
 from tokenglass.models.gguf_files import gguf_files
@@ -17,8 +16,12 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.js
 
 def locate_model(name: str, report: Report, cancel: CancelFlag) -> ModelFiles:
     """A model that is on disk is used as it is, with no call to the network."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib's raises on an unknown ~user)
-    if path.is_file():
+    try:
+        path = Path(name).expanduser()
+        is_file = path.is_file()
+    except (OSError, RuntimeError) as error:
+        raise ModelError(f"{name} can't be opened: {first_line(error)}.") from error
+    if is_file:
         return ModelFiles(path, gguf_files(path))
     if path.is_dir():
         folder = path

@@ -12,14 +12,14 @@ from tokenglass.core.events import Stats
 from tokenglass.core.settings import Decoding
 from tokenglass.core.units import count_of
 from tokenglass.store.records import Chat, ChatSummary, Making, Message
-from tokenglass.store.recovery import is_damage, salvage, set_aside
+from tokenglass.store.recovery import is_damage, recover
 from tokenglass.store.schema import connect
 
 Result = TypeVar("Result")
 
 SAVE_CHAT = """
     INSERT INTO chats VALUES (:id, :title, :system_prompt, :draft, :leaf_id, :created, :updated)
-    ON CONFLICT DO UPDATE SET title = :title, system_prompt = :system_prompt, draft = :draft,
+    ON CONFLICT (id) DO UPDATE SET title = :title, system_prompt = :system_prompt, draft = :draft,
         leaf_id = :leaf_id, updated = :updated
 """
 SAVE_MESSAGE = """
@@ -34,6 +34,8 @@ class ChatStore:
         self.file = file
         self.notices: list[str] = []  # for the user, once
         self._connection: sqlite3.Connection | None = None
+        # After a recovery, the chats written since: any other may be more whole in memory.
+        self._whole: set[str] | None = None
 
     def summaries(self) -> list[ChatSummary]:
         query = "SELECT id, title, updated FROM chats"
@@ -54,14 +56,17 @@ class ChatStore:
 
         def write(db: sqlite3.Connection) -> None:
             db.execute(SAVE_CHAT, vars(chat))
+            in_doubt = self._whole is not None and chat.id not in self._whole
             for message in chat.messages.values():
-                if message.id in changed:
+                if in_doubt or message.id in changed:
                     making = message.making and json.dumps(asdict(message.making))
                     db.execute(SAVE_MESSAGE, vars(message) | {"chat_id": chat.id, "making": making})
             for message_id in changed - chat.messages.keys():
                 db.execute("DELETE FROM messages WHERE id = ?", [message_id])
 
         self._transact(write)
+        if self._whole is not None:
+            self._whole.add(chat.id)
 
     def delete(self, chat_id: str) -> None:
         self._transact(lambda db: db.execute("DELETE FROM chats WHERE id = ?", [chat_id]))
@@ -83,7 +88,10 @@ class ChatStore:
             with self._open() as db:
                 return work(db)
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"Chats can't be read or saved in {self.file}: {error}.") from error
+            raise StoreError(
+                f"Chats can't be read or saved in {self.file}: {error}. "
+                "Check that the disk has room and that the folder can be written."
+            ) from error
 
     def _open(self) -> sqlite3.Connection:
         if not self._connection:
@@ -93,8 +101,8 @@ class ChatStore:
 
     def _recover(self) -> None:
         self.close()
-        damaged = set_aside(self.file)
-        saved = salvage(damaged, self._open())
+        damaged, saved = recover(self.file)
+        self._whole = set()
         self.notices.append(
             f"The chat database was damaged, and {count_of(saved, 'message')} could be recovered. "
             f"The damaged file is kept as {damaged}."

@@ -12,7 +12,7 @@ from tokenglass.core.textfiles import decode_text
 from tokenglass.store.recovery import set_aside
 
 VERSION = 1
-MAX_BYTES = 8 * 2**20
+MAX_BYTES = 64 * 2**20
 THEMES = ("system", "light", "dark")
 
 
@@ -45,8 +45,13 @@ class PreferencesFile:
             return
         partial = self._file.with_suffix(".partial")
         try:
-            with partial.open("w", encoding="utf-8") as stream:
-                json.dump(self._stored | {"version": VERSION} | values, stream, indent=2)
+            with partial.open("w", encoding="utf-8", errors="backslashreplace") as stream:
+                json.dump(
+                    self._stored | {"version": VERSION} | values,
+                    stream,
+                    indent=2,
+                    ensure_ascii=False,
+                )
                 stream.flush()
                 os.fsync(stream.fileno())
             partial.replace(self._file)

@@ -7,6 +7,8 @@ from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 
+from tokenglass.store.schema import connect, tolerant_text
+
 DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 MOST_MISSES = 5000  # unreadable rows in a row before a table is given up
 
@@ -26,12 +28,25 @@ def set_aside(file: Path) -> Path:
     return file.rename(target)
 
 
-def salvage(damaged: Path, fresh: sqlite3.Connection) -> int:
+def recover(file: Path) -> tuple[Path, int]:
+    """Replace a damaged database by a copy; return its new name, and the messages saved."""
+    rebuilt = file.with_stem(f"{file.stem}-rebuilt")
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{rebuilt}{suffix}").unlink(missing_ok=True)
+    with closing(connect(rebuilt)) as fresh:
+        saved = _salvage(file, fresh)
+        fresh.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # closing would hide a full disk
+    damaged = set_aside(file)
+    rebuilt.rename(file)
+    return damaged, saved
+
+
+def _salvage(damaged: Path, fresh: sqlite3.Connection) -> int:
     """Copy every readable row, and return the number of messages saved."""
     uri = f"{damaged.resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(uri, uri=True)) as old, fresh:
         old.row_factory = sqlite3.Row
-        old.text_factory = lambda data: data.decode(errors="replace")
+        old.text_factory = tolerant_text
         old.execute("PRAGMA writable_schema = ON")  # lets SQLite read a file that was cut short
         for row in _readable_rows(old, "chats"):
             _insert(fresh, "chats", row)

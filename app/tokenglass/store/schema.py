@@ -37,10 +37,24 @@ MIGRATIONS = [
 
 
 def connect(file: Path) -> sqlite3.Connection:
+    try:
+        return _connect(file, "NORMAL")
+    except sqlite3.OperationalError:
+        # On a full disk SQLite can't make its shared index. A sole reader needs none.
+        return _connect(file, "EXCLUSIVE")
+
+
+def tolerant_text(stored: bytes) -> str:
+    return stored.decode(errors="replace")
+
+
+def _connect(file: Path, locking: str) -> sqlite3.Connection:
     with ExitStack() as on_failure:
         connection = sqlite3.connect(file, timeout=0.2)
         on_failure.callback(connection.close)
         connection.row_factory = sqlite3.Row
+        connection.text_factory = tolerant_text
+        connection.execute(f"PRAGMA locking_mode = {locking}")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             raise StoreError(f"{file} was saved by a newer Tokenglass. Update the app to open it.")

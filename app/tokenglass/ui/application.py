@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -67,11 +68,17 @@ def lock_home(home: Path) -> QLockFile:
         raise StoreError(
             f"The folder for chats, {home}, can't be made: {error.strerror}."
         ) from error
-    lock = QLockFile(str(home / "window.lock"))
+    file = home / "window.lock"
+    lock = QLockFile(str(file))
     lock.setStaleLockTime(0)  # stale only when its process is gone
+    with suppress(OSError):
+        if not file.stat().st_size:  # left by a crash, and naming no process
+            lock.removeStaleLockFile()
     # Any other failure, such as a full disk, must not keep users from reading their chats.
     if not lock.tryLock(0) and lock.error() == QLockFile.LockError.LockFailedError:
-        raise StoreError("Tokenglass is already open. Use that window, or close it first.")
+        raise StoreError(
+            f"Tokenglass is already open: use that window. If it isn't, delete {file}."
+        )
     return lock
 
 
@@ -100,6 +107,6 @@ def _usual_options(
     """The options to remember. Those on the command line hold for this run only."""
     if name is None:
         return last or (ModelOptions(model=default_offer().hub_id) if needed else None)
-    if name and Path(name).is_dir():
-        name = str(Path(name).resolve())
+    if os.path.exists(name):  # noqa: PTH110  (pathlib's raises on a name that is too long)
+        name = str(Path(name).absolute())
     return last if last and last.model == name else ModelOptions(model=name)

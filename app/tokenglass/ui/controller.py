@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -109,7 +110,10 @@ class Controller(QObject):
                 self._on_event(Finished(reply.request.id, "cancelled", None))
 
     def set_decoding(self, decoding: Decoding) -> None:
-        self.decoding = self.preferences.decoding = decoding
+        # Only what changed is remembered: the rest may have come from the command line.
+        changes = dict(vars(decoding).items() - vars(self.decoding).items())
+        self.preferences.decoding = replace(self.preferences.decoding, **changes)
+        self.decoding = decoding
         for reply in self.session.pending.values():
             reply.change_decoding(decoding)
         self.decoding_changed.emit()

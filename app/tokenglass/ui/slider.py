@@ -33,7 +33,7 @@ class SettingSlider(QWidget):
         self.slider.setRange(round(scale.low / scale.step), round(scale.high / scale.step))
         self.box = QDoubleSpinBox()
         self.box.setDecimals(0 if scale.whole else 2)
-        self.box.setRange(min(scale.low, scale.step), scale.most)
+        self.box.setRange(min(scale.low, scale.step, 1), scale.most)
         self.box.setSingleStep(scale.step)
         self.box.setSpecialValueText("off" * scale.zero_is_off)
         self.box.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)

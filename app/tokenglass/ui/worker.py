@@ -70,6 +70,9 @@ class Worker(QThread):
             self.reported.emit(event)
 
     def _unload(self) -> None:
-        if self._backend:
-            self._backend.close()
-            self._backend = None
+        backend, self._backend = self._backend, None
+        try:
+            if backend:
+                backend.close()
+        except Exception:  # after a fault on the GPU, even freeing its memory raises
+            log.exception("Unloading failed")

@@ -76,10 +76,12 @@ class CpuRunner:
 def _placement(weights: Weights, threads: int) -> Placement:
     matrices = [each for each in weights.values() if isinstance(each, Matrix)]
     vectors = [each for each in weights.values() if not isinstance(each, Matrix)]
+    total = sum(each.nbytes for each in [*vectors, *(matrix.data for matrix in matrices)])
     return Placement(
         runner="cpu",
         device="cpu",
         device_label=cpu_label(threads),
         weights=f"q{min(matrix.bits for matrix in matrices)}",
-        weight_bytes=sum(each.nbytes for each in [*vectors, *(m.data for m in matrices)]),
+        weight_bytes=total,
+        step_bytes=total - (matrices[0].data.nbytes if "head" in weights else 0),
     )

@@ -128,6 +128,8 @@ def _placement(model: Any, notes: tuple[str, ...]) -> Placement:
     if len(bytes_at) > 1:
         shares = (f"{format_bytes(size)} on {_label(place)}" for place, size in bytes_at.items())
         notes += (f"The model is spread out: {', '.join(shares)}.",)
+    embeddings = model.get_input_embeddings().weight
+    tied = embeddings is getattr(model.get_output_embeddings(), "weight", None)
     return Placement(
         runner="transformers",
         device=torch.device(gpus[0]).type if gpus else "cpu",
@@ -138,6 +140,7 @@ def _placement(model: Any, notes: tuple[str, ...]) -> Placement:
         ),
         weights=str(model.dtype).removeprefix("torch."),
         weight_bytes=sum(bytes_at.values()),
+        step_bytes=sum(bytes_at.values()) - (0 if tied else embeddings.nbytes),
         notes=notes,
     )
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.kernels.cpu.products import ROUNDED_BYTES
+from tokenglass.kernels.cpu.products import PREFETCH_BYTES, ROUNDED_BYTES
 from tokenglass.kernels.layout import BLOCK, TILE, Floats, Matrix, round_up
 
 Array = NDArray[Any]
 TASKS_A_THREAD = 3
+READ_ROWS = 512
 
 
 class Kind(IntEnum):
@@ -115,6 +116,11 @@ class Program:
     def gate(self, target: Floats, gate: Floats, up: Floats, gelu: bool) -> None:
         fields = {"source": gate, "other": up, "target": target, "gelu": gelu}
         self.add_by_row(Kind.GATE, len(gate), stride=gate.shape[1], **fields)
+
+    def read_through(self, memory: Floats) -> None:
+        rows, most = memory.reshape(READ_ROWS, -1), aligned((READ_ROWS,))
+        shape = {"height": READ_ROWS, "width": rows.shape[1], "stride": PREFETCH_BYTES // 4}
+        self.add(Kind.READ, READ_ROWS, source=rows, target=most, **shape)
 
     def multiply(
         self,

@@ -1,5 +1,6 @@
 """Markdown to units. HTML and images stay text, and only web and mail addresses become links."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from tokenglass.ui.markdown.highlight import highlight
 from tokenglass.ui.markdown.units import Kind, Line, Run, Runs, Table, Unit
 
 LINK_SCHEMES = ("http://", "https://", "mailto:")
+MARGIN = re.compile(r"^(?:[\s>]|[-*+] |\d+[.)] )*")
 BULLETS = "•◦"
 
 
@@ -33,12 +35,12 @@ MARKDOWN = SafeMarkdown()
 
 
 class Restart(NamedTuple):
-    """A place from which the rest of the source can be parsed by itself."""
+    """A place from which the rest of the source can probably be parsed by itself."""
 
     line: int
     unit: int
     lead_in: str = ""  # source that puts the parser in the right state, such as an opening fence
-    lead_in_units: int = 0
+    table_rows: int = 0  # inside a table, how many rows of its body come before
 
 
 @dataclass
@@ -56,15 +58,15 @@ class _Flattener:
         self._source_lines = source.split("\n")
         self._tokens = iter(MARKDOWN.parse(source))
         self._parsed = Parsed()
-        self._anchor = Restart(0, 0)  # the start of the top-level block or list item in hand
+        self._items: list[str] = []  # for each open list item, a line that would open it
         self._numbers: list[int] = []  # the last number of each open list
         self._quotes = 0
         self._marker = ""
 
     def flatten(self) -> Parsed:
         for token in self._tokens:
-            if token.map and token.level == (token.type == "list_item_open"):
-                self._note_anchor(token, token.map[0])
+            if token.map and token.level == 0:
+                self._note_restart(token.map[0])
             match token.type:
                 case "bullet_list_open" | "ordered_list_open":
                     self._show_lone_marker()
@@ -74,6 +76,7 @@ class _Flattener:
                 case "list_item_open":
                     self._open_item(token)
                 case "list_item_close":
+                    self._items.pop()
                     self._show_lone_marker()
                 case "blockquote_open" | "blockquote_close":
                     self._quotes += token.nesting
@@ -87,19 +90,24 @@ class _Flattener:
                     self._add("rule")
         return self._parsed
 
-    def _note_anchor(self, token: Token, line: int) -> None:
-        self._anchor = Restart(line, len(self._parsed.units))
-        if token.type == "list_item_open" and self._numbers[-1] >= 0:
-            lead_in = f"{self._numbers[-1]}{token.markup}    x\n"
-            self._anchor = self._anchor._replace(lead_in=lead_in, lead_in_units=1)
-        self._parsed.restarts.append(self._anchor)
+    def _note_restart(self, line: int, lead_in: str = "", table_rows: int = 0) -> None:
+        restart = Restart(line, len(self._parsed.units), "".join(self._items) + lead_in, table_rows)
+        self._parsed.restarts.append(restart)
+
+    def _margin(self, line: int) -> str:
+        """What opens or continues the lists and quotes around a line."""
+        return "".join(MARGIN.findall(self._source_lines[line]))
 
     def _open_item(self, token: Token) -> None:
+        line, before = (token.map or [0])[0], self._numbers[-1]
         if token.info:
-            self._numbers[-1] = max(int(token.info), self._numbers[-1] + 1)
+            self._numbers[-1] = max(int(token.info), before + 1)
             self._marker = f"{self._numbers[-1]}."
         else:
             self._marker = BULLETS[len(self._numbers) > 1]
+        opening = f"{self._margin(line)}x\n"
+        self._note_restart(line, opening.replace(token.info, str(before), 1) if before >= 0 else "")
+        self._items.append(opening.replace(token.info, self._marker[:-1], 1))
 
     def _show_lone_marker(self) -> None:
         if self._marker:
@@ -113,30 +121,24 @@ class _Flattener:
     def _add_text(self, opening: Token, inline: Token) -> None:
         lines = list(_inline_lines(inline.children or []))
         first, last = opening.map or (0, 0)
-        plain_lines = opening.level == 0 and len(lines) == last - first
+        if opening.level and not self._marker:
+            self._note_restart(first, "\n")
         for number, runs in enumerate(lines):
             if opening.type == "heading_open":
                 self._add("heading", runs, level=int(opening.tag[1]))
                 continue
-            if number and plain_lines and not (runs and runs[0].styles):
-                unit = len(self._parsed.units)
-                self._parsed.restarts.append(Restart(first + number, unit, "x\n", 1))
+            if number and len(lines) == last - first:
+                self._note_restart(first + number, f"{self._margin(first + number)}x\n")
             self._add("text", runs, continues=number > 0)
 
     def _add_code(self, token: Token) -> None:
         self._show_lone_marker()
         language = next(iter(token.info.split()), "")
         self._add("code_title", (Run(language or "text", colour="muted"),))
-        anchor, units = self._anchor, self._parsed.units
-        body = (token.map or [0])[0] + (token.type == "fence")
-        lead_in = anchor.lead_in + "".join(
-            f"{line}\n" for line in self._source_lines[anchor.line : body]
-        )
-        lead_in_units = anchor.lead_in_units + len(units) - anchor.unit
+        fence = (token.map or [0])[0]
         for number, line in enumerate(highlight(token.content, language)):
             if line.starts_afresh and token.type == "fence":
-                restart = Restart(body + number, len(units), lead_in, lead_in_units)
-                self._parsed.restarts.append(restart)
+                self._note_restart(fence + 1 + number, f"{self._source_lines[fence]}\n")
             self._add("code", line.runs)
 
     def _add_table(self) -> None:
@@ -147,6 +149,11 @@ class _Flattener:
             if token.type == "table_close":
                 break
             if token.type == "tr_open":
+                line = (token.map or [0])[0]
+                if not rows:
+                    heading = "".join(f"{each}\n" for each in self._source_lines[line : line + 2])
+                elif len(rows) > 1:
+                    self._note_restart(line, heading, table_rows=len(rows) - 1)
                 rows.append([])
             elif token.type == "th_open":
                 alignments.append(str(token.attrGet("style") or "").removeprefix("text-align:"))

@@ -1,0 +1,69 @@
+"""Measure prefill, decode and memory on this machine."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from threading import Event as CancelFlag
+
+from tokenglass.backends.local import LocalBackend
+from tokenglass.cli.options import add_model_options, model_options
+from tokenglass.cli.progress import StatusLine
+from tokenglass.core.units import format_bytes, format_rate, format_seconds
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one object")
+    for option, least, usual, meaning in (
+        ("--prompt-tokens", 1, 512, "the length of the prefill"),
+        ("--depth", 1, 256, "tokens in the cache when decode begins"),
+        ("--reply-tokens", 2, 64, "tokens to decode"),
+        ("--runs", 1, 3, "report the median of this many"),
+    ):
+        parser.add_argument(
+            option, type=_at_least(least), default=usual, metavar="N", help=f"{meaning} ({usual})"
+        )
+    add_model_options(parser)
+    parser.set_defaults(run=run)
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be a whole number of {least} or more")
+        return int(text)
+
+    return count
+
+
+def run(arguments: argparse.Namespace) -> int:
+    plan = {
+        name: vars(arguments)[name] for name in ("prompt_tokens", "depth", "reply_tokens", "runs")
+    }
+    status = StatusLine()
+    try:
+        backend = LocalBackend(model_options(arguments), status.loading, CancelFlag())
+        speeds = backend.benchmark(**plan, report=status.loading)
+    finally:
+        status.clear()
+    info = backend.info
+    for note in info.notes:
+        print(note, file=sys.stderr)
+    if arguments.json:
+        about = {name: vars(info)[name] for name in ("runner", "device", "weights", "weight_bytes")}
+        share = {"bandwidth_share": speeds.bandwidth_share}
+        print(json.dumps({"model": info.name} | about | plan | asdict(speeds) | share))
+        return 0
+    print(f"{info.name}: {info.weights}, {info.runner} runner, {info.device_label}")
+    for name, figure in {
+        "Prefill": f"{format_rate(speeds.prefill_tok_s)} tok/s over {plan['prompt_tokens']:,} tokens",
+        "First token": f"{format_seconds(speeds.ttft_s)} after that prompt",
+        "Decode": f"{format_rate(speeds.decode_tok_s)} tok/s, {plan['depth']:,} tokens deep",
+        "Bandwidth": f"decode uses {speeds.bandwidth_share:.0%} of the "
+        f"{speeds.bandwidth_bytes_s / 1e9:.1f} GB/s measured",
+        "Peak memory": f"{format_bytes(speeds.peak_memory_bytes)}, "
+        f"with {format_bytes(info.weight_bytes)} of weights",
+    }.items():
+        print(f"{name:<13}{figure}")
+    return 0

@@ -1,0 +1,96 @@
+"""Times the real decode loop, sampling included, and the memory that limits it."""
+
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from statistics import median
+from threading import Event as CancelFlag
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from tokenglass.core.backend import Report
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.events import LoadProgress, Speeds, Stats
+from tokenglass.core.requests import Request
+from tokenglass.core.settings import Decoding
+from tokenglass.engine.decoder import Unsupported
+from tokenglass.engine.devices import default_threads, peak_memory
+from tokenglass.engine.generation import Engine, Reply
+from tokenglass.engine.prompt import Prompt
+from tokenglass.engine.runners.choice import require_cpu_kernels
+
+FILLER_IDS = range(100, 250)  # ordinary tokens in any vocabulary
+SWEEP_BYTES = 2**29  # well beyond a processor's caches
+SWEEPS = 15
+
+
+def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
+    """A reply of exactly this length, reusing what the cache has of the prompt."""
+    prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens), 0)
+    request = Request((), Decoding(seed=0, max_tokens=reply_tokens, speculation=False))
+    reply = Reply(engine, request, prompt, CancelFlag(), perf_counter(), stop_ids=())
+    *_, last = reply.generate()
+    assert isinstance(stats := getattr(last, "stats", None), Stats)
+    return stats
+
+
+def measure(
+    engine: Engine,
+    prompt_tokens: int,
+    depth: int,
+    reply_tokens: int,
+    runs: int,
+    threads: int | None,
+    report: Report,
+) -> Speeds:
+    if (needed := max(prompt_tokens + 1, depth + reply_tokens)) > engine.context:
+        raise TokenglassError(
+            f"The benchmark needs {needed:,} tokens of context, and has {engine.context:,}. "
+            "Lower --prompt-tokens or --depth."
+        )
+    timed_reply(engine, min(depth, 16), 2)
+    prefills, decodes = [], []
+    for run in range(runs):
+        report(LoadProgress("Measuring", run, runs))
+        engine.model.rewind(0)
+        prefills.append(timed_reply(engine, prompt_tokens, 1))
+        decodes.append(timed_reply(engine, depth, reply_tokens))
+    placement, last = engine.model.runner.placement, decodes[-1]
+    peak = peak_memory()  # before the sweep adds to it
+    return Speeds(
+        prefill_tok_s=median(stats.prefill_tok_s or 0 for stats in prefills),
+        ttft_s=median(stats.ttft_s or 0 for stats in prefills),
+        decode_tok_s=median(stats.decode_tok_s or 0 for stats in decodes),
+        bytes_a_token=placement.step_bytes
+        + last.kv_bytes * (depth + last.kv_tokens) // (2 * last.kv_tokens),
+        bandwidth_bytes_s=memory_bandwidth(placement.device, threads or default_threads()),
+        kv_bytes=last.kv_bytes,
+        peak_memory_bytes=peak,
+    )
+
+
+def memory_bandwidth(device: str, threads: int) -> float:
+    """Bytes a second, in the quickest of several passes that only read."""
+    sweep, seconds = _sweeper(device, threads), []
+    for _ in range(SWEEPS):
+        began = perf_counter()
+        sweep()
+        seconds.append(perf_counter() - began)
+    return SWEEP_BYTES / min(seconds)
+
+
+def _sweeper(device: str, threads: int) -> Callable[[], object]:
+    if device == "cpu":
+        with suppress(Unsupported):
+            require_cpu_kernels()
+            from tokenglass.kernels.cpu.pool import Pool
+            from tokenglass.kernels.cpu.program import Program
+
+            program = Program(threads)
+            program.read_through(np.ones(SWEEP_BYTES // 4, np.float32))
+            return partial(Pool(threads).run, program)
+    memory = torch.ones(SWEEP_BYTES // 4, device=device)
+    return lambda: float(memory.sum())
