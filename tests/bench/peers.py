@@ -31,7 +31,7 @@ THREADS = default_threads()
 FORMATS = {"q8": "Q8_0", "q4": "Q4_0"}
 STEPS = 64
 SAMPLING = Decoding()
-TOPICS = ("execmodel", "formatstrings", "exceptions", "import")  # the first was used in tuning
+TOPICS = ("execmodel", "formatstrings", "exceptions", "import")  # only the first guided tuning
 OPEN_QUESTIONS = (
     "What is gravity?",
     "Tell me a story about a lighthouse keeper.",

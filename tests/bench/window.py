@@ -13,7 +13,8 @@ import tempfile
 import time
 
 PROMPT = "Write a Python class for a stack, then explain each method in a list."
-TICK_MS = 2
+DECODING = ["--max-tokens", "256", "--seed", "0", "--no-speculation"]
+TICK_MS = 5
 
 
 class Probe:
@@ -71,7 +72,7 @@ def one_run(launched, options):
         return probes[0].window
 
     application.open_window = open_and_watch
-    main(["--prompt", PROMPT, "--max-tokens", "256", "--seed", "0", *options])
+    main(["--prompt", PROMPT, *DECODING, *options])
     print(json.dumps(probes[0].figures))
 
 
@@ -117,7 +118,10 @@ def main():
         with tempfile.TemporaryDirectory() as home:
             command = [sys.executable, __file__, "--launched", str(time.time()), *options]
             output = subprocess.check_output(command, env=os.environ | {"TOKENGLASS_HOME": home})
+        ask = [sys.executable, "-m", "tokenglass", "ask", PROMPT, "--json", *DECODING, *options]
+        terminal = json.loads(subprocess.check_output(ask))["decode_tok_s"]
         runs.append(json.loads(output))
+        runs[-1]["decode against ask, %"] = 100 * runs[-1]["decode, tok/s"] / terminal
     for name in runs[0]:
         values = [run[name] for run in runs]
         print(f"{name}: median {statistics.median(values):.1f}, highest {max(values):.1f}")

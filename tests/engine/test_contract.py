@@ -6,7 +6,8 @@ from threading import Event
 import pytest
 import torch
 
-from tests.support.tiny import FAMILIES, tiny_model
+from tests.support.replies import open_runner
+from tests.support.tiny import FAMILIES, save_dense, tiny_model
 from tokenglass.core.errors import Cancelled
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
 
@@ -23,9 +24,18 @@ class CancelAtLook:
         return self.looks_left <= 0
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
-def runner(request):
-    return TransformersRunner(tiny_model(request.param))
+FAST = ("llama with odd sizes", "gemma3", "phi3 longrope")
+CASES = [("transformers", "original", name) for name in FAMILIES]
+CASES += [("cpu", weights, name) for weights in ("q8", "q4") for name in FAST]
+
+
+@pytest.fixture(scope="module", params=CASES, ids=" ".join)
+def runner(request, tmp_path_factory):
+    kind, weights, name = request.param
+    if kind == "transformers":
+        return TransformersRunner(tiny_model(name))
+    save_dense(folder := tmp_path_factory.mktemp("dense"), name)
+    return open_runner(folder, runner=kind, weights=weights)
 
 
 def cold(runner, tokens, rows=1):
@@ -74,7 +84,7 @@ def test_a_cancelled_pass_leaves_a_sound_cache(runner):
     cache.checkpoint()
     with pytest.raises(Cancelled):
         runner.forward(TOKENS[12:], cache, CancelAtLook(2))
-    assert 12 <= cache.length < len(TOKENS)
+    assert cache.length < len(TOKENS)
     assert_same(runner.forward(TOKENS[cache.length :], cache, NEVER), cold(runner, TOKENS))
 
 

@@ -76,9 +76,10 @@ def test_truncated_weights_are_named(folder, size):
     assert "model.safetensors" in refusal(folder) and "cut short" in refusal(folder)
 
 
-def test_missing_weights_are_not_filled_with_noise(folder):
+@pytest.mark.parametrize("runner", ["cpu", "transformers"])
+def test_missing_weights_are_not_filled_with_noise(folder, runner):
     edit_json(folder / "config.json", num_hidden_layers=3)
-    assert "lacks weights" in refusal(folder)
+    assert "lacks weights" in refusal(folder, runner=runner)
 
 
 def test_a_missing_tokenizer_is_named(folder):
@@ -101,38 +102,42 @@ def test_out_of_memory_at_load_says_what_to_lower(folder, monkeypatch):
         torch.empty(2**60, dtype=torch.int8)
 
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", allocate_too_much)
-    assert "Lower the context or the precision" in refusal(folder)
+    assert "Lower the context or the precision" in refusal(folder, runner="transformers")
 
 
 def test_short_memory_halves_the_precision_then_refuses(folder, monkeypatch):
     memory = SimpleNamespace(total=10**9, available=400_000)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    assert open_backend(folder).info.weights == "bfloat16"
+    assert open_backend(folder, weights="original").info.weights == "bfloat16"
+    memory.total = 170_000
+    assert open_backend(folder).info.weights == "q4"
     memory.total = 1000
     assert "smaller model" in refusal(folder)
 
 
-def test_loading_can_be_cancelled_between_tensors(folder):
+@pytest.mark.parametrize("runner", ["cpu", "transformers"])
+def test_loading_can_be_cancelled_between_tensors(folder, runner, cache):
     cancel, seen = Event(), []
 
     def report(progress):
         seen.append(progress)
-        if progress.done == 3:
+        if progress.done:
             cancel.set()
 
     with pytest.raises(Cancelled):
-        LocalBackend(ModelOptions(model=str(folder)), report, cancel)
-    assert seen[-1].done == 3 < seen[-1].total
+        LocalBackend(ModelOptions(model=str(folder), runner=runner), report, cancel)
+    assert 0 < seen[-1].done < seen[-1].total / 2 and not list(cache.glob("weights/*.partial"))
 
 
-def test_memory_returns_when_models_are_switched(smol_folder, folder):
+@pytest.mark.parametrize("kind", ["cpu", "transformers"])
+def test_memory_returns_when_models_are_switched(smol_folder, folder, kind):
     resident = []
     for model in [smol_folder, folder] * 3:
-        backend = open_backend(model, dtype="float32")
+        backend = open_backend(model, runner=kind)
         ask(backend, "Hi", max_tokens=2)
         runner = weakref.ref(backend._engine.model.runner)
         backend.close()
         assert runner() is None
         gc.collect()
         resident.append(psutil.Process().memory_info().rss)
-    assert resident[-1] - resident[1] < 50 * 2**20  # the larger model alone takes 513 MiB
+    assert resident[-1] - resident[1] < 50 * 2**20  # the larger model alone takes 136 MiB or more

@@ -15,7 +15,9 @@ FOUR = torch.tensor([0.40, 0.30, 0.18, 0.12]).log()
 
 def probabilities(logits, seen=(), **settings):
     odds = next_token_odds(logits, seen, Decoding(**OFF | settings))
-    return torch.zeros(len(logits)).scatter(0, odds.token_ids, odds.probabilities.float())
+    return torch.zeros(len(logits)).scatter(
+        0, torch.tensor(odds.token_ids), torch.tensor(odds.probabilities).float()
+    )
 
 
 def test_top_k_shares_out_what_it_cuts():

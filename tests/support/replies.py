@@ -57,6 +57,10 @@ def ask(engine, *texts, system=None, on_event=None, **decoding):
     return Answer(events)
 
 
+def open_runner(model, **options):
+    return open_backend(model, **options)._engine.model.runner
+
+
 def open_backend(model, **options):
     from tokenglass.backends.local import LocalBackend
 

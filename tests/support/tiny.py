@@ -1,5 +1,7 @@
 """Tiny random-weight models and tokenizers, for the families that tests can't download."""
 
+import copy
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
@@ -44,6 +46,72 @@ FAMILIES = {
     "falcon_mamba": {"tie_word_embeddings": False},  # its state survives only single steps
     "mamba2": {"num_heads": 8, "head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 16},
 }
+
+
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.5, 2, 2, 3, 3],
+    "long_factor": [4.0, 5, 6, 7, 8, 9],
+}
+LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+SCALED = {"rope_theta": 1e4, "factor": 8.0}
+ORIGINAL = {"original_max_position_embeddings": 64}
+DENSE = {  # what the fast runners serve: a family, and changes to its config
+    "llama": ("llama", {}),
+    "llama with odd sizes": (
+        "llama",
+        {"hidden_size": 72, "intermediate_size": 101, "head_dim": 48},
+    ),
+    "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama 3": ("llama", {"rope_parameters": LLAMA3 | SCALED | ORIGINAL}),
+    "llama linear": ("llama", {"rope_parameters": {"rope_type": "linear"} | SCALED}),
+    "llama dynamic": ("llama", {"rope_parameters": {"rope_type": "dynamic"} | SCALED}),
+    "llama yarn": ("llama", {"rope_parameters": {"rope_type": "yarn"} | SCALED | ORIGINAL}),
+    "mistral": ("mistral", {"sliding_window": 9}),
+    "qwen2": ("qwen2", {"tie_word_embeddings": True}),
+    "qwen3": ("qwen3", {}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 4}),
+    "phi3": ("phi3", {"sliding_window": 20}),
+    "phi3 longrope": (
+        "phi3",
+        {"rope_parameters": LONGROPE, "original_max_position_embeddings": 16},
+    ),
+    "gemma3": (
+        "gemma3_text",
+        {
+            "num_hidden_layers": 6,
+            "layer_types": None,
+            "query_pre_attn_scalar": 32,
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+            },
+        },
+    ),
+}
+
+
+def tiny_dense(name, **more):
+    """Norms and biases get values, so that forgetting one shows."""
+    family, changes = DENSE[name]
+    model = tiny_model(family, initializer_range=0.12, **copy.deepcopy(changes), **more)
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.data += 0.3 * torch.randn_like(weight)
+    return model
+
+
+def save_dense(folder, name):
+    model = tiny_dense(name)
+    model.save_pretrained(folder)
+    byte_tokenizer().save_pretrained(folder)
+    return model
+
+
+def relative_error(logits, expected):
+    return float((logits - expected).norm() / expected.norm())
 
 
 def _wrapped(tokenizer, template):

@@ -10,7 +10,7 @@ from tokenglass.core.units import split_bytes
 
 
 def test_type_send_stream_move_a_slider_stop_close_reopen(launch, smol_folder):
-    app = launch(smol_folder, dtype="float32", runner="transformers")
+    app = launch(smol_folder)
     window, strip = app.window, app.window.strip
     app.send(LONG_ANSWER)
     assert window.loading.isVisible() and "Loading" in strip.phase.text()
@@ -30,7 +30,7 @@ def test_type_send_stream_move_a_slider_stop_close_reopen(launch, smol_folder):
     app.click(window.composer.stop)
     app.finish()
     assert making.status == "cancelled" and app.view.figures.text().startswith("Stopped")
-    assert making.stats.kv_bytes == 2 * 30 * 3 * 64 * making.stats.kv_tokens * 4
+    assert making.stats.kv_bytes == 2 * 30 * 3 * 64 * making.stats.kv_tokens * 2
     assert strip.kv_size.text() == split_bytes(making.stats.kv_bytes)[0]
     assert strip.prefilled.text() == f"{making.stats.prompt_tokens} prefilled"
     app.click(app.view.figures)
@@ -167,6 +167,7 @@ def test_a_model_without_a_template_is_labelled(launch):
     app = launch("distilbert/distilgpt2")
     app.wait(app.window.notes.isVisible)
     assert "no chat template" in app.window.notes.text()
+    assert "fast CPU runner is off, because it doesn't know the gpt2" in app.window.notes.text()
 
 
 def test_enter_that_confirms_a_composition_does_not_send(launch, tiny_folder):

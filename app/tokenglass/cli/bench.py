@@ -57,7 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     print(f"{info.name}: {info.weights}, {info.runner} runner, {info.device_label}")
     for name, figure in {
-        "Prefill": f"{format_rate(speeds.prefill_tok_s)} tok/s over {plan['prompt_tokens']:,} tokens",
+        "Prefill": f"{format_rate(speeds.prefill_tok_s)} tok/s "
+        f"over {plan['prompt_tokens']:,} tokens",
         "First token": f"{format_seconds(speeds.ttft_s)} after that prompt",
         "Decode": f"{format_rate(speeds.decode_tok_s)} tok/s, {plan['depth']:,} tokens deep",
         "Bandwidth": f"decode uses {speeds.bandwidth_share:.0%} of the "

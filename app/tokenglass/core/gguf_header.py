@@ -63,7 +63,7 @@ class _Reader:
         metadata = {
             self._string(): self._value(*self._numbers("I")) for _ in self._times(key_count)
         }
-        entries = []
+        entries: list[tuple[Any, ...]] = []
         for _ in self._times(tensor_count):
             name, (dimensions,) = self._string(), self._numbers("I")
             entries.append((name, self._numbers(f"{dimensions}Q")[::-1], *self._numbers("IQ")))

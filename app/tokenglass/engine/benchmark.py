@@ -13,7 +13,7 @@ import torch
 
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import TokenglassError
-from tokenglass.core.events import LoadProgress, Speeds, Stats
+from tokenglass.core.events import LoadProgress, Speeds, Stats, Token
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
 from tokenglass.engine.decoder import Unsupported
@@ -32,9 +32,7 @@ def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
     prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens), 0)
     request = Request((), Decoding(seed=0, max_tokens=reply_tokens, speculation=False))
     reply = Reply(engine, request, prompt, CancelFlag(), perf_counter(), stop_ids=())
-    *_, last = reply.generate()
-    assert isinstance(stats := getattr(last, "stats", None), Stats)
-    return stats
+    return [event.stats for event in reply.generate() if isinstance(event, Token)][-1]
 
 
 def measure(
@@ -52,21 +50,23 @@ def measure(
             "Lower --prompt-tokens or --depth."
         )
     timed_reply(engine, min(depth, 16), 2)
-    prefills, decodes = [], []
+    prefills, decodes, bandwidths = [], [], []
+    placement, peak = engine.model.runner.placement, 0
     for run in range(runs):
         report(LoadProgress("Measuring", run, runs))
         engine.model.rewind(0)
         prefills.append(timed_reply(engine, prompt_tokens, 1))
         decodes.append(timed_reply(engine, depth, reply_tokens))
-    placement, last = engine.model.runner.placement, decodes[-1]
-    peak = peak_memory()  # before the sweep adds to it
+        peak = peak or peak_memory()  # before a sweep adds to it
+        bandwidths.append(memory_bandwidth(placement.device, threads or default_threads()))
+    last = decodes[-1]
     return Speeds(
         prefill_tok_s=median(stats.prefill_tok_s or 0 for stats in prefills),
         ttft_s=median(stats.ttft_s or 0 for stats in prefills),
         decode_tok_s=median(stats.decode_tok_s or 0 for stats in decodes),
         bytes_a_token=placement.step_bytes
         + last.kv_bytes * (depth + last.kv_tokens) // (2 * last.kv_tokens),
-        bandwidth_bytes_s=memory_bandwidth(placement.device, threads or default_threads()),
+        bandwidth_bytes_s=max(bandwidths),
         kv_bytes=last.kv_bytes,
         peak_memory_bytes=peak,
     )

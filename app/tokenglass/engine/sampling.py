@@ -1,21 +1,32 @@
-"""From logits to one token: repetition penalty, temperature, top-k, top-p, min-p, then a draw."""
+"""From logits to one token: repetition penalty, temperature, top-k, top-p, min-p, then a draw.
+
+The few candidates are found where the logits are, and the rest is NumPy: after a step has swept the
+processor's caches, each torch call costs tens of microseconds.
+"""
 
 import math
 import random
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tokenglass.core.errors import ModelError
 from tokenglass.core.settings import Decoding
+
+TokenIds = NDArray[np.int64]
+Scores = NDArray[np.float32]
+ROOM_FOR_TIES = 32
+GROUPS = 1024
 
 
 class Odds(NamedTuple):
     """The tokens still in the running, likeliest first."""
 
-    token_ids: torch.Tensor
-    probabilities: torch.Tensor
+    token_ids: TokenIds
+    probabilities: NDArray[np.float64]
 
     def head(self, count: int) -> "Odds":
         kept = self.probabilities[: max(count, 1)]
@@ -25,57 +36,77 @@ class Odds(NamedTuple):
 def penalise_repeats(logits: torch.Tensor, seen: Collection[int], penalty: float) -> torch.Tensor:
     if penalty == 1 or not seen:
         return logits
-    token_ids = torch.tensor(list(seen), device=logits.device)
+    token_ids = torch.from_numpy(np.fromiter(seen, np.int64, len(seen))).to(logits.device)
     scores = logits[token_ids]
     return logits.scatter(0, token_ids, torch.where(scores < 0, scores * penalty, scores / penalty))
 
 
-def top_k(scores: torch.Tensor, k: int) -> Odds:
+def top_k(logits: torch.Tensor, k: int) -> tuple[TokenIds, Scores]:
     """The k best, and any that tie with the last of them."""
-    best, token_ids = scores.topk(min(k + 1, len(scores)))
-    if k < len(scores):
-        tied = bool(best[k] == best[k - 1])
-        best, token_ids = (
-            scores.topk(int((scores >= best[k]).sum())) if tied else (best[:k], token_ids[:k])
-        )
-    return Odds(token_ids.cpu(), best.cpu().double().softmax(0))
+    if logits.is_cpu:
+        scores = logits.numpy()
+        # The k-th best of the groups' maxima can't exceed the k-th best score, and few reach it.
+        groups = min(max(GROUPS, k), len(scores))
+        maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(0)
+        floor = np.partition(maxima, -k)[-k]
+        token_ids = np.flatnonzero(~(scores < floor))
+        scores = scores[token_ids]
+    else:
+        best, places = logits.topk(min(k + ROOM_FOR_TIES, len(logits)))
+        scores, places = torch.stack([best, places.float()]).cpu().numpy()  # one small copy
+        token_ids = places.astype(np.int64)
+    _require_numbers(scores.max())
+    kept = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    kept = kept[np.argsort(-scores[kept], kind="stable")]
+    return token_ids[kept], scores[kept]
 
 
-def contenders(scores: torch.Tensor, decoding: Decoding) -> Odds:
+def contenders(logits: torch.Tensor, decoding: Decoding) -> Odds:
     """Without top-k: skip sorting the long tail that top-p or min-p is sure to cut."""
-    probabilities = scores.softmax(0)
-    floor = max((1 - decoding.top_p) / len(scores), decoding.min_p * float(probabilities.max()))
-    token_ids = (probabilities >= floor / 2).nonzero()[:, 0]  # halved to be safe from rounding
-    ranked, order = probabilities[token_ids].sort(descending=True)
-    return Odds(token_ids[order].cpu(), ranked.cpu().double())
+    _require_numbers(float(logits.max()))
+    chances = (logits / decoding.temperature).softmax(0)
+    floor = max((1 - decoding.top_p) / len(logits), decoding.min_p * float(chances.max()))
+    token_ids = (chances >= floor / 2).nonzero()[:, 0]  # halved to be safe from rounding
+    ranked, order = chances[token_ids].sort(descending=True)
+    return Odds(token_ids[order].cpu().numpy(), ranked.cpu().double().numpy())
+
+
+def with_temperature(token_ids: TokenIds, scores: Scores, temperature: float) -> Odds:
+    weights = np.exp((scores - scores[0]).astype(np.float64) / temperature)
+    return Odds(token_ids, weights / weights.sum())
 
 
 def top_p(odds: Odds, mass: float) -> Odds:
     """The fewest tokens whose probabilities add up to `mass`."""
     if mass >= 1:
         return odds
-    mass_before = odds.probabilities.cumsum(0) - odds.probabilities
-    return odds.head(int((mass_before < mass).sum()))
+    return odds.head(int(odds.probabilities.cumsum().searchsorted(mass)) + 1)
 
 
 def min_p(odds: Odds, share: float) -> Odds:
     """The tokens at least `share` as likely as the best."""
-    return odds.head(int((odds.probabilities >= share * odds.probabilities[0]).sum()))
+    return odds.head(int(np.count_nonzero(odds.probabilities >= share * odds.probabilities[0])))
 
 
 def next_token_odds(logits: torch.Tensor, seen: Collection[int], decoding: Decoding) -> Odds:
-    """Apply the settings in the order that transformers does."""
-    scores = penalise_repeats(logits, seen, decoding.repetition_penalty)
-    if not math.isfinite(scores.max()):
+    """Gives the result of applying the settings in the order that transformers does."""
+    logits = penalise_repeats(logits, seen, decoding.repetition_penalty)
+    if decoding.is_greedy:
+        token_ids, _ = top_k(logits, 1)
+        return Odds(token_ids.min(keepdims=True), np.ones(1))
+    if 0 < decoding.top_k < len(logits):
+        odds = with_temperature(*top_k(logits, decoding.top_k), decoding.temperature)
+    else:
+        odds = contenders(logits, decoding)
+    return min_p(top_p(odds, decoding.top_p), decoding.min_p)
+
+
+def _require_numbers(highest: float) -> None:
+    if not math.isfinite(highest):
         raise ModelError(
             "The model's scores are not numbers (NaN), which usually means an overflow. "
             "Load it in another precision, such as float32."
         )
-    if decoding.is_greedy:
-        return Odds(scores.argmax().cpu()[None], torch.ones(1, dtype=torch.float64))
-    scores = scores / decoding.temperature
-    odds = top_k(scores, decoding.top_k) if decoding.top_k else contenders(scores, decoding)
-    return min_p(top_p(odds, decoding.top_p), decoding.min_p)
 
 
 class Sampler:
@@ -88,8 +119,9 @@ class Sampler:
 
     def choose(self, logits: torch.Tensor, decoding: Decoding) -> int:
         odds = next_token_odds(logits, self._seen, decoding)
-        cumulative = odds.probabilities.cumsum(0)
-        rank = torch.searchsorted(cumulative, self._random.random() * float(cumulative[-1]))
-        token_id = int(odds.token_ids[rank])
+        cumulative = odds.probabilities.cumsum()
+        token_id = int(
+            odds.token_ids[cumulative.searchsorted(self._random.random() * cumulative[-1])]
+        )
         self._seen.add(token_id)
         return token_id

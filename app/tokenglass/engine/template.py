@@ -21,9 +21,8 @@ class ChatFormat:
             if token.special and token.content not in (THINK_OPEN, THINK_CLOSE)
         }
         self._has_system_role = PROBE in self._probe(Turn("system", PROBE), Turn("user", "Hi"))
-        self.stop_ids = frozenset(
-            {*declared_stop_ids, tokenizer.eos_token_id, self._end_of_turn_id()} - {None}
-        )
+        stop_ids = *declared_stop_ids, tokenizer.eos_token_id, self._end_of_turn_id()
+        self.stop_ids = {token_id for token_id in stop_ids if token_id is not None}
 
     def encode(self, turns: Sequence[Turn]) -> list[int]:
         """The prompt for the reply that follows. Control tokens in the turns stay text."""

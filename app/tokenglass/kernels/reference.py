@@ -17,7 +17,7 @@ def unpack(matrix: Matrix) -> torch.Tensor:
     else:
         zeros = 8 + rest[..., 2 * TILE :].view(torch.int8) / 8
         steps = torch.cat([codes & 15, codes >> 4], dim=2) - zeros[:, :, None, :, None]
-    weights = (steps * scales[:, :, None, :, None]).permute(0, 3, 1, 2, 4)
+    weights: torch.Tensor = (steps * scales[:, :, None, :, None]).permute(0, 3, 1, 2, 4)
     return weights.reshape(tiles * TILE, -1)[: matrix.rows, : matrix.columns]
 
 
@@ -50,7 +50,7 @@ def attention(
     """All are [tokens, heads, size]; the queries are those of the last tokens."""
     positions = torch.arange(len(keys))
     age = positions[-len(queries) :, None] - positions
-    heads_first = (part.transpose(0, 1) for part in (queries, keys, values))
+    q, k, v = (part.transpose(0, 1) for part in (queries, keys, values))
     return F.scaled_dot_product_attention(
-        *heads_first, attn_mask=(age >= 0) & (age < window), scale=scale, enable_gqa=True
+        q, k, v, attn_mask=(age >= 0) & (age < window), scale=scale, enable_gqa=True
     ).transpose(0, 1)

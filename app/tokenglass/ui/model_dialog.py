@@ -15,7 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from tokenglass.core.errors import TokenglassError
-from tokenglass.core.settings import DEVICES, DTYPES, ModelOptions
+from tokenglass.core.settings import DEVICES, DTYPES, RUNNERS, WEIGHTS, ModelOptions
 from tokenglass.ui.theme import icon
 from tokenglass.ui.widgets import Button, Label, column, row
 
@@ -51,14 +51,17 @@ class ModelDialog(QDialog):
     def __init__(self, current: ModelOptions | None, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Open a model")
-        self.setMinimumWidth(520)
+        self.setMinimumWidth(580)
         shown = current or ModelOptions(model="owner/name")
         self.name = QLineEdit(current.model if current else "", placeholderText="owner/name")
-        self.name.setAccessibleName("Hugging Face id or folder")
+        self.name.setAccessibleName("Hugging Face id, folder or GGUF file")
         self.name.selectAll()
         browse = Button("Folder…", "folder-open")
+        browse_file = Button("GGUF…", "file")
         self.device = Choice("Device", DEVICES, shown.device)
-        self.dtype = Choice("Precision", DTYPES, shown.dtype)
+        self.runner = Choice("Runner", RUNNERS, shown.runner)
+        self.weights = Choice("Weights", WEIGHTS, shown.weights)
+        self.dtype = Choice("Precision of original weights", DTYPES, shown.dtype)
         self.context = _optional_number("Context, in tokens", shown.context, MOST_CONTEXT)
         self.threads = _optional_number("CPU threads", shown.threads, 1024)
         self.error = Label(look="error", wrap=True)
@@ -66,13 +69,22 @@ class ModelDialog(QDialog):
         self.confirm.setDefault(True)
 
         form = QFormLayout()
-        for control in (self.device, self.dtype, self.context, self.threads):
+        for control in (
+            self.device,
+            self.runner,
+            self.weights,
+            self.dtype,
+            self.context,
+            self.threads,
+        ):
             form.addRow(control.accessibleName(), control)
         self.setLayout(
             column(
                 Label("Open a model", "heading"),
-                Label("A Hugging Face id, which is downloaded once, or a folder.", "small"),
-                row(self.name, browse),
+                Label(
+                    "A Hugging Face id, which is downloaded once, a folder or a GGUF file.", "small"
+                ),
+                row(self.name, browse, browse_file),
                 form,
                 self.error,
                 row(None, cancel, self.confirm),
@@ -81,6 +93,7 @@ class ModelDialog(QDialog):
             )
         )
         browse.clicked.connect(self._browse)
+        browse_file.clicked.connect(self._browse_file)
         cancel.clicked.connect(self.reject)
         self.confirm.clicked.connect(self._finish)
 
@@ -88,11 +101,18 @@ class ModelDialog(QDialog):
         if folder := QFileDialog.getExistingDirectory(self, "A model's folder", str(Path.home())):
             self.name.setText(folder)
 
+    def _browse_file(self) -> None:
+        file, _ = QFileDialog.getOpenFileName(self, "A model", str(Path.home()), "GGUF (*.gguf)")
+        if file:
+            self.name.setText(file)
+
     def _finish(self) -> None:
         try:
             options = ModelOptions(
                 model=self.name.text().strip(),
                 device=self.device.currentText(),
+                runner=self.runner.currentText(),
+                weights=self.weights.currentText(),
                 dtype=self.dtype.currentText(),
                 context=self.context.value() or None,
                 threads=self.threads.value() or None,

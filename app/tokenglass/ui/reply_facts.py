@@ -28,6 +28,11 @@ def details(making: Making) -> str:
             f"{stats.context:,} tokens",
             f"Seed: {stats.seed}",
         ]
+        if stats.drafted_tokens:
+            lines.append(
+                f"Drafted from earlier text: {count_of(stats.drafted_tokens, 'token')}, "
+                f"{stats.accepted_tokens:,} accepted"
+            )
     for written, decoding in making.settings:
         lines.append(f"{f'After token {written:,}' if written else 'Settings'}: {_said(decoding)}")
     return "\n".join(lines)

@@ -26,7 +26,7 @@ class WelcomePage(ScrollPane):
     def __init__(self, controller: Controller, open_other: Callable[[], None]) -> None:
         self._controller = controller
         self.buttons: dict[Offer, Button] = {}
-        other = Button("Open another model or a folder…", "folder-open", "quiet")
+        other = Button("Open another model…", "folder-open", "quiet")
         other.clicked.connect(open_other)
         content = column(
             None,

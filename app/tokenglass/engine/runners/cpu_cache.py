@@ -17,6 +17,7 @@ class PagedCache:
     def __init__(self, decoder: Decoder) -> None:
         self._page_shape = decoder.kv_heads, 2, PAGE * decoder.head_size
         self.layers = [aligned((0, *self._page_shape), np.float16) for _ in decoder.layers]
+        self.addresses = [0] * len(self.layers)
         self.token_ids: list[int] = []
         self.long_rope = False
 
@@ -30,11 +31,13 @@ class PagedCache:
         return len(self.layers) * (pages[:1].nbytes // PAGE) * self.length
 
     def reserve(self, length: int) -> None:
+        if length <= len(self.layers[-1]) * PAGE:
+            return
+        count = max(-(-length // PAGE), len(self.layers[0]) * 5 // 4) + GROWTH_PAGES
         for index, pages in enumerate(self.layers):
-            if length > len(pages) * PAGE:
-                count = max(-(-length // PAGE), len(pages) * 5 // 4) + GROWTH_PAGES
-                self.layers[index] = aligned((count, *self._page_shape), np.float16)
-                self.layers[index][: len(pages)] = pages
+            grown = aligned((count, *self._page_shape), np.float16)
+            grown[: len(pages)] = pages
+            self.layers[index], self.addresses[index] = grown, grown.ctypes.data
 
     def checkpoint(self) -> None:
         """Every length is one."""

@@ -57,15 +57,14 @@ class CpuRunner:
         cache.reserve(end)
         angles = {rope: rope.angles(start, end, cache.long_rope) for rope in self._ropes}
         self._builder.token_ids[: len(token_ids)] = token_ids
+        addresses = {None: 0} | {rope: table.ctypes.data for rope, table in angles.items()}
         self._builder.attention.point_at(
-            start,
-            cache.layers,
-            [layer.rope and angles[layer.rope] for layer in self._decoder.layers],
+            start, cache.addresses, [addresses[layer.rope] for layer in self._decoder.layers]
         )
         step = self._step(len(token_ids), logit_rows)
         done = 0
         for stop in step.layer_ends if len(token_ids) > ROWS_A_PRODUCT else step.layer_ends[-1:]:
-            if done and cancel.is_set():
+            if cancel.is_set():
                 raise Cancelled
             self._pool.run(step.program, done, stop)
             done = stop
@@ -75,8 +74,9 @@ class CpuRunner:
 
 def _placement(weights: Weights, threads: int) -> Placement:
     matrices = [each for each in weights.values() if isinstance(each, Matrix)]
-    vectors = [each for each in weights.values() if not isinstance(each, Matrix)]
-    total = sum(each.nbytes for each in [*vectors, *(matrix.data for matrix in matrices)])
+    total = sum(
+        (each.data if isinstance(each, Matrix) else each).nbytes for each in weights.values()
+    )
     return Placement(
         runner="cpu",
         device="cpu",

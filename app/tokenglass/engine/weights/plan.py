@@ -27,9 +27,6 @@ GEMMA_NORMS = {
     "after_mlp": "post_feedforward_layernorm",
 }
 HEAD_NORMS = {"q_norm": "self_attn.q_norm", "k_norm": "self_attn.k_norm"}
-FED_BY = dict.fromkeys(("q", "k", "v"), "before_attention") | dict.fromkeys(
-    ("gate", "up"), "before_mlp"
-)
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,6 @@ class Part:
     bits: int = FLOAT_BITS
     first_row: int = 0
     addend: float = 0.0
-    fed_by: str = ""  # the norm whose output it multiplies
 
     @property
     def size(self) -> int:
@@ -90,8 +86,7 @@ def _layer_parts(
         module, first = places[name]
         tensor, bias = f"{prefix}{module}.weight", f"{prefix}{module}.bias"
         width = bits or source.quantised_bits(tensor) or 8
-        fed_by = f"{layer}.{FED_BY[name]}" if name in FED_BY else ""
-        yield Part(f"{layer}.{name}", tensor, rows, columns, width, first, fed_by=fed_by)
+        yield Part(f"{layer}.{name}", tensor, rows, columns, width, first)
         if bias in source.shapes:
             yield Part(f"{layer}.{name}_bias", bias, rows, first_row=first)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.program import Program
 from tokenglass.kernels.layout import TILE, Bytes, Floats
 
-VALUES_AT_A_TIME = 2**22
+VALUES_AT_A_TIME = 2**21
+LEAST_IMPORTANCE = 0.1
+FED_BY = dict.fromkeys(("q", "k", "v"), "before_attention")
+FED_BY |= dict.fromkeys(("gate", "up"), "before_mlp")
 
 
 class Quantiser:
@@ -24,24 +28,48 @@ class Quantiser:
 
     def pieces(self, part: Part) -> Iterator[Bytes]:
         if part.bits == FLOAT_BITS:
-            yield self._read(part, 0, part.rows).view(np.uint8)
+            yield self._vector(part.name).view(np.uint8)
             return
         on_grid = self._source.quantised_bits(part.tensor) == part.bits
-        importance = self._importance(part)
-        step = max(VALUES_AT_A_TIME // part.columns // self._row_step, 1) * self._row_step
-        for start in range(0, part.rows, step):
-            rows = self._read(part, start, min(start + step, part.rows))
+        importance = None if on_grid else self._importance(part)
+        for rows in self._chunks(part):
             program = Program(self._pool.threads)
             packed = add_packing(program, rows, part.bits, importance, on_grid)
             self._pool.run(program)
             yield packed
 
     def _importance(self, part: Part) -> Floats | None:
-        """An error counts for more in a column that the norm before it amplifies."""
-        if not part.fed_by:
+        """How large each column's input tends to be, judged from the weights that produce it."""
+        layer, _, name = part.name.partition(".")
+        if name in FED_BY:
+            squares = np.square(self._vector(f"{layer}.{FED_BY[name]}"))
+        elif name == "down" and part.bits == 4:
+            squares = self._neuron_strengths(layer)
+        else:
             return None
-        squares = np.square(self._read(self._parts[part.fed_by], 0, part.columns))
-        return squares + np.float32(0.1) * squares.mean() + np.float32(1e-12)
+        return np.asarray(squares / (squares.mean() + 1e-30) + LEAST_IMPORTANCE, np.float32)
+
+    def _neuron_strengths(self, layer: str) -> Floats:
+        """The mean square of gate times up, for random input.
+
+        In some layers a few neurons are hundreds of times stronger than the rest, and rounding
+        their columns carelessly causes a third of all the error at 4 bits.
+        """
+        norm, strengths = self._vector(f"{layer}.before_mlp"), []
+        chunks = (self._chunks(self._parts[f"{layer}.{name}"]) for name in ("gate", "up"))
+        for gate_rows, up_rows in zip(*chunks, strict=True):
+            gate, up = gate_rows * norm, up_rows * norm
+            dot = partial(np.einsum, "ij,ij->i")
+            strengths.append(dot(gate, gate) * dot(up, up) + 2 * dot(gate, up) ** 2)
+        return np.concatenate(strengths)
+
+    def _vector(self, name: str) -> Floats:
+        return self._read(self._parts[name], 0, self._parts[name].rows)
+
+    def _chunks(self, part: Part) -> Iterator[Floats]:
+        step = max(VALUES_AT_A_TIME // part.columns // self._row_step, 1) * self._row_step
+        for start in range(0, part.rows, step):
+            yield self._read(part, start, min(start + step, part.rows))
 
     def _read(self, part: Part, start: int, end: int) -> Floats:
         rows = part.read(self._source, start, end)

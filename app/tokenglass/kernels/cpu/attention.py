@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenglass.kernels.cpu.compiling import instructions, kernel, primitive
 from tokenglass.kernels.cpu.products import MOST_QUERIES, emit_page_product
-from tokenglass.kernels.cpu.program import Array, Kind, Operation, Program, aligned
+from tokenglass.kernels.cpu.program import Kind, Operation, Program, aligned
 from tokenglass.kernels.cpu.rowwise import rms_norm, share
 from tokenglass.kernels.cpu.vectors import (
     INT,
@@ -67,11 +67,11 @@ class AttentionSpace:
         # The first row's position, then each layer's cache and RoPE angles.
         self._context = np.zeros(1 + 2 * layers, np.int64)
 
-    def point_at(self, position: int, pages: list[Array], angles: list[Floats | None]) -> None:
-        """Each layer's cache, and its angles for the rows to come. The caller keeps them alive."""
+    def point_at(self, position: int, pages: list[int], angles: list[int]) -> None:
+        """The addresses of each layer's cache, and of its angles for the rows to come."""
         self._context[0] = position
-        self._context[1::2] = [each.ctypes.data for each in pages]
-        self._context[2::2] = [0 if each is None else each.ctypes.data for each in angles]
+        self._context[1::2] = pages
+        self._context[2::2] = angles
 
     def add_to(
         self,
@@ -88,7 +88,7 @@ class AttentionSpace:
     ) -> None:
         """Turn the queries and keys, cache the keys and values, and attend."""
         shape, rows, (queries, keys, values) = self._shape, len(target), projected
-        common = asdict(shape) | {"rows": rows, "layer": layer, "context": self._context}
+        common = dict(asdict(shape), rows=rows, layer=layer, context=self._context)
         program.add(
             Kind.PLACE,
             min(shape.kv_heads, program.most_tasks),

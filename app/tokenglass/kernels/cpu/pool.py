@@ -33,12 +33,13 @@ def kernel_folder() -> Path:
 @cache
 def compiled_work() -> Any:
     folder = kernel_folder()
-    numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return interpreter.compile_work(cached=True)
-    except Exception:  # a damaged cache file can raise anything
-        shutil.rmtree(folder, ignore_errors=True)
+    numba.config.CACHE_DIR = str(folder)
+    for _ in range(2):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            return interpreter.compile_work(cached=True)
+        except Exception:  # a damaged cache file can raise anything
+            shutil.rmtree(folder, ignore_errors=True)
     return interpreter.compile_work(cached=False)
 
 

@@ -10,7 +10,7 @@ from tokenglass.kernels.cpu.products import PREFETCH_BYTES, ROUNDED_BYTES
 from tokenglass.kernels.layout import BLOCK, TILE, Floats, Matrix, round_up
 
 Array = NDArray[Any]
-TASKS_A_THREAD = 3
+TASKS_A_THREAD = 2  # more would even out unequal cores, but each task starts its reading cold
 READ_ROWS = 512
 
 
@@ -42,7 +42,7 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.reshape(memory[start : start + size].view(dtype), shape)
 
 
 def float_rows(rows: int, width: int) -> Floats:
@@ -119,7 +119,11 @@ class Program:
 
     def read_through(self, memory: Floats) -> None:
         rows, most = memory.reshape(READ_ROWS, -1), aligned((READ_ROWS,))
-        shape = {"height": READ_ROWS, "width": rows.shape[1], "stride": PREFETCH_BYTES // 4}
+        shape: dict[str, Any] = {
+            "height": READ_ROWS,
+            "width": rows.shape[1],
+            "stride": PREFETCH_BYTES // 4,
+        }
         self.add(Kind.READ, READ_ROWS, source=rows, target=most, **shape)
 
     def multiply(

@@ -1,0 +1,167 @@
+"""The CPU runner against transformers, how it is chosen, and its cache of prepared weights."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from threading import Event
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from tests.support.replies import ask, open_backend, open_runner
+from tests.support.tiny import DENSE, relative_error, save_dense, save_tiny
+from tokenglass.backends.local import LocalBackend
+from tokenglass.core.errors import ModelError, TokenglassError
+from tokenglass.core.settings import ModelOptions
+
+TOKENS = random.Random(0).choices(range(4, 260), k=150)
+
+
+def logits_of(runner, tokens=TOKENS):
+    return runner.forward(tokens, runner.new_cache(), Event(), rows=len(tokens))
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "weights"
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_each_family_matches_transformers(name, tmp_path):
+    model = save_dense(tmp_path, name)
+    runner = open_runner(tmp_path)
+    assert runner.placement.runner == "cpu"
+    for tokens in (TOKENS[:12], TOKENS):
+        expected = model(torch.tensor([tokens])).logits[0].detach()
+        assert relative_error(logits_of(runner, tokens), expected) < 0.06
+
+
+def test_the_text_half_of_a_gemma_that_sees_images(tmp_path):
+    save_dense(tmp_path, "gemma3")
+    expected = logits_of(open_runner(tmp_path))
+    config, weights = tmp_path / "config.json", tmp_path / "model.safetensors"
+    outer = {"model_type": "gemma3", "tie_word_embeddings": False}
+    config.write_text(json.dumps(outer | {"text_config": json.loads(config.read_text())}))
+    save_file({f"language_model.{k}": v.clone() for k, v in load_file(weights).items()}, weights)
+    assert logits_of(open_runner(tmp_path)).equal(expected)
+
+
+@pytest.mark.parametrize(("weights", "most"), [("q8", 0.006), ("q4", 0.2)])
+def test_the_real_model_stays_close_to_float32(smol_folder, weights, most):
+    tokens = transformers.AutoTokenizer.from_pretrained(smol_folder).encode(random.__doc__)
+    truth = logits_of(open_runner(smol_folder, dtype="float32"), tokens).log_softmax(-1)
+    ours = logits_of(open_runner(smol_folder, weights=weights), tokens).log_softmax(-1)
+    assert 0 < (truth.exp() * (truth - ours)).sum(-1).mean() < most
+
+
+def test_logits_have_the_same_bits_alone_or_in_a_chunk_as_the_cache_grows(tmp_path):
+    save_tiny(tmp_path, max_position_embeddings=1024)
+    runner, tokens = open_runner(tmp_path, threads=5), TOKENS * 5
+    cache = runner.new_cache()
+    steps = torch.cat([runner.forward([token], cache, Event()) for token in tokens])
+    assert steps.equal(logits_of(runner, tokens))
+    assert cache.used_bytes == 2 * 2 * 2 * 16 * len(tokens) * 2
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "reason"),
+    [
+        ("gpt2", {}, "gpt2 family"),
+        ("llama", {"head_dim": 24}, "heads of size 24"),
+        ("llama", {"hidden_act": "relu"}, "activation relu"),
+    ],
+)
+def test_what_it_cannot_serve_goes_to_transformers_with_the_reason(
+    tmp_path, family, changes, reason
+):
+    info = open_backend(save_tiny(tmp_path, family, **changes)).info
+    assert info.runner == "transformers" and reason in info.notes[0]
+    with pytest.raises(ModelError, match=reason):
+        open_backend(tmp_path, runner="cpu")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"runner": "cpu", "weights": "original"}, {"runner": "transformers", "weights": "q4"}],
+)
+def test_options_that_contradict_each_other_are_refused(tiny_folder, options):
+    with pytest.raises(TokenglassError, match="on auto"):
+        open_backend(tiny_folder, **options)
+
+
+def test_weights_of_the_wrong_shape_or_not_numbers_never_reach_a_kernel(tmp_path):
+    save_tiny(tmp_path)
+    file, name = tmp_path / "model.safetensors", "model.layers.1.mlp.up_proj.weight"
+    tensors = {key: tensor.clone() for key, tensor in load_file(file).items()}
+    for wrong, message in ((tensors[name][:-1], "shape"), (tensors[name] / 0, "not numbers")):
+        save_file(tensors | {name: wrong}, file)
+        with pytest.raises(ModelError, match=message):
+            open_backend(tmp_path)
+
+
+def test_a_token_beyond_the_vocabulary_is_refused(tmp_path):
+    answer = ask(open_backend(save_tiny(tmp_path, vocab_size=100)), "é")
+    assert "tokens that the model lacks" in answer.end.message
+
+
+@pytest.mark.parametrize("damage", ["none", "cut short", "one bit", "all zeros"])
+def test_prepared_weights_are_reused_or_rebuilt(tiny_folder, own_cache, damage):
+    expected = logits_of(open_runner(tiny_folder))
+    (entry,) = own_cache.iterdir()
+    whole = entry.read_bytes()
+    flipped = whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]
+    damaged = {"cut short": whole[:-100], "one bit": flipped, "all zeros": bytes(len(whole))}
+    entry.write_bytes(damaged.get(damage, whole))
+    steps = []
+    LocalBackend(ModelOptions(model=str(tiny_folder), runner="cpu"), steps.append, Event())
+    assert logits_of(open_runner(tiny_folder)).equal(expected)
+    assert entry.read_bytes() == whole
+    assert any("Preparing weights" in each.step for each in steps) == (damage != "none")
+
+
+def test_a_changed_model_is_prepared_again(tmp_path, own_cache):
+    before = logits_of(open_runner(save_tiny(tmp_path / "model")))
+    assert not logits_of(open_runner(save_tiny(tmp_path / "model", initializer_range=0.1))).equal(
+        before
+    )
+
+
+def test_the_cache_drops_the_least_recently_used_and_abandoned_files(
+    tmp_path, own_cache, monkeypatch
+):
+    folders, entries = [save_tiny(tmp_path / name) for name in "abc"], []
+    for age, folder in enumerate(folders[:2]):
+        open_backend(folder).close()
+        entries += set(own_cache.iterdir()) - set(entries)
+        os.utime(entries[-1], (age, age))
+    (abandoned := own_cache / "killed.1.partial").write_bytes(b"half")
+    os.utime(abandoned, (0, 0))
+    monkeypatch.setenv("TOKENGLASS_CACHE_GIB", str(2.5 * entries[0].stat().st_size / 2**30))
+    open_backend(folders[0]).close()
+    open_backend(folders[2]).close()
+    assert [file.exists() for file in (*entries, abandoned)] == [True, False, False]
+
+
+def test_a_cache_that_cannot_be_written_leaves_transformers(tiny_folder, own_cache):
+    own_cache.parent.write_text("a file is in the way")
+    info = open_backend(tiny_folder).info
+    assert info.runner == "transformers" and "can't be written" in info.notes[0]
+
+
+def test_kernels_compile_once_and_a_damaged_copy_is_dropped(cache):
+    script = (
+        "from tokenglass.kernels.cpu.pool import *; print(len(compiled_work().stats.cache_hits))"
+    )
+
+    def was_cached():
+        return subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+    assert was_cached() or was_cached()
+    for file in cache.glob("kernels/**/*.nbc"):
+        file.write_bytes(file.read_bytes()[:1000])
+    assert not was_cached() and was_cached()

@@ -1,0 +1,185 @@
+"""Each CPU kernel against its torch reference."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenglass.kernels import reference
+from tokenglass.kernels.cpu.attention import AttentionSpace, Heads
+from tokenglass.kernels.cpu.packing import add_packing
+from tokenglass.kernels.cpu.pool import Pool
+from tokenglass.kernels.cpu.program import Program, aligned, float_rows, rounded_rows
+from tokenglass.kernels.layout import PAGE, Matrix
+
+seeds = st.integers(0, 2**32)
+
+
+@pytest.fixture(scope="module")
+def run():
+    pool = Pool(3)
+
+    def build_and_run(build):
+        program = Program(pool.threads)
+        result = build(program)
+        pool.run(program)
+        return result
+
+    return build_and_run
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def padded(x):
+    rows = float_rows(*x.shape)
+    rows[:, : x.shape[1]] = x
+    return rows
+
+
+def packed(run, weights, bits, importance=None, on_grid=False):
+    data = run(lambda program: add_packing(program, weights.numpy(), bits, importance, on_grid))
+    return Matrix(bits, *weights.shape, data)
+
+
+def assert_close(rows, expected, tolerance=1e-5):
+    actual = torch.tensor(rows[:, : expected.shape[1]])
+    torch.testing.assert_close(
+        actual, expected, rtol=0, atol=tolerance * float(expected.abs().max()) + 1e-12
+    )
+
+
+@given(
+    seeds,
+    st.sampled_from([4, 8]),
+    st.integers(1, 70),
+    st.integers(1, 200),
+    st.integers(1, 20),
+    st.booleans(),
+)
+def test_multiply(run, seed, bits, outputs, inputs, rows, extras):
+    matrix, x = packed(run, noise(seed, outputs, inputs), bits), noise(seed + 1, rows, inputs)
+    before, bias = noise(seed + 2, rows, outputs), noise(seed + 3, outputs)
+    result, rounded = padded(before), rounded_rows(rows, inputs)
+    run(lambda program: program.round(rounded, padded(x)))
+    run(
+        lambda p: p.multiply(result, matrix, rounded, bias.numpy() if extras else None, adds=extras)
+    )
+    expected = reference.round_activations(x) @ reference.unpack(matrix).T
+    assert_close(result, expected + (before + bias) * extras, 1e-4)
+    assert not result[:, outputs:].any()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_the_largest_codes_do_not_overflow(run, bits):
+    weights = torch.tensor([[1.0] * 63 + [0], [-1.0] * 63 + [0]])
+    matrix, x = packed(run, weights, bits), torch.tensor([[1.0] * 64, [-1.0] * 64, [0.0] * 64])
+    result, rounded = float_rows(3, 2), rounded_rows(3, 64)
+    run(
+        lambda program: (
+            program.round(rounded, padded(x)),
+            program.multiply(result, matrix, rounded),
+        )
+    )
+    assert_close(result, x @ weights.T, 2e-3)
+
+
+@pytest.mark.parametrize(("bits", "most"), [(8, 0.0050), (4, 0.075)])
+def test_packing_beats_plain_rounding(run, bits, most):
+    """Plain rounding of normal weights leaves 0.0054 at 8 bits, and 0.078 to 0.086 at 4."""
+    weights = noise(0, 64, 1024)
+    assert (reference.unpack(packed(run, weights, bits)) - weights).std() < most
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("value", [0, 1e-12, 0.37, -900])
+def test_packing_constant_and_one_sided_blocks(run, bits, value):
+    weights = value * (1 + 0.01 * noise(0, 16, 64) * (torch.arange(64) < 32))
+    torch.testing.assert_close(
+        reference.unpack(packed(run, weights, bits)), weights, rtol=0.05, atol=1e-7
+    )
+
+
+def test_important_columns_are_rounded_more_carefully(run):
+    weights, importance = noise(0, 256, 32), np.ones(32, np.float32)
+    importance[5] = 1000
+    errors = (reference.unpack(packed(run, weights, 4, importance)) - weights).std(0)
+    assert errors[5] < errors.median() / 4
+
+
+@given(seeds, st.integers(1, 100), st.integers(1, 100))
+def test_embed(run, seed, vocabulary, width):
+    matrix, result = packed(run, noise(seed, vocabulary, width), 8), float_rows(5, width)
+    token_ids = np.random.default_rng(seed).integers(vocabulary, size=5, dtype=np.int32)
+    run(lambda program: program.embed(result, matrix, token_ids, 3))
+    assert_close(result, 3 * reference.unpack(matrix)[token_ids.tolist()])
+
+
+@given(seeds, st.integers(1, 9), st.integers(1, 150), st.booleans())
+def test_normalise(run, seed, rows, width, adds):
+    x, weights, before = (
+        noise(seed, rows, width),
+        noise(seed + 1, width),
+        noise(seed + 2, rows, width),
+    )
+    result = padded(before)
+    run(lambda program: program.normalise(result, padded(x), weights.numpy(), 1e-3, adds))
+    assert_close(result, reference.rms_norm(x, weights, 1e-3) + before * adds)
+
+
+@given(seeds, st.integers(1, 9), st.integers(8, 150), st.sampled_from([1, 10, 5000]), st.booleans())
+def test_gate(run, seed, rows, width, size, gelu):
+    gate, up, result = (
+        size * noise(seed, rows, width),
+        noise(seed + 1, rows, width),
+        float_rows(rows, width),
+    )
+    run(lambda program: program.gate(result, padded(gate), padded(up), gelu))
+    assert_close(result, reference.gated(gate, up, gelu))
+
+
+@given(
+    seed=seeds,
+    kv_heads=st.integers(1, 3),
+    group=st.integers(1, 5),
+    size=st.sampled_from([16, 48, 64, 80, 128]),
+    splits=st.integers(1, 4),
+    chunks=st.lists(st.integers(1, 100), min_size=1, max_size=3),
+    window=st.just(2**40) | st.integers(1, 150),
+    turned=st.sampled_from([0, 6, 16]),
+    normed=st.booleans(),
+)
+def test_attention(run, seed, kv_heads, group, size, splits, chunks, window, turned, normed):
+    tokens, heads = sum(chunks), kv_heads * group
+    q, k, v = (
+        noise(seed + n, tokens, count, size) for n, count in enumerate((heads, kv_heads, kv_heads))
+    )
+    angles, norm = noise(seed + 3, tokens, turned).clamp(-1, 1), 1 + noise(seed + 4, size) / 4
+    space = AttentionSpace(Heads(heads, kv_heads, size, splits), 100, 1)
+    pages = aligned((-(-tokens // PAGE), kv_heads, 2, PAGE * size), np.float16)
+    pages[:] = 9  # left by tokens since rewound
+    start, results = 0, []
+    for rows in chunks:
+        space.point_at(start, [pages.ctypes.data], [angles[start:].data_ptr()])
+        result = float_rows(rows, heads * size)
+        projected = tuple(padded(x[start : start + rows].flatten(1)) for x in (q, k, v))
+        norms = (norm.numpy() if normed else None,) * 2
+        options = {
+            "window": window,
+            "turned": turned,
+            "scale": 0.2,
+            "norms": norms,
+            "epsilon": 1e-6,
+        }
+        run(lambda p, r=result, x=projected, o=options: space.add_to(p, r, x, layer=0, **o))
+        results.append(result)
+        start += rows
+
+    if normed:
+        q, k = (reference.rms_norm(x, norm, 1e-6) for x in (q, k))
+    if turned:
+        q, k = (reference.rotate(x, angles) for x in (q, k))
+    expected = reference.attention(q, k.half().float(), v.half().float(), 0.2, window)
+    assert_close(np.concatenate(results), expected.flatten(1), 1e-3)
