@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
+from pathlib import Path
 
 PROMPT = "Write a Python class for a stack, then explain each method in a list."
 DECODING = ["--max-tokens", "256", "--seed", "0", "--no-speculation"]
@@ -25,7 +27,6 @@ class Probe:
 
         self.window, self.controller, self.launched = window, window.controller, launched
         self.figures, self.last, self.phase, self.stopped_at = {}, None, "loading", None
-        self.reply = self.controller.pending
         self.timer = QTimer(window, interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
         self.timer.timeout.connect(self.tick)
         self.timer.start()
@@ -54,7 +55,7 @@ class Probe:
             self.timer.stop()
             self.window.close()
         elif not pending:
-            self.figures["decode, tok/s"] = self.reply.making.stats.decode_tok_s
+            self.phase = "sending 4,000 words"
             self.controller.send("word " * 4000)
         elif stats and stats.prefilled_tokens > 500 and not self.stopped_at:
             self.stopped_at = now
@@ -74,6 +75,21 @@ def one_run(launched, options):
     application.open_window = open_and_watch
     main(["--prompt", PROMPT, *DECODING, *options])
     print(json.dumps(probes[0].figures))
+
+
+def speeds(options):
+    """The same reply in the window and in the terminal, with no probe to slow either."""
+    from tokenglass.store.database import ChatStore
+
+    tokenglass = [sys.executable, "-m", "tokenglass"]
+    with tempfile.TemporaryDirectory() as home:
+        window = ["--prompt", PROMPT, "--screenshot", f"{home}/window.png", *DECODING, *options]
+        subprocess.check_call(tokenglass + window, env=os.environ | {"TOKENGLASS_HOME": home})
+        with closing(ChatStore(Path(home, "chats.db"))) as store:
+            rate = store.load(store.summaries()[0].id).branch()[-1].making.stats.decode_tok_s
+    ask = subprocess.check_output([*tokenglass, "ask", PROMPT, "--json", *DECODING, *options])
+    share = 100 * rate / json.loads(ask)["decode_tok_s"]
+    return {"decode, tok/s": rate, "decode against ask, %": share}
 
 
 def markdown_updates():
@@ -118,10 +134,7 @@ def main():
         with tempfile.TemporaryDirectory() as home:
             command = [sys.executable, __file__, "--launched", str(time.time()), *options]
             output = subprocess.check_output(command, env=os.environ | {"TOKENGLASS_HOME": home})
-        ask = [sys.executable, "-m", "tokenglass", "ask", PROMPT, "--json", *DECODING, *options]
-        terminal = json.loads(subprocess.check_output(ask))["decode_tok_s"]
-        runs.append(json.loads(output))
-        runs[-1]["decode against ask, %"] = 100 * runs[-1]["decode, tok/s"] / terminal
+        runs.append(json.loads(output) | speeds(options))
     for name in runs[0]:
         values = [run[name] for run in runs]
         print(f"{name}: median {statistics.median(values):.1f}, highest {max(values):.1f}")

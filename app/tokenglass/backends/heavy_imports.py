@@ -1,27 +1,21 @@
 """Imports torch and transformers without freezing other threads for long."""
 
 import ctypes
-import gc
 import importlib
 import importlib.util
 import os
 import sys
 from pathlib import Path
 
+from tokenglass.core.collector import importing
+
 ENGINE = "tokenglass.engine.loading"
 
 
 def import_engine() -> None:
-    if ENGINE in sys.modules:
-        return
-    # Each collection during the import walks a million new objects with the GIL held.
-    gc.disable()
-    try:
+    with importing():
         _preload_torch()
         importlib.import_module(ENGINE)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _preload_torch() -> None:

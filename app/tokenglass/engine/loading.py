@@ -7,6 +7,7 @@ from typing import Any
 import transformers
 
 from tokenglass.core.backend import Report
+from tokenglass.core.collector import importing
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
 from tokenglass.core.events import LoadProgress, ModelInfo
 from tokenglass.core.model_files import ModelFiles
@@ -49,7 +50,9 @@ def _load(
     files: ModelFiles, options: ModelOptions, report: Report, cancel: CancelFlag
 ) -> tuple[Engine, ModelInfo]:
     report(LoadProgress("Reading the tokenizer"))
-    source = open_source(files, options.model)
+    with importing():
+        source = open_source(files, options.model)
+        tokenizer = source.tokenizer()
     text_config = source.config.get_text_config(decoder=True)
     context = _choose_context(text_config, options)
     declarations = source.generation.get("eos_token_id"), _eos(source.config), _eos(text_config)
@@ -58,7 +61,7 @@ def _load(
         for declared in declarations
         for token_id in (declared if isinstance(declared, list) else [declared])
     ]
-    chat = ChatFormat(source.tokenizer(), stop_ids)
+    chat = ChatFormat(tokenizer, stop_ids)
     runner = load_runner(source, options, report, cancel)
     placement = runner.placement
     info = ModelInfo(

@@ -18,7 +18,7 @@ def unpack(matrix: Matrix) -> torch.Tensor:
         zeros = 8 + rest[..., 2 * TILE :].view(torch.int8) / 8
         steps = torch.cat([codes & 15, codes >> 4], dim=2) - zeros[:, :, None, :, None]
     weights: torch.Tensor = (steps * scales[:, :, None, :, None]).permute(0, 3, 1, 2, 4)
-    return weights.reshape(tiles * TILE, -1)[: matrix.rows, : matrix.columns]
+    return torch.reshape(weights, (tiles * TILE, -1))[: matrix.rows, : matrix.columns]
 
 
 def round_activations(x: torch.Tensor) -> torch.Tensor:

@@ -16,13 +16,13 @@ from tokenglass.store.preferences import PreferencesFile
 from tokenglass.store.records import Message
 from tokenglass.ui.worker import Worker
 
-FRAME_MS = 33
+FRAME_MS = 40
 AUTOSAVE_MS = 500
 NO_MODEL = "Choose a model first. Your message is kept."
 
 
 class Controller(QObject):
-    frame = Signal()  # something is moving; at most 30 times a second, whatever the token rate
+    frame = Signal()  # something is moving; at most 25 times a second, whatever the token rate
     chat_changed = Signal()  # another chat, branch or draft is on show, or a reply began or ended
     list_changed = Signal()
     model_changed = Signal()

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QLayout, QSizePolicy
 
 from tokenglass.core.events import Stats
@@ -18,6 +18,7 @@ from tokenglass.ui.charts import Dot, Sparkline, StackedBar
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.widgets import ElidedLabel, Label, column, framed, row, set_plain_tooltip
 
+REFRESH_MS = 120  # numbers that change faster are unreadable
 SAMPLE_S = 0.25
 SAMPLES = 48
 PHASES = {
@@ -91,9 +92,16 @@ class Strip(QFrame):
             layout.addWidget(_cell(cell, meaning), width)
         self.setLayout(layout)
         self.setFixedHeight(100)
-        for signal in (controller.frame, controller.chat_changed, controller.model_changed):
-            signal.connect(self._refresh)
+        self._next_refresh = QTimer(self, singleShot=True, interval=REFRESH_MS)
+        self._next_refresh.timeout.connect(self._refresh)
+        controller.frame.connect(self._refresh_soon)
+        controller.chat_changed.connect(self._refresh)
+        controller.model_changed.connect(self._refresh)
         self._refresh()
+
+    def _refresh_soon(self) -> None:
+        if not self._next_refresh.isActive():
+            self._next_refresh.start()
 
     def _refresh(self) -> None:
         controller = self._controller

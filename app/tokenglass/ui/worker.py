@@ -6,7 +6,7 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Event as CancelFlag
 
-from PySide6.QtCore import QThread, Signal
+from PySide6.QtCore import QThread, QTimer, Signal
 
 from tokenglass.backends.local import LocalBackend
 from tokenglass.core.backend import Backend
@@ -15,6 +15,7 @@ from tokenglass.core.requests import Request
 from tokenglass.core.settings import ModelOptions
 
 log = logging.getLogger(__name__)
+HEAD_START_MS = 150  # for the window's first paint, which importing torch would hold up
 
 
 class Worker(QThread):
@@ -30,15 +31,19 @@ class Worker(QThread):
         super().__init__()
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._backend: Backend | None = None
+        self._first_start = QTimer(self, singleShot=True, interval=HEAD_START_MS)
+        self._first_start.timeout.connect(lambda: self.start())
 
     def load(self, options: ModelOptions, cancel: CancelFlag) -> None:
         self._jobs.put(partial(self._load, options, cancel))
-        self.start()  # does nothing once it runs
+        if not self.isRunning():
+            self._first_start.start()
 
     def generate(self, request: Request, cancel: CancelFlag) -> None:
         self._jobs.put(partial(self._generate, request, cancel))
 
     def retire(self) -> None:
+        self._first_start.stop()
         self._jobs.put(None)
 
     def run(self) -> None:

@@ -5,7 +5,9 @@ from threading import Event as CancelFlag
 from typing import Any
 
 from tokenglass.core.backend import Report
+from tokenglass.core.collector import importing
 from tokenglass.core.errors import ModelError, first_line
+from tokenglass.core.events import LoadProgress
 from tokenglass.core.settings import ModelOptions
 from tokenglass.engine.decoder import Decoder, Unsupported, describe
 from tokenglass.engine.devices import choose_device, default_threads
@@ -46,8 +48,10 @@ def require_cpu_kernels() -> None:
 def _load_cpu_runner(
     source: ModelSource, decoder: Decoder, options: ModelOptions, report: Report, cancel: CancelFlag
 ) -> Runner[Any]:
-    require_cpu_kernels()
-    from tokenglass.engine.runners.cpu_loading import load_cpu_runner
+    report(LoadProgress("Preparing the CPU kernels"))
+    with importing():
+        require_cpu_kernels()
+        from tokenglass.engine.runners.cpu_loading import load_cpu_runner
 
     threads = options.threads or default_threads()
     return load_cpu_runner(source, decoder, options.weights, threads, report, cancel)

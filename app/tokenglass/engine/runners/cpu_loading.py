@@ -6,7 +6,7 @@ import psutil
 import torch
 
 from tokenglass.core.backend import Report
-from tokenglass.core.events import LoadProgress
+from tokenglass.core.collector import importing
 from tokenglass.engine.decoder import Decoder, Unsupported
 from tokenglass.engine.devices import refuse_if_too_large, release_memory
 from tokenglass.engine.runners.cpu_runner import CpuRunner
@@ -15,7 +15,7 @@ from tokenglass.engine.weights.prepared import PreparedFile
 from tokenglass.engine.weights.quantise import Quantiser
 from tokenglass.engine.weights.source import ModelSource
 from tokenglass.kernels.cpu.attention import LARGEST_HEAD
-from tokenglass.kernels.cpu.pool import Pool
+from tokenglass.kernels.cpu.pool import Pool, compiled_work
 from tokenglass.kernels.cpu.vectors import LANES
 
 SHARE_OF_MEMORY = 0.6  # that 8-bit weights may take before `auto` chooses 4 bits
@@ -43,7 +43,8 @@ def load_cpu_runner(
     refuse_if_too_large(source.name, file.size)
 
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
-    report(LoadProgress("Preparing the CPU kernels"))
+    with importing():
+        compiled_work()
     pool = Pool(threads)
     release_memory()
     prepared = file.load(Quantiser(source, parts, decoder.head_size, pool).pieces)

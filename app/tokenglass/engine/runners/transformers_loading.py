@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from tokenglass.core.backend import Report
+from tokenglass.core.collector import importing
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.settings import ModelOptions
@@ -41,6 +42,8 @@ def load_transformers_runner(
         "device_map": "auto" if device == "cuda" else device,
         "output_loading_info": True,
     }
+    with importing():
+        model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(source.config)]
     hook = transformers.utils.logging.set_tqdm_hook
     previous = hook(lambda _factory, arguments, _options: with_progress(arguments[0]))
     try:
@@ -57,7 +60,6 @@ def load_transformers_runner(
                 name: torch.tensor(source.read(name, 0, shape[0]), dtype=dtype)
                 for name, shape in with_progress(source.shapes.items())
             }
-            model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(source.config)]
             model, loading = model_class.from_pretrained(
                 None, config=source.config, state_dict=expanded, **common
             )

@@ -88,7 +88,8 @@ class AttentionSpace:
     ) -> None:
         """Turn the queries and keys, cache the keys and values, and attend."""
         shape, rows, (queries, keys, values) = self._shape, len(target), projected
-        common = dict(asdict(shape), rows=rows, layer=layer, context=self._context)
+        common = asdict(shape)
+        common.update(rows=rows, layer=layer, context=self._context)
         program.add(
             Kind.PLACE,
             min(shape.kv_heads, program.most_tasks),

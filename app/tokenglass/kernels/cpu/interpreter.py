@@ -34,7 +34,8 @@ from tokenglass.kernels.cpu.vectors import (
 )
 
 TAKEN, DONE, COUNTERS = 0, 16, 32  # the two counters have a cache line each
-SPINS_BEFORE_YIELDING = 2000
+SPINS_BEFORE_A_NAP = 6000
+NAP_MICROSECONDS = 20
 
 
 @primitive(INT, None)
@@ -56,8 +57,8 @@ def pause(b: Builder) -> None:
 
 
 @primitive(VOID, INT)
-def call_address(b: Builder, address: Value) -> None:
-    b.call(b.inttoptr(address, ir.FunctionType(I32, []).as_pointer()), [])
+def nap(b: Builder, address: Value) -> None:
+    b.call(b.inttoptr(address, ir.FunctionType(I32, [I32]).as_pointer()), [I32(NAP_MICROSECONDS)])
 
 
 fetch = primitive(VOID, None)(prefetch)
@@ -76,16 +77,16 @@ def read_through(op: Operation, task: int) -> None:
 
 
 @kernel
-def wait_for(counters: int, count: int, yield_address: int) -> None:
+def wait_for(counters: int, count: int, nap_address: int) -> None:
     spins = 0
     while look_at(at(addresses(counters), DONE)) < count:
         pause()
         spins += 1
-        if spins > SPINS_BEFORE_YIELDING:  # the thread that we wait for may need this core
-            call_address(yield_address)
+        if spins > SPINS_BEFORE_A_NAP:  # the thread that we wait for may need this core
+            nap(nap_address)
 
 
-def work(table: Array, counters: int, end: int, yield_address: int, stays: bool) -> None:
+def work(table: Array, counters: int, end: int, nap_address: int, stays: bool) -> None:
     """Take tasks until number `end`. A thread that `stays` returns only when all are done."""
     index = 0
     while True:
@@ -96,7 +97,7 @@ def work(table: Array, counters: int, end: int, yield_address: int, stays: bool)
             index += 1
         op = table[index]
         task = ticket - op.first_task
-        wait_for(counters, op.after, yield_address)
+        wait_for(counters, op.after, nap_address)
         if op.kind == Kind.MULTIPLY:
             multiply(op, task)
         elif op.kind == Kind.ROUND:
@@ -119,7 +120,7 @@ def work(table: Array, counters: int, end: int, yield_address: int, stays: bool)
             read_through(op, task)
         increment(at(addresses(counters), DONE))
     if stays:
-        wait_for(counters, end, yield_address)
+        wait_for(counters, end, nap_address)
 
 
 def compile_work(cached: bool) -> object:

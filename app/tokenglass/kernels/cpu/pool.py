@@ -44,11 +44,11 @@ def compiled_work() -> Any:
 
 
 @cache
-def _yield_address() -> int:
+def _nap_address() -> int:
     if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
+        function = ctypes.windll.kernel32.SwitchToThread  # Sleep would take a millisecond or more
     else:
-        function = ctypes.CDLL(None).sched_yield
+        function = ctypes.CDLL(None).usleep  # unlike a yield, it lets the core take over waiting work
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -72,10 +72,10 @@ class Pool:
         address, table = counters.ctypes.data, program.table
         for _ in range(self.threads - 1):
             self._jobs.put((table, counters, end))
-        self._work(table, address, end, _yield_address(), True)
+        self._work(table, address, end, _nap_address(), True)
 
 
 def _help(jobs: "SimpleQueue[Job | None]") -> None:
     while job := jobs.get():
         table, counters, end = job
-        compiled_work()(table, counters.ctypes.data, end, _yield_address(), False)
+        compiled_work()(table, counters.ctypes.data, end, _nap_address(), False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tokenglass.ui.markdown.parser import Parsed, Restart, parse
 from tokenglass.ui.markdown.units import Line, Runs, Table, Unit
 
-SETTLE_BEYOND = 600  # characters in the open tail
+SETTLE_BEYOND = 300  # characters in the open tail
 OPEN_LINES = 3  # the next line can still make a heading or a table of the one before
 RESTARTS_TRIED = 2
 LONGEST_LINE = 2000
