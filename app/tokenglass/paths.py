@@ -3,18 +3,20 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 
 def home_folder() -> Path:
     """Chats and preferences."""
-    chosen = os.environ.get("TOKENGLASS_HOME")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("tokenglass", False)
+    return _folder("TOKENGLASS_HOME", "user_data_path")
 
 
 def cache_folder() -> Path:
     """Prepared weights and compiled kernels: all of it can be made again."""
-    chosen = os.environ.get("TOKENGLASS_CACHE")
-    return (
-        Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("tokenglass", False)
-    )
+    return _folder("TOKENGLASS_CACHE", "user_cache_path")
+
+
+def _folder(variable: str, usual: str) -> Path:
+    if chosen := os.environ.get(variable):
+        return Path(chosen).expanduser()
+    import platformdirs  # late, so that a GPU benchmark runs without it
+
+    return Path(getattr(platformdirs.PlatformDirs("tokenglass", appauthor=False), usual))

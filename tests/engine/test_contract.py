@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 import torch
 
-from tests.support.replies import open_runner
+from tests.support.replies import open_device_runner, open_runner
 from tests.support.tiny import FAMILIES, save_dense, tiny_model
 from tokenglass.core.errors import Cancelled
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
@@ -27,6 +27,7 @@ class CancelAtLook:
 FAST = ("llama with odd sizes", "gemma3", "phi3 longrope")
 CASES = [("transformers", "original", name) for name in FAMILIES]
 CASES += [("cpu", weights, name) for weights in ("q8", "q4") for name in FAST]
+CASES += [("cuda", weights, name) for weights in ("original", "q4") for name in FAST]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=" ".join)
@@ -35,6 +36,8 @@ def runner(request, tmp_path_factory):
     if kind == "transformers":
         return TransformersRunner(tiny_model(name))
     save_dense(folder := tmp_path_factory.mktemp("dense"), name)
+    if kind == "cuda":  # the step that gets captured, on CPU tensors
+        return open_device_runner(folder, weights)
     return open_runner(folder, runner=kind, weights=weights)
 
 
@@ -92,6 +95,6 @@ def test_bytes_follow_the_contents(runner):
     cache = runner.new_cache()
     assert cache.used_bytes == 0
     runner.forward(TOKENS, cache, NEVER)
-    assert cache.used_bytes > 0
+    assert cache.reserved_bytes >= cache.used_bytes > 0
     cache.rewind(0)
     assert cache.used_bytes == 0

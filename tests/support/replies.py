@@ -57,6 +57,26 @@ def ask(engine, *texts, system=None, on_event=None, **decoding):
     return Answer(events)
 
 
+def open_device_runner(
+    folder, weights="original", device="cpu", dtype="float32", ops=None, capture=None
+):
+    """The GPU runner, on any device and at any level."""
+    import torch
+
+    from tokenglass.engine.decoder import describe
+    from tokenglass.engine.loading import open_source
+    from tokenglass.engine.runners.cuda_loading import load_model
+    from tokenglass.engine.runners.cuda_runner import CudaRunner
+    from tokenglass.kernels.cuda.plain import PlainOps
+    from tokenglass.models.locate import locate_model
+
+    quiet = lambda progress: None, Event()
+    source = open_source(locate_model(str(folder), *quiet), "tiny")
+    where = torch.device(device), getattr(torch, dtype)
+    model, placement = load_model(source, describe(source.config), weights, *where, *quiet)
+    return CudaRunner(model, ops or PlainOps(), capture, placement)
+
+
 def open_runner(model, **options):
     return open_backend(model, **options)._engine.model.runner
 

@@ -1,6 +1,7 @@
 """The window around the chat: welcome, presets, sidebar, themes, access, faults on disk."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from PySide6.QtCore import Qt
@@ -170,6 +171,17 @@ def test_command_line_settings_are_not_remembered(launch):
     app.window.panel.sliders["top_k"].slider.setValue(3)
     app.close()
     assert launch().controller.decoding == Decoding(top_k=3)
+
+
+def test_the_strip_shows_gpu_memory_only_on_a_gpu(launch, tiny_folder):
+    app = launch(tiny_folder, max_tokens=2)
+    making = app.ask("Hi").making
+    assert not app.window.strip.gpu.isVisible()
+    app.controller.model = replace(app.controller.model, device="cuda", gpu_weight_bytes=5 * 2**30)
+    making.stats = replace(making.stats, kv_reserved_bytes=2**27, gpu_free_bytes=2**31)
+    app.controller.model_changed.emit()
+    text = "GPU memory: 5.0 GiB weights · 128 MiB reserved for the cache · 2.0 GiB free"
+    assert app.window.strip.gpu.isVisible() and app.window.strip.gpu.text() == text
 
 
 def test_an_empty_lock_file_does_not_keep_the_window_shut(qapp, home):

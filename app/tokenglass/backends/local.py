@@ -15,8 +15,19 @@ from tokenglass.models.locate import locate_model
 class LocalBackend:
     """Create, use and close it on one thread."""
 
-    def __init__(self, options: ModelOptions, report: Report, cancel: CancelFlag) -> None:
-        files = locate_model(options.model, report, cancel)
+    def __init__(
+        self,
+        options: ModelOptions,
+        report: Report,
+        cancel: CancelFlag,
+        random_weights: bool = False,
+    ) -> None:
+        if gpu := {options.device, options.runner} & {"cuda", "mps"}:  # refuse before any download
+            import_engine()
+            from tokenglass.engine.devices import choose_device
+
+            choose_device(gpu.pop())
+        files = None if random_weights else locate_model(options.model, report, cancel)
         report(LoadProgress("Starting the engine"))
         import_engine()
         if cancel.is_set():

@@ -10,6 +10,8 @@ from threading import Event as CancelFlag
 from tokenglass.backends.local import LocalBackend
 from tokenglass.cli.options import add_model_options, model_options
 from tokenglass.cli.progress import StatusLine
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.model_files import RANDOM_SHAPES
 from tokenglass.core.units import format_bytes, format_rate, format_seconds
 
 
@@ -24,6 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             option, type=_at_least(least), default=usual, metavar="N", help=f"{meaning} ({usual})"
         )
+    parser.add_argument(
+        "--random-weights",
+        choices=RANDOM_SHAPES,
+        metavar="SHAPE",
+        help=f"instead of a model: {', '.join(RANDOM_SHAPES)}",
+    )
     add_model_options(parser)
     parser.set_defaults(run=run)
 
@@ -41,9 +49,15 @@ def run(arguments: argparse.Namespace) -> int:
     plan = {
         name: vars(arguments)[name] for name in ("prompt_tokens", "depth", "reply_tokens", "runs")
     }
+    if arguments.random_weights:
+        if "model" in arguments:
+            raise TokenglassError("Give --model or --random-weights, not both.")
+        arguments.model = arguments.random_weights
     status = StatusLine()
     try:
-        backend = LocalBackend(model_options(arguments), status.loading, CancelFlag())
+        backend = LocalBackend(
+            model_options(arguments), status.loading, CancelFlag(), bool(arguments.random_weights)
+        )
         speeds = backend.benchmark(**plan, report=status.loading)
     finally:
         status.clear()
@@ -65,6 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
         f"{speeds.bandwidth_bytes_s / 1e9:.1f} GB/s measured",
         "Peak memory": f"{format_bytes(speeds.peak_memory_bytes)}, "
         f"with {format_bytes(info.weight_bytes)} of weights",
+        "Peak on GPU": speeds.peak_gpu_bytes and format_bytes(speeds.peak_gpu_bytes),
     }.items():
-        print(f"{name:<13}{figure}")
+        if figure:
+            print(f"{name:<13}{figure}")
     return 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tokenglass import __version__
-from tokenglass.cli import ask, bench, window
+from tokenglass.cli import ask, bench, doctor, window
 from tokenglass.core.errors import TokenglassError
 
 INTERRUPTED = 130
@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tokenglass {__version__}")
     window.configure(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, command in {"ask": ask, "bench": bench}.items():
+    for name, command in {"ask": ask, "bench": bench, "doctor": doctor}.items():
         summary = command.__doc__
         command.configure(
             commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -19,14 +19,15 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="M", help="a Hugging Face id, a folder or a GGUF file")
     add("--device", choices=DEVICES, help="auto takes a GPU where there is one")
     add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
-    add("--weights", choices=WEIGHTS, help="on a CPU, auto is q8, or q4 where memory is short")
+    add("--weights", choices=WEIGHTS, help="auto is q8 on a CPU, the best that fits on a GPU")
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
     add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
     add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
 
 
 def model_options(arguments: argparse.Namespace) -> ModelOptions:
-    return ModelOptions.from_mapping({"model": default_offer().hub_id} | vars(arguments))
+    usual = {} if "model" in arguments else {"model": default_offer().hub_id}
+    return ModelOptions.from_mapping(usual | vars(arguments))
 
 
 def add_decoding_options(parser: argparse.ArgumentParser) -> None:

@@ -30,6 +30,7 @@ class ModelInfo:
     device_label: str
     weights: str
     weight_bytes: int
+    gpu_weight_bytes: int = 0
     context: int
     has_chat_template: bool
     suggested: dict[str, float] = field(default_factory=dict)  # the model's own decoding settings
@@ -54,6 +55,8 @@ class Stats:
     ttft_s: float | None = None
     kv_tokens: int = 0
     kv_bytes: int = 0
+    kv_reserved_bytes: int = 0
+    gpu_free_bytes: int | None = None
     seed: int | None = None
 
     @property
@@ -76,6 +79,7 @@ class Speeds:
     bandwidth_bytes_s: float
     kv_bytes: int
     peak_memory_bytes: int
+    peak_gpu_bytes: int | None
 
     @property
     def bandwidth_share(self) -> float:

@@ -1,10 +1,32 @@
-"""Where a model was found."""
+"""Where a model comes from."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     path: Path  # a folder, or a GGUF file
     weights: list[Path]
+
+
+_LLAMA_3 = {"vocab_size": 128_256, "max_position_embeddings": 131_072, "rope_theta": 500_000.0}
+_HEADS = {"num_attention_heads": 32, "num_key_value_heads": 8}
+RANDOM_SHAPES: dict[str, dict[str, Any]] = {  # for `bench --random-weights`
+    "llama-3.1-8b": {
+        **_LLAMA_3,
+        **_HEADS,
+        "hidden_size": 4096,
+        "intermediate_size": 14_336,
+        "num_hidden_layers": 32,
+    },
+    "llama-3.2-1b": {
+        **_LLAMA_3,
+        **_HEADS,
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 16,
+        "tie_word_embeddings": True,
+    },
+}

@@ -8,7 +8,7 @@ from typing import Any, Self
 from tokenglass.core.errors import TokenglassError
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
-RUNNERS = ("auto", "transformers", "cpu")
+RUNNERS = ("auto", "transformers", "cpu", "cuda")
 WEIGHTS = ("auto", "original", "q8", "q4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_CONTEXT = 8192
@@ -97,22 +97,18 @@ class ModelOptions(_FromMapping):
             _check("The thread count", self.threads, 1, 1024, whole=True)
         _check_choice("The runner", self.runner, RUNNERS)
         _check_choice("Weights", self.weights, WEIGHTS)
-        if self.needs_cpu_runner and self.needs_transformers:
+        clashes = (
+            self.runner == "cpu" and self.weights == "original",
+            self.runner == "transformers" and self.is_quantised,
+            self.device == "mps" and self.is_quantised,
+            self.runner in ("cpu", "cuda") and self.device not in ("auto", self.runner),
+        )
+        if any(clashes):
             raise TokenglassError(
-                "The cpu runner takes q8 or q4 weights, and the transformers runner takes original "
-                "ones. Leave the runner or the weights on auto."
-            )
-        if self.needs_cpu_runner and self.device not in ("auto", "cpu"):
-            raise TokenglassError(
-                f"The cpu runner, and q8 and q4 weights, don't work on {self.device}. "
-                "Leave them or the device on auto."
+                f"The device {self.device}, the runner {self.runner} and {self.weights} weights "
+                "don't go together. Name only one, and leave the others on auto."
             )
 
     @property
-    def needs_cpu_runner(self) -> bool:
-        return self.runner == "cpu" or self.weights in ("q8", "q4")
-
-    @property
-    def needs_transformers(self) -> bool:
-        names_precision = self.dtype != "auto" and not self.needs_cpu_runner
-        return self.runner == "transformers" or self.weights == "original" or names_precision
+    def is_quantised(self) -> bool:
+        return self.weights in ("q8", "q4")

@@ -14,17 +14,19 @@ import torch
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import LoadProgress, Speeds, Stats, Token
+from tokenglass.core.memory import peak_memory
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
 from tokenglass.engine.decoder import Unsupported
-from tokenglass.engine.devices import default_threads, peak_memory
+from tokenglass.engine.devices import default_threads
 from tokenglass.engine.generation import Engine, Reply
 from tokenglass.engine.prompt import Prompt
-from tokenglass.engine.runners.choice import require_cpu_kernels
+from tokenglass.engine.weights.preparing import require_cpu_kernels
 
 FILLER_IDS = range(100, 250)  # ordinary tokens in any vocabulary
 SWEEP_BYTES = 2**29  # well beyond a processor's caches
 SWEEPS = 15
+GPU_PASSES = 16  # in one sweep, or launching it would take much of the time
 
 
 def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
@@ -49,15 +51,19 @@ def measure(
             f"The benchmark needs {needed:,} tokens of context, and has {engine.context:,}. "
             "Lower --prompt-tokens or --depth."
         )
-    timed_reply(engine, min(depth, 16), 2)
+    timed_reply(
+        engine, max(prompt_tokens, depth) if engine.on_gpu else min(depth, 16), 2
+    )  # warm up
     prefills, decodes, bandwidths = [], [], []
-    placement, peak = engine.model.runner.placement, 0
+    placement, peak, gpu_peak = engine.model.runner.placement, 0, None
     for run in range(runs):
         report(LoadProgress("Measuring", run, runs))
         engine.model.rewind(0)
         prefills.append(timed_reply(engine, prompt_tokens, 1))
         decodes.append(timed_reply(engine, depth, reply_tokens))
-        peak = peak or peak_memory()  # before a sweep adds to it
+        if not run:  # before a sweep adds to them
+            peak = peak_memory()
+            gpu_peak = torch.cuda.max_memory_allocated() if placement.device == "cuda" else None
         bandwidths.append(memory_bandwidth(placement.device, threads or default_threads()))
     last = decodes[-1]
     return Speeds(
@@ -69,6 +75,7 @@ def measure(
         bandwidth_bytes_s=max(bandwidths),
         kv_bytes=last.kv_bytes,
         peak_memory_bytes=peak,
+        peak_gpu_bytes=gpu_peak,
     )
 
 
@@ -79,7 +86,7 @@ def memory_bandwidth(device: str, threads: int) -> float:
         began = perf_counter()
         sweep()
         seconds.append(perf_counter() - began)
-    return SWEEP_BYTES / min(seconds)
+    return SWEEP_BYTES * (GPU_PASSES if device != "cpu" else 1) / min(seconds)
 
 
 def _sweeper(device: str, threads: int) -> Callable[[], object]:
@@ -93,4 +100,5 @@ def _sweeper(device: str, threads: int) -> Callable[[], object]:
             program.read_through(np.ones(SWEEP_BYTES // 4, np.float32))
             return partial(Pool(threads).run, program)
     memory = torch.ones(SWEEP_BYTES // 4, device=device)
-    return lambda: float(memory.sum())
+    passes = GPU_PASSES if device != "cpu" else 1
+    return lambda: float(sum(memory.sum() for _ in range(passes)))

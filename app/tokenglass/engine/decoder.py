@@ -1,8 +1,11 @@
 """One description of a dense decoder, for every family that the fast runners serve."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from tokenglass.core.errors import ModelError
 from tokenglass.engine.rope import Rope, read_rope
 
 
@@ -66,6 +69,18 @@ class Decoder:
             "up": (self.intermediate, self.hidden),
             "down": (self.hidden, self.intermediate),
         }
+
+    @cached_property
+    def ropes(self) -> set[Rope]:
+        return {layer.rope for layer in self.layers if layer.rope}
+
+    def is_long(self, length: int) -> bool:
+        return any(length > rope.long_beyond for rope in self.ropes)
+
+    def check_tokens(self, token_ids: Sequence[int]) -> None:
+        """A kernel would read outside the embeddings."""
+        if not 0 <= min(token_ids) <= max(token_ids) < self.vocabulary:
+            raise ModelError("The tokenizer has tokens that the model lacks. Get the model again.")
 
     @property
     def parameters(self) -> int:

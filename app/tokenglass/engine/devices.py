@@ -4,13 +4,13 @@ import ctypes
 import gc
 import os
 import platform
+import subprocess
 import sys
 
-import psutil
 import torch
 
 from tokenglass.core.errors import ModelError
-from tokenglass.core.units import format_bytes
+from tokenglass.core.memory import available_memory
 
 TORCH_THREADS = torch.get_num_threads()
 
@@ -20,10 +20,12 @@ def choose_device(wanted: str) -> str:
     if wanted == "auto":
         return next((name for name, found in present.items() if found), "cpu")
     if not present.get(wanted, True):
+        if wanted == "cuda" and (advice := unused_gpu_advice()):
+            raise ModelError(advice)
         gpu = "an NVIDIA GPU" if wanted == "cuda" else "an Apple GPU"
         raise ModelError(
             f"The device {wanted} needs {gpu}, and torch {torch.__version__} finds none. "
-            "Use the device auto or cpu."
+            "Leave the device and the runner on auto."
         )
     return wanted
 
@@ -39,7 +41,7 @@ def choose_dtype(wanted: str, device: str, parameters: int) -> torch.dtype:
         macos = int(platform.mac_ver()[0].partition(".")[0])
         return torch.bfloat16 if macos >= 14 else torch.float16
     # Most CPUs multiply float32 fastest, so halve the size only when memory demands it.
-    fits = 4 * parameters < 0.7 * psutil.virtual_memory().available
+    fits = 4 * parameters < 0.7 * available_memory()
     return torch.float32 if fits else torch.bfloat16
 
 
@@ -49,28 +51,39 @@ def default_threads() -> int:
     return min(TORCH_THREADS, allowed)
 
 
-def refuse_if_too_large(model: str, needed: int) -> None:
-    """The system would kill the process without a word."""
-    if needed > (installed := psutil.virtual_memory().total):
-        raise ModelError(
-            f"{model} needs {format_bytes(needed)} of memory, and this machine has "
-            f"{format_bytes(installed)}. Lower the precision, or choose a smaller model."
-        )
-
-
 def cpu_label(threads: int) -> str:
     return f"CPU · {threads} thread{'' if threads == 1 else 's'}"
 
 
-def peak_memory() -> int:
-    """The most that this process has held in main memory, mapped weights included."""
-    if sys.platform == "win32":
-        return int(psutil.Process().memory_info().peak_wset)
-    import resource
+def free_gpu_memory() -> int:
+    """What torch has set aside but doesn't use counts as free."""
+    idle = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    return torch.cuda.mem_get_info()[0] + idle
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
+
+def unused_gpu_advice() -> str:
+    """Why an NVIDIA card in this machine is idle, and the remedy; empty if there is none."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or torch.cuda.is_available() or not _has_nvidia_card():
+        return ""
+    if torch.version.cuda is None:
+        return (
+            f"There is an NVIDIA GPU, but torch {torch.__version__} is built without CUDA. "
+            "To use it, install a CUDA build: see https://pytorch.org/get-started."
+        )
+    return (
+        f"There is an NVIDIA GPU, but CUDA {torch.version.cuda} can't start on it. "
+        "To use it, update NVIDIA's driver."
     )
+
+
+def _has_nvidia_card() -> bool:
+    """The driver's own tool is asked, since it also gets installed where there is no card."""
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return listing.startswith(b"GPU")
 
 
 def release_memory() -> None:

@@ -20,6 +20,7 @@ from tokenglass.core.events import (
 )
 from tokenglass.core.requests import Request
 from tokenglass.engine.cached_model import CachedModel
+from tokenglass.engine.devices import free_gpu_memory
 from tokenglass.engine.failures import explain_failure
 from tokenglass.engine.prompt import Prompt, build_prompt
 from tokenglass.engine.runner import Runner
@@ -29,6 +30,7 @@ from tokenglass.engine.template import ChatFormat
 
 # The next prompt may differ from this one near its end, where a template opens the reply.
 CHECKPOINT_MARGIN = 8
+GPU_LOOK_EVERY_S = 0.5
 
 
 class Engine:
@@ -38,6 +40,7 @@ class Engine:
         self.model = CachedModel(runner)
         self.chat = chat
         self.context = context
+        self.on_gpu = runner.placement.device == "cuda"
 
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
         if cancel.is_set():
@@ -76,7 +79,8 @@ class Reply:
         self._request = request
         self._prompt_ids = prompt.token_ids
         self._cancel = cancel
-        self._started = started
+        self._started = self._next_gpu_look = started
+        self._on_gpu = engine.on_gpu
         self._sampler = Sampler(prompt.token_ids, request.decoding.seed)
         self._text = engine.chat.reply_text(prompt.token_ids, request.decoding.stop)
         self._stepper = Stepper(self._model, prompt.token_ids, engine.context, request, cancel)
@@ -146,10 +150,14 @@ class Reply:
 
     def _measure(self, **changes: Any) -> Stats:
         cache = self._model.cache
+        if self._on_gpu and perf_counter() >= self._next_gpu_look:
+            self._next_gpu_look = perf_counter() + GPU_LOOK_EVERY_S
+            changes["gpu_free_bytes"] = free_gpu_memory()
         self._stats = replace(
             self._stats,
             kv_tokens=cache.length,
             kv_bytes=cache.used_bytes,
+            kv_reserved_bytes=cache.reserved_bytes,
             drafted_tokens=self._stepper.drafted,
             accepted_tokens=self._stepper.accepted,
             **changes,

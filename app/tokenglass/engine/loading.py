@@ -18,6 +18,7 @@ from tokenglass.engine.generation import Engine
 from tokenglass.engine.runners.choice import load_runner
 from tokenglass.engine.template import ChatFormat
 from tokenglass.engine.weights.folder_source import FolderSource
+from tokenglass.engine.weights.random_source import RandomSource
 from tokenglass.engine.weights.source import ModelSource
 
 NO_TEMPLATE_NOTE = "This model has no chat template: it continues your text instead of answering."
@@ -25,7 +26,7 @@ UNFILTERED = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "repet
 
 
 def load_engine(
-    files: ModelFiles, options: ModelOptions, report: Report, cancel: CancelFlag
+    files: ModelFiles | None, options: ModelOptions, report: Report, cancel: CancelFlag
 ) -> tuple[Engine, ModelInfo]:
     transformers.logging.set_verbosity_error()
     try:
@@ -38,7 +39,10 @@ def load_engine(
     raise ModelError(message)
 
 
-def open_source(files: ModelFiles, name: str) -> ModelSource:
+def open_source(files: ModelFiles | None, name: str) -> ModelSource:
+    """With no files, `name` is a shape to fill with random weights."""
+    if files is None:
+        return RandomSource(name)
     if files.path.is_dir():
         return FolderSource(files.path, files.weights, name)
     from tokenglass.engine.weights.gguf_source import GgufSource
@@ -47,7 +51,7 @@ def open_source(files: ModelFiles, name: str) -> ModelSource:
 
 
 def _load(
-    files: ModelFiles, options: ModelOptions, report: Report, cancel: CancelFlag
+    files: ModelFiles | None, options: ModelOptions, report: Report, cancel: CancelFlag
 ) -> tuple[Engine, ModelInfo]:
     report(LoadProgress("Reading the tokenizer"))
     with importing():
@@ -62,15 +66,16 @@ def _load(
         for token_id in (declared if isinstance(declared, list) else [declared])
     ]
     chat = ChatFormat(tokenizer, stop_ids)
-    runner = load_runner(source, options, report, cancel)
+    runner = load_runner(source, options, context, report, cancel)
     placement = runner.placement
     info = ModelInfo(
-        name=Path(options.model).name or files.path.resolve().name,
+        name=Path(options.model).name or Path(options.model).resolve().name,
         runner=placement.runner,
         device=placement.device,
         device_label=placement.device_label,
         weights=placement.weights,
         weight_bytes=placement.weight_bytes,
+        gpu_weight_bytes=placement.gpu_weight_bytes,
         context=context,
         has_chat_template=chat.has_template,
         suggested=_suggested_decoding(source.generation),

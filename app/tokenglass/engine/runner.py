@@ -18,6 +18,7 @@ class Placement:
     weights: str
     weight_bytes: int
     step_bytes: int  # those that every token reads: all but a separate table of embeddings
+    gpu_weight_bytes: int = 0
     notes: tuple[str, ...] = ()
 
 
@@ -29,6 +30,10 @@ class KVCache(Protocol):
 
     @property
     def used_bytes(self) -> int: ...
+
+    @property
+    def reserved_bytes(self) -> int:
+        """Those in use, and those set aside for tokens to come."""
 
     @property
     def rewinds_anywhere(self) -> bool:

@@ -7,18 +7,23 @@ from tokenglass.kernels.layout import BLOCK, BLOCK_BYTES, TILE, Matrix, round_up
 
 
 def unpack(matrix: Matrix) -> torch.Tensor:
-    tiles, blocks = round_up(matrix.rows, TILE) // TILE, round_up(matrix.columns, BLOCK) // BLOCK
-    data = torch.tensor(matrix.data).view(tiles, blocks, BLOCK_BYTES[matrix.bits])
-    code_bytes = TILE * BLOCK * matrix.bits // 8
+    shape = round_up(matrix.rows, TILE) // TILE, -1, BLOCK_BYTES[matrix.bits]
+    weights = unpack_tiles(torch.tensor(matrix.data).view(shape), matrix.bits)
+    return weights[: matrix.rows, : matrix.columns]
+
+
+def unpack_tiles(data: torch.Tensor, bits: int) -> torch.Tensor:
+    """From bytes [tiles, blocks, bytes a block] to float32 rows, padding included."""
+    tiles, blocks, code_bytes = len(data), data.shape[1], TILE * BLOCK * bits // 8
     codes, rest = data[..., :code_bytes].view(tiles, blocks, -1, TILE, 4), data[..., code_bytes:]
     scales = rest[..., : 2 * TILE].contiguous().view(torch.float16).float()
-    if matrix.bits == 8:
+    if bits == 8:
         steps = codes.view(torch.int8).float()
     else:
         zeros = 8 + rest[..., 2 * TILE :].view(torch.int8) / 8
         steps = torch.cat([codes & 15, codes >> 4], dim=2) - zeros[:, :, None, :, None]
-    weights: torch.Tensor = (steps * scales[:, :, None, :, None]).permute(0, 3, 1, 2, 4)
-    return torch.reshape(weights, (tiles * TILE, -1))[: matrix.rows, : matrix.columns]
+    weights = (steps * scales[:, :, None, :, None]).permute(0, 3, 1, 2, 4)
+    return weights.reshape(tiles * TILE, -1)
 
 
 def round_activations(x: torch.Tensor) -> torch.Tensor:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import psutil
-
 from tokenglass.assets import asset_json
+from tokenglass.core.memory import installed_memory
 
 
 @dataclass(frozen=True)
@@ -26,5 +25,5 @@ def offers() -> list[Offer]:
 
 def default_offer() -> Offer:
     """The largest that leaves half of this machine's memory to everything else."""
-    room = psutil.virtual_memory().total / 2
+    room = installed_memory() / 2
     return next((offer for offer in offers() if offer.memory_bytes <= room), offers()[-1])

@@ -9,6 +9,7 @@ from tokenglass.core.events import Stats
 from tokenglass.core.units import (
     UNKNOWN,
     count_of,
+    format_bytes,
     format_rate,
     format_seconds,
     split_bytes,
@@ -83,15 +84,16 @@ class Strip(QFrame):
             row(*keys, _key("decode", self.decoded), None),
             spacing=2,
         )
-        layout = row(spacing=24, margins=(24, 12, 24, 12))
+        layout = row(spacing=24)
         for cell, width, meaning in (
             (speed, 5, "Tokens written a second. A token is a word, or a piece of one."),
             (timing, 6, "Prefill reads the prompt in bulk. Decode writes one token at a time."),
             (cache, 8, "Memory that holds what the model has read, so that it need not reread it."),
         ):
             layout.addWidget(_cell(cell, meaning), width)
-        self.setLayout(layout)
-        self.setFixedHeight(100)
+        cells, self.gpu = framed(layout), ElidedLabel(look="small")
+        cells.setFixedHeight(76)
+        self.setLayout(column(cells, self.gpu, spacing=6, margins=(24, 12, 24, 12)))
         self._next_refresh = QTimer(self, singleShot=True, interval=REFRESH_MS)
         self._next_refresh.timeout.connect(self._refresh)
         controller.frame.connect(self._refresh_soon)
@@ -119,6 +121,17 @@ class Strip(QFrame):
         self._show_speed(stats, live)
         self._show_timing(stats)
         self._show_cache(stats)
+        self._show_gpu(stats)
+
+    def _show_gpu(self, stats: Stats) -> None:
+        model, free = self._controller.model, stats.gpu_free_bytes
+        self.gpu.setVisible(model is not None and model.device == "cuda")
+        if model and model.device == "cuda":
+            self.gpu.setText(
+                f"GPU memory: {format_bytes(model.gpu_weight_bytes)} weights · "
+                f"{format_bytes(stats.kv_reserved_bytes)} reserved for the cache · "
+                f"{UNKNOWN if free is None else format_bytes(free)} free"
+            )
 
     def _phase(self, making: Making | None) -> str:
         if self._controller.loading:

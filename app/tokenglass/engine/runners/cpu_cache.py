@@ -30,6 +30,10 @@ class PagedCache:
         pages = self.layers[0]
         return len(self.layers) * (pages[:1].nbytes // PAGE) * self.length
 
+    @property
+    def reserved_bytes(self) -> int:
+        return len(self.layers) * self.layers[0].nbytes
+
     def reserve(self, length: int) -> None:
         if length <= len(self.layers[-1]) * PAGE:
             return

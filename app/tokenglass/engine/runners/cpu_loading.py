@@ -2,20 +2,18 @@
 
 from threading import Event as CancelFlag
 
-import psutil
 import torch
 
 from tokenglass.core.backend import Report
-from tokenglass.core.collector import importing
+from tokenglass.core.memory import installed_memory, refuse_if_too_large
 from tokenglass.engine.decoder import Decoder, Unsupported
-from tokenglass.engine.devices import refuse_if_too_large, release_memory
+from tokenglass.engine.devices import release_memory
 from tokenglass.engine.runners.cpu_runner import CpuRunner
 from tokenglass.engine.weights.plan import plan_parts
-from tokenglass.engine.weights.prepared import PreparedFile
-from tokenglass.engine.weights.quantise import Quantiser
+from tokenglass.engine.weights.preparing import prepare_weights
 from tokenglass.engine.weights.source import ModelSource
 from tokenglass.kernels.cpu.attention import LARGEST_HEAD
-from tokenglass.kernels.cpu.pool import Pool, compiled_work
+from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.vectors import LANES
 
 SHARE_OF_MEMORY = 0.6  # that 8-bit weights may take before `auto` chooses 4 bits
@@ -36,16 +34,11 @@ def load_cpu_runner(
     ):
         raise Unsupported(f"it can't attend with {decoder.heads} heads of size {decoder.head_size}")
     parts = plan_parts(decoder, source, {"q8": 8, "q4": 4}.get(weights))
-    room = SHARE_OF_MEMORY * psutil.virtual_memory().total
+    room = SHARE_OF_MEMORY * installed_memory()
     if weights == "auto" and sum(part.size for part in parts) > room:
         parts = plan_parts(decoder, source, 4)
-    file = PreparedFile(parts, source.files, report, cancel)
-    refuse_if_too_large(source.name, file.size)
-
+    refuse_if_too_large(source.name, sum(part.size for part in parts))
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
-    with importing():
-        compiled_work()
-    pool = Pool(threads)
     release_memory()
-    prepared = file.load(Quantiser(source, parts, decoder.head_size, pool).pieces)
-    return CpuRunner(decoder, prepared, pool)
+    prepared = prepare_weights(source, decoder, parts, threads, report, cancel)
+    return CpuRunner(decoder, prepared, Pool(threads))

@@ -6,7 +6,7 @@ from threading import Event as CancelFlag
 
 import torch
 
-from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.errors import Cancelled
 from tokenglass.engine.decoder import Decoder
 from tokenglass.engine.devices import cpu_label
 from tokenglass.engine.runner import Placement
@@ -28,7 +28,6 @@ class CpuRunner:
         self._decoder, self._pool = decoder, pool
         self._builder = StepBuilder(decoder, weights, pool.threads)
         self._step = lru_cache(STEPS_KEPT)(self._builder.build)
-        self._ropes = {layer.rope for layer in decoder.layers if layer.rope}
         self.placement = _placement(weights, pool.threads)
 
     def new_cache(self) -> PagedCache:
@@ -37,9 +36,8 @@ class CpuRunner:
     def forward(
         self, token_ids: Sequence[int], cache: PagedCache, cancel: CancelFlag, rows: int = 1
     ) -> torch.Tensor:
-        if not 0 <= min(token_ids) <= max(token_ids) < self._decoder.vocabulary:
-            raise ModelError("The tokenizer has tokens that the model lacks. Get the model again.")
-        long = any(cache.length + len(token_ids) > rope.long_beyond for rope in self._ropes)
+        self._decoder.check_tokens(token_ids)
+        long = self._decoder.is_long(cache.length + len(token_ids))
         if long != cache.long_rope:  # every cached key was turned by the other frequencies
             token_ids, cache.long_rope = [*cache.token_ids, *token_ids], long
             cache.rewind(0)
@@ -55,7 +53,7 @@ class CpuRunner:
     ) -> Floats:
         start, end = cache.length, cache.length + len(token_ids)
         cache.reserve(end)
-        angles = {rope: rope.angles(start, end, cache.long_rope) for rope in self._ropes}
+        angles = {rope: rope.angles(start, end, cache.long_rope) for rope in self._decoder.ropes}
         self._builder.token_ids[: len(token_ids)] = token_ids
         addresses = {None: 0} | {rope: table.ctypes.data for rope, table in angles.items()}
         self._builder.attention.point_at(

@@ -32,6 +32,11 @@ class TransformersCache:
         return sum(tensor.nbytes for layer in self.native.layers for tensor in _state(layer))
 
     @property
+    def reserved_bytes(self) -> int:
+        copies = (layer for saved in self._checkpoints.values() for layer in saved.values())
+        return self.used_bytes + sum(tensor.nbytes for layer in copies for tensor in _state(layer))
+
+    @property
     def rewinds_anywhere(self) -> bool:
         return not self._forgetful_layers()
 

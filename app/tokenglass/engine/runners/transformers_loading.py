@@ -12,8 +12,9 @@ from tokenglass.core.backend import Report
 from tokenglass.core.collector import importing
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.events import LoadProgress
+from tokenglass.core.memory import refuse_if_too_large
 from tokenglass.core.settings import ModelOptions
-from tokenglass.engine.devices import choose_dtype, default_threads, refuse_if_too_large
+from tokenglass.engine.devices import choose_dtype, default_threads
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
 from tokenglass.engine.weights.folder_source import FolderSource
 from tokenglass.engine.weights.plan import missing_weights_error

@@ -141,6 +141,7 @@ def _placement(model: Any, notes: tuple[str, ...]) -> Placement:
         weights=str(model.dtype).removeprefix("torch."),
         weight_bytes=sum(bytes_at.values()),
         step_bytes=sum(bytes_at.values()) - (0 if tied else embeddings.nbytes),
+        gpu_weight_bytes=sum(bytes_at[place] for place in gpus),
         notes=notes,
     )
 

@@ -1,0 +1,39 @@
+"""Main memory. psutil is imported late, so that a GPU benchmark runs without it."""
+
+import sys
+
+from tokenglass.core.errors import ModelError
+from tokenglass.core.units import format_bytes
+
+
+def installed_memory() -> int:
+    import psutil
+
+    return psutil.virtual_memory().total
+
+
+def available_memory() -> int:
+    import psutil
+
+    return psutil.virtual_memory().available
+
+
+def peak_memory() -> int:
+    """The most that this process has held, mapped weights included."""
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def refuse_if_too_large(model: str, needed: int) -> None:
+    """The system would kill the process without a word."""
+    if needed > (installed := installed_memory()):
+        raise ModelError(
+            f"{model} needs {format_bytes(needed)} of memory, and this machine has "
+            f"{format_bytes(installed)}. Lower the precision, or choose a smaller model."
+        )

@@ -1,0 +1,28 @@
+"""What the engine finds on this machine."""
+
+from importlib.util import find_spec
+
+import torch
+
+from tokenglass.core.units import format_bytes
+from tokenglass.engine.devices import choose_device, cpu_label, default_threads, unused_gpu_advice
+from tokenglass.engine.weights.preparing import why_no_cpu_kernels
+
+
+def diagnose() -> dict[str, str]:
+    facts = {"Device": choose_device("auto"), "Processor": cpu_label(default_threads())}
+    if reason := why_no_cpu_kernels():
+        facts["Fast CPU runner"] = f"off, because {reason}"
+    else:
+        from tokenglass.kernels.cpu.compiling import instructions
+
+        facts["Fast CPU runner"] = f"on, with {instructions().name}"
+    if not torch.cuda.is_available():
+        return facts | {
+            "Fast GPU runner": f"off. {unused_gpu_advice() or 'No NVIDIA GPU was found.'}"
+        }
+    for index in range(torch.cuda.device_count()):
+        free, total = map(format_bytes, torch.cuda.mem_get_info(index))
+        facts[f"GPU {index}"] = f"{torch.cuda.get_device_name(index)}, {free} free of {total}"
+    triton = "with Triton" if find_spec("triton") else "without Triton, which is not installed"
+    return facts | {"Fast GPU runner": f"on, with CUDA {torch.version.cuda}, {triton}"}

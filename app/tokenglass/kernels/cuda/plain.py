@@ -1,0 +1,126 @@
+"""A step's operations in plain torch. They work on any device, and never read a value back."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tokenglass.kernels import reference
+from tokenglass.kernels.layout import BLOCK, Q8_CODE_BYTES, TILE
+
+TILES_AT_A_TIME = 256  # bounds the memory that unpacking takes
+SHORTEST_BUCKET = 256
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A quantised matrix on a device."""
+
+    bits: int
+    rows: int
+    columns: int
+    data: Tensor  # bytes [tiles, blocks, bytes a block]
+
+
+Weight = Tensor | Packed
+
+
+@dataclass(frozen=True)
+class Placing:
+    """Where a layer's new tokens go, and how they are normalised and turned."""
+
+    positions: Tensor
+    keys: Tensor  # [KV heads, capacity, head size]
+    values: Tensor
+    angles: Tensor | None  # a row for each position
+    norms: Tensor | None  # [2, head size]: for queries, and for keys
+    epsilon: float
+
+
+class PlainOps:
+    """Activations have the model's precision. The residual stream and norms are float32."""
+
+    def bucket(self, length: int, capacity: int) -> int:
+        """How many cache slots a captured step attends over, to serve this length."""
+        return min(max(1 << (length - 1).bit_length(), SHORTEST_BUCKET), capacity)
+
+    def embed(self, weight: Weight, token_ids: Tensor) -> Tensor:
+        if isinstance(weight, Tensor):
+            return weight[token_ids].float()
+        tile, lane = token_ids // TILE, token_ids % TILE
+        codes = weight.data.view(torch.int8)[..., :Q8_CODE_BYTES].unflatten(-1, (-1, TILE, 4))
+        scales = weight.data.view(torch.float16)[tile, :, Q8_CODE_BYTES // 2 + lane].float()
+        rows = codes[tile, :, :, lane].reshape(len(token_ids), -1, BLOCK) * scales[..., None]
+        return rows.flatten(1)[:, : weight.columns].contiguous()
+
+    def linear(self, x: Tensor, weight: Weight) -> Tensor:
+        if isinstance(weight, Tensor):
+            return F.linear(x, weight)
+        parts = [
+            F.linear(x, reference.unpack_tiles(tiles, weight.bits)[:, : weight.columns].to(x.dtype))
+            for tiles in weight.data.split(TILES_AT_A_TIME)
+        ]
+        return torch.cat(parts, dim=1)[:, : weight.rows].contiguous()
+
+    def add_and_normalise(
+        self, residual: Tensor, x: Tensor | None, weight: Tensor, epsilon: float, dtype: torch.dtype
+    ) -> Tensor:
+        """Add x to the residual stream in place, and return the stream's RMSNorm."""
+        if x is not None:
+            residual += x
+        return F.rms_norm(residual, weight.shape, weight, epsilon).to(dtype)
+
+    def gated(self, gate_and_up: Tensor, gelu: bool) -> Tensor:
+        gate, up = gate_and_up.chunk(2, dim=1)
+        return reference.gated(gate, up, gelu)
+
+    def place(self, projected: Tensor, to: Placing) -> Tensor:
+        """Cache the keys and values of [tokens, q k v]; return queries [tokens, heads, size]."""
+        kv_heads, _, size = to.keys.shape
+        heads = projected.unflatten(1, (-1, size))
+        turned, values = heads[:, :-kv_heads].float(), heads[:, -kv_heads:]
+        if to.norms is not None:
+            turned = F.rms_norm(turned, (size,), eps=to.epsilon)
+            turned[:, :-kv_heads] *= to.norms[0]
+            turned[:, -kv_heads:] *= to.norms[1]
+        if to.angles is not None:
+            turned = reference.rotate(turned, to.angles[to.positions])
+        turned = turned.to(projected.dtype)
+        to.keys.index_copy_(1, to.positions, turned[:, -kv_heads:].transpose(0, 1))
+        to.values.index_copy_(1, to.positions, values.transpose(0, 1))
+        return turned[:, :-kv_heads]
+
+    def attend_one(
+        self, queries: Tensor, to: Placing, scale: float, window: int, bucket: int
+    ) -> Tensor:
+        """For decode: the position is known only on the device."""
+        age = to.positions - torch.arange(bucket, device=queries.device)
+        grouped = queries.reshape(1, len(to.keys), -1, queries.shape[-1])  # so no KV head is copied
+        visible = ((age >= 0) & (age < window))[None]
+        keys, values = to.keys[None, :, :bucket], to.values[None, :, :bucket]
+        return F.scaled_dot_product_attention(grouped, keys, values, visible, scale=scale).reshape(
+            1, -1
+        )
+
+    def attend_many(
+        self, queries: Tensor, to: Placing, scale: float, window: int, end: int
+    ) -> Tensor:
+        """For prefill, through torch's fused attention."""
+        rows, group = len(queries), queries.shape[1] // len(to.keys)
+        oldest, visible = max(end - rows - window + 1, 0), None
+        if end > rows or end > window:
+            age = to.positions[:, None] - torch.arange(oldest, end, device=queries.device)
+            visible = (age >= 0) & (age < window)
+        keys, values = (
+            part[None, :, oldest:end].repeat_interleave(group, 1) for part in (to.keys, to.values)
+        )
+        attended = F.scaled_dot_product_attention(
+            queries.transpose(0, 1)[None],
+            keys,
+            values,
+            visible,
+            is_causal=visible is None,
+            scale=scale,
+        )
+        return attended[0].transpose(0, 1).reshape(rows, -1)

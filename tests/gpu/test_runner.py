@@ -1,0 +1,201 @@
+"""The GPU runner. Tests marked gpu need one; the rest run the same step on CPU tensors."""
+
+import random
+from importlib.util import find_spec
+from threading import Event
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.support.replies import ask, open_backend, open_device_runner
+from tests.support.tiny import DENSE, relative_error, save_dense, save_tiny
+from tokenglass.engine.decoder import Unsupported, describe
+from tokenglass.engine.runners.cuda_check import Level, checked_runner, triton_ops
+from tokenglass.engine.runners.cuda_loading import choose_weights
+from tokenglass.engine.runners.cuda_runner import capture_graph
+from tokenglass.engine.weights.random_source import RandomSource
+from tokenglass.kernels.cuda.plain import PlainOps
+
+TOKENS = random.Random(0).choices(range(4, 260), k=30)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+NEVER = Event()
+GIB = 2**30
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="quantising needs Numba")
+QUANTISED = [pytest.param(weights, marks=needs_numba) for weights in ("q8", "q4")]
+
+
+def in_parts(runner, tokens=TOKENS, steps=3):
+    """Two prefill chunks, then single steps; the logits of the last `steps` tokens."""
+    cache = runner.new_cache()
+    runner.forward(tokens[:7], cache, NEVER)
+    runner.forward(tokens[7:-steps], cache, NEVER)
+    return torch.cat([runner.forward([token], cache, NEVER) for token in tokens[-steps:]]).cpu()
+
+
+def record_and_replay(step):
+    """Like a CUDA graph: Python runs once, and later only the tensors' contents count."""
+    return make_fx(lambda: step())()
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_each_family_matches_transformers(name, tmp_path):
+    expected = save_dense(tmp_path, name)(torch.tensor([TOKENS])).logits[0, -3:].detach()
+    assert relative_error(in_parts(open_device_runner(tmp_path)), expected) < 1e-4
+
+
+@needs_numba
+@pytest.mark.parametrize("name", ["llama with odd sizes", "llama with biases", "phi3", "gemma3"])
+def test_quantised_weights_match_transformers(name, tmp_path):
+    expected = save_dense(tmp_path, name)(torch.tensor([TOKENS])).logits[0, -3:].detach()
+    assert relative_error(in_parts(open_device_runner(tmp_path, "q8")), expected) < 0.05
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [("qwen3", "original"), pytest.param("llama with odd sizes", "q4", marks=needs_numba)],
+)
+def test_a_whole_step_through_triton(name, weights, tmp_path):
+    save_dense(tmp_path, name)
+    fused = open_device_runner(tmp_path, weights, DEVICE, ops=triton_ops())
+    expected = in_parts(open_device_runner(tmp_path, weights), TOKENS[:12])
+    assert relative_error(in_parts(fused, TOKENS[:12]), expected) < 1e-3
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        self.calls.append((operation, getattr(result, "shape", None)))
+        return result
+
+
+@pytest.mark.parametrize("weights", ["original", *QUANTISED])
+def test_the_step_has_fixed_shapes_and_never_reads_a_value_back(tmp_path, weights):
+    save_dense(tmp_path, "gemma3")
+    captured = []
+    runner = open_device_runner(
+        tmp_path, weights, capture=lambda step: captured.append(step) or step
+    )
+    cache, recordings = runner.new_cache(), []
+    for length in (1, 30):
+        runner.forward(TOKENS[:length], cache, NEVER)
+        runner.forward([length], cache, NEVER)
+        with torch.inference_mode(), Recorder() as recorder:
+            captured[0]()
+        recordings.append(recorder.calls)
+    assert len(captured) == 1 and recordings[0] == recordings[1]
+    reads_back = {"item", "_local_scalar_dense", "is_nonzero", "nonzero", "equal", "lift_fresh"}
+    assert not reads_back & {operation.overloadpacket.__name__ for operation, _ in recordings[0]}
+
+
+def test_a_recorded_step_stays_right_across_buckets_growth_and_rewinds(tmp_path):
+    save_tiny(tmp_path, max_position_embeddings=2048)
+    captures = []
+    recorded = open_device_runner(
+        tmp_path, capture=lambda step: captures.append(1) or record_and_replay(step)
+    )
+    check_long_run(recorded, open_device_runner(tmp_path))
+    assert len(captures) == 5  # 256, 512 and 1,024 slots; after growing, 2,048 and 256
+
+
+def check_long_run(runner, plain):
+    tokens, cache = TOKENS * 40, runner.new_cache()
+    for start in (253, 1021, 5):
+        cache.rewind(start)
+        if start > cache.length:
+            runner.forward(tokens[cache.length : start], cache, NEVER)
+        steps = torch.cat(
+            [runner.forward([token], cache, NEVER) for token in tokens[start : start + 6]]
+        )
+        expected = plain.forward(tokens[: start + 6], plain.new_cache(), NEVER, rows=6)
+        assert relative_error(steps.cpu(), expected) < 1e-3
+    per_token = 2 * 2 * 2 * 16 * 4
+    assert (cache.used_bytes, cache.reserved_bytes) == (11 * per_token, 2048 * per_token)
+
+
+class WrongOps(PlainOps):
+    def attend_one(self, queries, to, scale, window, bucket):
+        return super().attend_one(queries, to, scale, 2, bucket)
+
+
+def no_compiler():
+    raise RuntimeError("Failed to find C compiler")
+
+
+def refused_capture(step):
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def stale_capture(step):
+    logits = step()
+    return lambda: logits
+
+
+@pytest.mark.parametrize(
+    ("make_ops", "capture", "reason"),
+    [
+        (WrongOps, None, "results differ"),
+        (no_compiler, None, "C compiler"),
+        (PlainOps, refused_capture, "capturing a graph failed"),
+        (PlainOps, stale_capture, "results differ"),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_faulty_level_is_dropped_and_named(tiny_folder, make_ops, capture, reason, dtype):
+    plain = open_device_runner(tiny_folder, dtype=dtype)
+    faulty, sound = Level("Fast", make_ops, capture), Level("Graphs", PlainOps, record_and_replay)
+    for levels, expected_capture in (((faulty, sound), record_and_replay), ((faulty,), None)):
+        runner = checked_runner(plain.model, plain.placement, NEVER, levels)
+        (note,) = runner.placement.notes
+        assert note.startswith("Fast are off") and reason in note
+        assert runner.capture is expected_capture and type(runner.ops) is PlainOps
+
+
+@pytest.mark.parametrize(("free", "weights"), [(23, "original"), (15, "q8"), (11, "q8"), (7, "q4")])
+def test_auto_takes_the_best_precision_that_fits_an_8b_model(free, weights):
+    source = RandomSource("llama-3.1-8b")
+    shape = source, describe(source.config), "auto", torch.bfloat16
+    assert choose_weights(*shape, 8192, free * GIB) == weights
+    with pytest.raises(Unsupported, match="context of 131,072"):
+        choose_weights(*shape, 131_072, min(free, 15) * GIB)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make_ops", [PlainOps, pytest.param(triton_ops, marks=needs_triton)])
+def test_cuda_graphs_stay_right_across_buckets_growth_and_rewinds(tmp_path, make_ops):
+    save_tiny(tmp_path, max_position_embeddings=2048)
+    runner = open_device_runner(tmp_path, device="cuda", ops=make_ops(), capture=capture_graph)
+    check_long_run(runner, open_device_runner(tmp_path))
+    assert runner.capture is capture_graph
+
+
+@pytest.mark.gpu
+@needs_triton
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("name", DENSE)
+def test_each_family_passes_the_self_check_on_the_gpu(name, dtype, tmp_path):
+    expected = save_dense(tmp_path, name)(torch.tensor([TOKENS])).logits[0, -3:].detach()
+    backend = open_backend(tmp_path, device="cuda", dtype=dtype)
+    assert (backend.info.runner, backend.info.notes) == ("cuda", ())
+    assert relative_error(in_parts(backend._engine.model.runner), expected) < 0.1
+
+
+@pytest.mark.gpu
+def test_a_sampled_reply_equals_the_cpus_and_memory_returns(tiny_folder):
+    settings = {"greedy": False, "seed": 1, "max_tokens": 20, "repetition_penalty": 1.1}
+    expected = ask(open_backend(tiny_folder, dtype="float32"), "Hi", **settings).token_ids
+    held = []
+    for _ in range(3):
+        backend = open_backend(tiny_folder, device="cuda", dtype="float32")
+        answer = ask(backend, "Hi", **settings)
+        assert answer.token_ids == expected and answer.stats.gpu_free_bytes > 0
+        backend.close()
+        held.append(torch.cuda.memory_allocated())
+    assert held[2] <= held[1]
