@@ -1,6 +1,6 @@
 """Tokenglass against llama.cpp and transformers, in turn, on the same weights and threads.
 
-python tests/bench/peers.py HUB_ID GGUF_PREFIX [speed] [deep] [accuracy] [speculation]
+python tests/bench/peers.py HUB_ID GGUF_PREFIX [speed] [generate] [deep] [accuracy] [speculation]
 
 GGUF_PREFIX-Q8_0.gguf and GGUF_PREFIX-Q4_0.gguf must hold the same model. It needs llama-cpp-python,
 built for this CPU: CMAKE_ARGS=-DGGML_NATIVE=ON pip install llama-cpp-python
@@ -125,6 +125,9 @@ def speed(model, prefix, runs):
         against_llama(
             ours(model, weights), theirs(prefix, weights), f"{weights} against {name}", runs
         )
+
+
+def generate(model, _prefix, _runs):
     engine = ours(model, "q8")
     reference = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
 
@@ -229,7 +232,7 @@ def speculation(model, _prefix, runs):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, deep, accuracy, speculation)}
+    parts = {part.__name__: part for part in (speed, generate, deep, accuracy, speculation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("prefix")

@@ -15,8 +15,9 @@ from tokenglass.engine.runners.cuda_step import DeviceModel
 from tokenglass.kernels.cuda.plain import PlainOps
 
 PROMPT_TOKENS, STEPS = 40, 3
-# The error allowed, against the spread of the logits. Kernels round at different places.
-TOLERANCE = {torch.float32: 0.002, torch.float16: 0.03, torch.bfloat16: 0.15}
+# The error allowed, against the spread of the logits. Kernels round at different places:
+# rounding alone moves SmolLM2 by up to 0.03 in bfloat16.
+TOLERANCE = {torch.float32: 0.002, torch.float16: 0.03, torch.bfloat16: 0.1}
 
 
 @dataclass(frozen=True)

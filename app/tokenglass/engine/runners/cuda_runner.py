@@ -104,6 +104,6 @@ class CudaRunner:
             except RuntimeError as error:
                 if is_out_of_memory(error):
                     raise
-                log.warning("A CUDA graph could not be captured", exc_info=error)
+                log.info("A CUDA graph could not be captured", exc_info=error)
                 self.capture = None
         return step

@@ -94,8 +94,9 @@ def multiply_add(b: Builder, x: Value, y: Value, z: Value) -> Value:
 
 
 def prefetch(b: Builder, pointer: Value) -> None:
+    """Into the second-level cache, which can have more requests under way than the first."""
     address = b.bitcast(pointer, I8.as_pointer())
-    call(b, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+    call(b, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
 def for_each_count(b: Builder, count: Value, most: int, emit: Callable[[int], None]) -> None:
