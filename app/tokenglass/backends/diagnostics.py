@@ -5,16 +5,17 @@ from importlib import metadata
 
 from tokenglass import __version__
 from tokenglass.backends.heavy_imports import import_engine
+from tokenglass.logs import log_file
 from tokenglass.paths import cache_folder, home_folder
 
 LIBRARIES = ("torch", "transformers", "numba", "triton", "PySide6-Essentials")
 
 
-def diagnostics() -> dict[str, str]:
+def diagnostics(families: bool = False) -> dict[str, str]:
     import_engine()
     from huggingface_hub import constants
 
-    from tokenglass.engine.diagnosis import diagnose
+    from tokenglass.engine.diagnosis import diagnose, loadable_families
 
     return {
         "Tokenglass": __version__,
@@ -22,10 +23,17 @@ def diagnostics() -> dict[str, str]:
         "Python": platform.python_version(),
         **{library: _version(library) for library in LIBRARIES},
         **diagnose(),
+        **({"Model families": loadable_families()} if families else {}),
         "Chats and settings": str(home_folder()),
         "Prepared weights": str(cache_folder()),
+        "Log": str(log_file()),
         "Downloads": constants.HF_HUB_CACHE,
     }
+
+
+def as_table(facts: dict[str, str]) -> str:
+    width = max(map(len, facts)) + 2
+    return "\n".join(f"{name:<{width}}{fact}" for name, fact in facts.items())
 
 
 def _version(library: str) -> str:

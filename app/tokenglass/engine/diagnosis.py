@@ -3,6 +3,8 @@
 from importlib.util import find_spec
 
 import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tokenglass.core.units import format_bytes
 from tokenglass.engine.devices import choose_device, cpu_label, default_threads, unused_gpu_advice
@@ -26,3 +28,17 @@ def diagnose() -> dict[str, str]:
         facts[f"GPU {index}"] = f"{torch.cuda.get_device_name(index)}, {free} free of {total}"
     triton = "with Triton" if find_spec("triton") else "without Triton, which is not installed"
     return facts | {"Fast GPU runner": f"on, with CUDA {torch.version.cuda}, {triton}"}
+
+
+def loadable_families() -> str:
+    """Imports the code of every causal language model, and its tokenizer's."""
+    broken = []
+    for family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        try:
+            config = transformers.CONFIG_MAPPING[family]
+            transformers.MODEL_FOR_CAUSAL_LM_MAPPING[config]
+            transformers.TOKENIZER_MAPPING.get(config, None)
+        except Exception:  # transformers wraps a failed import in errors of several kinds
+            broken.append(family)
+    count = len(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) - len(broken)
+    return f"{count} load" + (f"; these don't: {', '.join(broken)}" if broken else "")

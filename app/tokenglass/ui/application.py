@@ -16,12 +16,14 @@ from PySide6.QtWidgets import QApplication
 
 from tokenglass.core.errors import StoreError
 from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.logs import start_logging
 from tokenglass.models.catalogue import default_offer
 from tokenglass.paths import home_folder
 from tokenglass.store.database import ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.markdown.highlight import warm_up
+from tokenglass.ui.reports import ErrorReporter
 from tokenglass.ui.screenshot import Screenshot
 from tokenglass.ui.widgets import message_box
 from tokenglass.ui.window import MainWindow
@@ -34,15 +36,21 @@ def run_window(given: Mapping[str, Any], prompt: str | None, screenshot: Path | 
     """`given` holds the command line's model and decoding options."""
     application = QApplication(["tokenglass"])
     application.setApplicationName("Tokenglass")
+    application.setDesktopFileName(
+        "app.tokenglass.Tokenglass" if getattr(sys, "frozen", False) else ""
+    )
     sys.setswitchinterval(GIL_TURN_S)
     home = home_folder()
     try:
         lock = lock_home(home)
+        start_logging()
         window = open_window(home, given, prompt)
     except StoreError as error:
         if not screenshot and application.platformName() != "offscreen":
             message_box(str(error)).exec()
         raise
+    if not screenshot:
+        sys.excepthook = ErrorReporter(window)
     camera = Screenshot(window, screenshot) if screenshot else None
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))

@@ -15,6 +15,7 @@ from tokenglass.ui.controller import Controller
 from tokenglass.ui.decoding_panel import DecodingPanel
 from tokenglass.ui.header import Banner, Header, LoadingBar
 from tokenglass.ui.model_dialog import ModelDialog
+from tokenglass.ui.reports import ReportDialog
 from tokenglass.ui.sidebar import Sidebar
 from tokenglass.ui.strip import Strip
 from tokenglass.ui.theme import Theme, app_icon
@@ -74,6 +75,15 @@ class MainWindow(QWidget):
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
 
+    def show_diagnostics(self) -> None:
+        waiting = "Looking… This waits for any loading or reply to end."
+        dialog = ReportDialog(
+            "Diagnostics", "About this installation. It holds no chat text.", waiting, self
+        )
+        self.controller.worker.diagnosed.connect(dialog.report.setPlainText)
+        self.controller.worker.diagnose()
+        dialog.show()
+
     def resizeEvent(self, event: QResizeEvent) -> None:
         narrow = self.width() < NARROW
         self._grid.addWidget(self.sidebar, 0, 0, 1 if narrow else 2, 1)
@@ -124,6 +134,7 @@ class MainWindow(QWidget):
             action.setCheckable(True)
             action.setChecked(name == self._preferences.theme)
             action.triggered.connect(lambda _=False, chosen=name: self.choose_theme(chosen))
+        self._command("Diagnostics…", "F1", self.show_diagnostics, self.menu.addMenu("Help"))
         self.menu.addSeparator()
         self._command("Quit", "Ctrl+Q", self.close)
 
@@ -139,8 +150,10 @@ class MainWindow(QWidget):
         self._preferences.theme = name
         self.theme.choose(name)
 
-    def _command(self, text: str, keys: str, run: Callable[[], object]) -> QAction:
-        action = self.menu.addAction(text)
+    def _command(
+        self, text: str, keys: str, run: Callable[[], object], menu: QMenu | None = None
+    ) -> QAction:
+        action = (menu or self.menu).addAction(text)
         action.setShortcut(keys)
         action.triggered.connect(lambda: run())
         self.addAction(action)  # so that it works with the sidebar hidden

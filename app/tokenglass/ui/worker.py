@@ -1,6 +1,7 @@
 """The one thread that imports torch, loads models and decodes."""
 
 import logging
+import sys
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -8,6 +9,7 @@ from threading import Event as CancelFlag
 
 from PySide6.QtCore import QThread, QTimer, Signal
 
+from tokenglass.backends.diagnostics import as_table, diagnostics
 from tokenglass.backends.local import LocalBackend
 from tokenglass.core.backend import Backend
 from tokenglass.core.errors import Cancelled, TokenglassError, first_line
@@ -26,6 +28,7 @@ class Worker(QThread):
     loaded = Signal(object, object)
     load_failed = Signal(object, str)
     reported = Signal(object)
+    diagnosed = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,12 +38,13 @@ class Worker(QThread):
         self._first_start.timeout.connect(lambda: self.start())
 
     def load(self, options: ModelOptions, cancel: CancelFlag) -> None:
-        self._jobs.put(partial(self._load, options, cancel))
-        if not self.isRunning():
-            self._first_start.start()
+        self._submit(partial(self._load, options, cancel))
 
     def generate(self, request: Request, cancel: CancelFlag) -> None:
-        self._jobs.put(partial(self._generate, request, cancel))
+        self._submit(partial(self._generate, request, cancel))
+
+    def diagnose(self) -> None:
+        self._submit(lambda: self.diagnosed.emit(as_table(diagnostics())))
 
     def retire(self) -> None:
         self._first_start.stop()
@@ -48,8 +52,16 @@ class Worker(QThread):
 
     def run(self) -> None:
         while job := self._jobs.get():
-            job()
+            try:
+                job()
+            except Exception as error:  # the thread must outlive a fault in one job
+                sys.excepthook(type(error), error, error.__traceback__)
         self._unload()
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+        if not self.isRunning():
+            self._first_start.start()
 
     def _load(self, options: ModelOptions, cancel: CancelFlag) -> None:
         self._unload()
@@ -62,12 +74,22 @@ class Worker(QThread):
         except Cancelled:
             pass
         except TokenglassError as error:
+            log.warning("Loading failed: %s", error)
             self.load_failed.emit(cancel, str(error))
         except Exception as error:
             log.exception("Loading failed")
             self.load_failed.emit(cancel, f"{options.model} can't be loaded: {first_line(error)}.")
         else:
-            self.loaded.emit(cancel, self._backend.info)
+            model = self._backend.info
+            log.info(
+                "Loaded %s: %s, %s runner, %s %s",
+                model.name,
+                model.weights,
+                model.runner,
+                model.device_label,
+                model.notes,
+            )
+            self.loaded.emit(cancel, model)
 
     def _generate(self, request: Request, cancel: CancelFlag) -> None:
         assert self._backend, "requests are sent only after `loaded`"

@@ -1,0 +1,62 @@
+#!/usr/bin/env python3
+"""Installs Tokenglass into clean environments outside the checkout, and asks it a question."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from environments import build_wheel, install_torch, make_environment, pip, program_in, run
+from run import ROOT
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = ["What is gravity?", "--model", MODEL, "--temperature", "0", "--max-tokens", "12"]
+
+
+def smoke_test(program: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(
+            TOKENGLASS_HOME=scratch, TOKENGLASS_CACHE=scratch, QT_QPA_PLATFORM="offscreen"
+        )
+        for runner in ("cpu", "transformers"):
+            ask: list[str | Path] = [program, "ask", *QUESTION, "--json", "--runner", runner]
+            reply = json.loads(subprocess.check_output(ask, cwd=scratch))["text"]
+            print(f"{runner}: {reply}")
+            if "gravity" not in reply.lower():
+                sys.exit("That is no answer.")
+        # The window reads the theme, fonts, icon, presets and catalogue.
+        run(program, "--prompt", *QUESTION, "--screenshot", "window.png", folder=Path(scratch))
+
+
+def check(source: str, torch_index: str | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = make_environment(Path(scratch, "environment"))
+        install_torch(environment, torch_index)
+        from_git = f"git+{ROOT.as_uri()}"
+        pip(
+            environment,
+            "install",
+            from_git if source == "git" else build_wheel(environment, Path(scratch)),
+        )
+        smoke_test(program_in(environment, "tokenglass"))
+    print(f"Installed from {source}, Tokenglass works.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("wheel", "git"), help="git installs the last commit")
+    parser.add_argument("--torch-index", metavar="URL", help="where to get torch")
+    parser.add_argument("--program", type=Path, help="only test this installed program")
+    arguments = parser.parse_args()
+    if arguments.program:
+        smoke_test(arguments.program.resolve())
+        return
+    for source in [arguments.only] if arguments.only else ["wheel", "git"]:
+        check(source, arguments.torch_index)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+# PyInstaller's recipe for every platform. packaging/build.py runs it where the wheel is installed.
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path, PurePath
+
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
+
+from tokenglass import __version__
+
+sys.path.insert(0, SPECPATH)
+from icons import write_icons
+from notices import write_notices
+
+WORK = Path(workpath)
+UNUSED_FOLDERS = ("torch/test", "torch/include", "torch/share", "PySide6/Qt/translations")
+UNUSED_MODULES = ["tkinter", "hf_xet", "readline", "curses", "dbm", "PySide6.QtNetwork", "PySide6.QtTest"]
+# Python's own needs, and X helpers that desktops often lack. The rest must match the user's system.
+KEPT_SYSTEM_LIBRARIES = [
+    *(f"lib{name}.so*" for name in ("ssl", "crypto", "sqlite3", "ffi", "z", "bz2", "lzma", "uuid", "expat")),
+    *(f"libxcb-{name}.so*" for name in ("cursor", "icccm", "keysyms", "image", "render-util", "util")),
+]
+
+
+def is_used(destination):
+    path = PurePath(destination).as_posix()
+    in_torch_bin = path.startswith("torch/bin/") and "torch_shm_manager" not in path
+    return not (in_torch_bin or path.startswith(UNUSED_FOLDERS))
+
+
+# transformers imports a family by name. Listing files is much quicker than importing them all.
+transformers_root = Path(find_spec("transformers").origin).parent
+families = [
+    ".".join(file.relative_to(transformers_root.parent).with_suffix("").parts).removesuffix(".__init__")
+    for file in transformers_root.rglob("*.py")
+    if not file.name.startswith(("modular_", "convert_", "testing_")) and "cli" not in file.parts
+]
+
+analysis = Analysis(
+    [str(Path(SPECPATH, "launcher.py"))],
+    hiddenimports=[*collect_submodules("tokenglass"), *families, "PySide6.QtSvg"],
+    datas=[
+        *collect_data_files("tokenglass.resources"),
+        *(collect_data_files("kernels") if find_spec("kernels") else []),
+        *copy_metadata("tokenglass", recursive=True),
+    ],
+    excludes=UNUSED_MODULES,
+    # Numba's cache and Triton's compiler both read the kernels' source files.
+    module_collection_mode={"tokenglass.kernels": "py"},
+)
+if sys.platform == "linux":
+    analysis.exclude_system_libraries(KEPT_SYSTEM_LIBRARIES)
+binaries, datas = ([entry for entry in entries if is_used(entry[0])] for entries in (analysis.binaries, analysis.datas))
+notices = write_notices(WORK / "licences", [source for _, source, _ in binaries])
+datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in notices]
+
+icons = write_icons(WORK / "icons")
+archive = PYZ(analysis.pure)
+
+
+def program(name, console):
+    icon = {"win32": str(icons / "tokenglass.ico"), "darwin": str(icons / "tokenglass.icns")}.get(sys.platform)
+    return EXE(archive, analysis.scripts, exclude_binaries=True, name=name, console=console, icon=icon)
+
+
+programs = [program("tokenglass", console=True)]
+if sys.platform != "linux":  # opened from a menu, the app must not bring a terminal with it
+    programs.append(program("tokenglass-window", console=False))
+folder = COLLECT(*programs, binaries, datas, name="tokenglass")
+if sys.platform == "darwin":
+    BUNDLE(
+        folder,
+        name="Tokenglass.app",
+        icon=str(icons / "tokenglass.icns"),
+        bundle_identifier="app.tokenglass.Tokenglass",
+        version=__version__,
+        info_plist={"CFBundleExecutable": "tokenglass-window", "LSBackgroundOnly": False},
+    )
