@@ -48,6 +48,14 @@ def look_at(b: Builder, counter: Value) -> Value:
     return b.load_atomic(counter, "acquire", 8)
 
 
+@primitive(numba.boolean, None, INT)
+def claim(b: Builder, counter: Value, ticket: Value) -> Value:
+    """Move the counter on from `ticket`, unless another thread has."""
+    return b.extract_value(
+        b.cmpxchg(counter, ticket, b.add(ticket, I64(1)), "acq_rel", "acquire"), 1
+    )
+
+
 @primitive(VOID)
 def pause(b: Builder) -> None:
     if platform.machine().lower() in ("arm64", "aarch64"):
@@ -77,27 +85,34 @@ def read_through(op: Operation, task: int) -> None:
 
 
 @kernel
-def wait_for(counters: int, count: int, nap_address: int) -> None:
-    spins = 0
-    while look_at(at(addresses(counters), DONE)) < count:
-        pause()
-        spins += 1
-        if spins > SPINS_BEFORE_A_NAP:  # the thread that we wait for may need this core
-            nap(nap_address)
+def idle(spins: int, nap_address: int) -> int:
+    pause()
+    if spins > SPINS_BEFORE_A_NAP:  # the thread that we wait for may need this core
+        nap(nap_address)
+    return spins + 1
 
 
 def work(table: Array, counters: int, end: int, nap_address: int, stays: bool) -> None:
-    """Take tasks until number `end`. A thread that `stays` returns only when all are done."""
-    index = 0
+    """Take tasks until number `end`. A thread that `stays` returns only when all are done.
+
+    A task is taken only once it can start, so a thread that loses its core while waiting holds
+    nobody up.
+    """
+    taken, done = at(addresses(counters), TAKEN), at(addresses(counters), DONE)
+    index = spins = 0
     while True:
-        ticket = increment(at(addresses(counters), TAKEN))
+        ticket = look_at(taken)
         if ticket >= end:
             break
         while ticket >= table[index].first_task + table[index].tasks:
             index += 1
         op = table[index]
-        task = ticket - op.first_task
-        wait_for(counters, op.after, nap_address)
+        if look_at(done) < op.after:
+            spins = idle(spins, nap_address)
+            continue
+        if not claim(taken, ticket):
+            continue
+        task, spins = ticket - op.first_task, 0
         if op.kind == Kind.MULTIPLY:
             multiply(op, task)
         elif op.kind == Kind.ROUND:
@@ -118,9 +133,9 @@ def work(table: Array, counters: int, end: int, nap_address: int, stays: bool) -
             pack(op, task)
         elif op.kind == Kind.READ:
             read_through(op, task)
-        increment(at(addresses(counters), DONE))
-    if stays:
-        wait_for(counters, end, nap_address)
+        increment(done)
+    while stays and look_at(done) < end:
+        spins = idle(spins, nap_address)
 
 
 def compile_work(cached: bool) -> object:
