@@ -20,7 +20,8 @@ def write_notices(folder: Path, binaries: list[str]) -> list[Path]:
     for place in (Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix)):
         if (place / "LICENSE.txt").exists():
             shutil.copy(place / "LICENSE.txt", folder / "Python.txt")
-    index = [_copy_package_licences(package, folder) for package in metadata.distributions()]
+    installed = metadata.distributions(path=[sysconfig.get_path("purelib")])
+    index = [_copy_package_licences(package, folder) for package in installed]
     (folder / "INDEX.txt").write_text("".join(sorted(index, key=str.lower)), encoding="utf-8")
     for package in _debian_packages(binaries):
         shutil.copy(f"/usr/share/doc/{package}/copyright", folder / f"{package}.txt")
