@@ -25,7 +25,9 @@ KEPT_SYSTEM_LIBRARIES = [
 def is_used(destination):
     path = PurePath(destination).as_posix()
     in_torch_bin = path.startswith("torch/bin/") and "torch_shm_manager" not in path
-    return not (in_torch_bin or path.startswith(UNUSED_FOLDERS))
+    # PyInstaller picks up a CUDA toolkit on the building machine, even for the CPU flavour.
+    stray_cuda = path.startswith("libcudart") and not find_spec("nvidia")
+    return not (in_torch_bin or stray_cuda or path.startswith(UNUSED_FOLDERS))
 
 
 # transformers imports a family by name. Listing files is much quicker than importing them all.
