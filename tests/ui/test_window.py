@@ -199,3 +199,10 @@ def test_a_regenerate_that_finds_no_model_leaves_the_chat_as_it_was(launch, tiny
     app.controller.regenerate(first)
     app.finish()
     assert (list(app.chat.messages), app.chat.leaf_id) == before
+
+
+def test_a_taller_window_gives_its_room_to_the_chat(launch):
+    app = launch()
+    app.window.resize(1400, 1000)
+    app.wait(lambda: app.window.panel.height() == 1000)
+    assert app.window.strip.height() < 110 and app.window.pages.height() > 650

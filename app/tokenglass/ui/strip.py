@@ -93,6 +93,7 @@ class Strip(QFrame):
             layout.addWidget(_cell(cell, meaning), width)
         cells, self.gpu = framed(layout), ElidedLabel(look="small")
         cells.setFixedHeight(76)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.setLayout(column(cells, self.gpu, spacing=6, margins=(24, 12, 24, 12)))
         self._next_refresh = QTimer(self, singleShot=True, interval=REFRESH_MS)
         self._next_refresh.timeout.connect(self._refresh)

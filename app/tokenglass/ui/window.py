@@ -117,6 +117,7 @@ class MainWindow(QWidget):
         self._grid.addWidget(self.strip, 1, 1)
         self._grid.addWidget(self.panel, 0, 2, 2, 1)
         self._grid.setColumnStretch(1, 1)
+        self._grid.setRowStretch(0, 1)
 
     def _build_menus(self) -> None:
         self._command("New chat", "Ctrl+N", self.new_chat)
