@@ -33,10 +33,10 @@ def load_cpu_runner(
         or decoder.heads % decoder.kv_heads
     ):
         raise Unsupported(f"it can't attend with {decoder.heads} heads of size {decoder.head_size}")
-    parts = plan_parts(decoder, source, {"q8": 8, "q4": 4}.get(weights))
+    parts = plan_parts(decoder, source, weights)
     room = SHARE_OF_MEMORY * installed_memory()
     if weights == "auto" and sum(part.size for part in parts) > room:
-        parts = plan_parts(decoder, source, 4)
+        parts = plan_parts(decoder, source, "q4")
     refuse_if_too_large(source.name, sum(part.size for part in parts))
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     release_memory()

@@ -55,7 +55,7 @@ def choose_weights(
     # Gate and up are held twice while they are joined, and expanded for a prefill.
     largest = 2 * decoder.intermediate * decoder.hidden * dtype.itemsize
     for weights in candidates:
-        sizes = (_size(part, weights, dtype) for part in _parts(source, decoder, weights))
+        sizes = (_size(part, weights, dtype) for part in plan_parts(decoder, source, weights))
         needed = sum(sizes) + cache + largest + WORKSPACE_BYTES
         if needed <= free:
             return weights
@@ -74,7 +74,7 @@ def load_model(
     report: Report,
     cancel: CancelFlag,
 ) -> tuple[DeviceModel, Placement]:
-    plan = _parts(source, decoder, weights)
+    plan = plan_parts(decoder, source, weights)
     waiting = {part.name: part for part in plan}
     prepared = {}
     if weights != "original":
@@ -104,10 +104,6 @@ def load_model(
         gpu_weight_bytes=sum(sizes),
         step_bytes=sum(sizes if decoder.tied_head else sizes[1:]),
     )
-
-
-def _parts(source: ModelSource, decoder: Decoder, weights: str) -> list[Part]:
-    return plan_parts(decoder, source, {"q8": 8, "q4": 4}.get(weights))
 
 
 def _size(part: Part, weights: str, dtype: torch.dtype) -> int:

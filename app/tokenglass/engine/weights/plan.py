@@ -50,8 +50,9 @@ class Part:
         return rows + self.addend if self.addend else rows
 
 
-def plan_parts(decoder: Decoder, source: ModelSource, bits: int | None) -> list[Part]:
-    """With `bits` None, a quantised tensor keeps its width and any other gets 8 bits."""
+def plan_parts(decoder: Decoder, source: ModelSource, weights: str) -> list[Part]:
+    """Unless `weights` is q8 or q4, a quantised tensor keeps its width, and others get 8 bits."""
+    bits = {"q8": 8, "q4": 4}.get(weights)
     table = decoder.vocabulary, decoder.hidden
     # Every token's score rests on the head alone, so it and the embeddings always get 8 bits.
     parts = [Part("embedding", "model.embed_tokens.weight", *table, bits=8)]
