@@ -11,7 +11,7 @@ from tokenglass.ui import reply_facts
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.markdown.view import MarkdownView
 from tokenglass.ui.text_view import TextView
-from tokenglass.ui.widgets import Button, CopyButton, Label, column, framed, row
+from tokenglass.ui.widgets import Button, CopyButton, ElidedButton, Label, column, framed, row
 
 LONGEST_SHOWN = 20_000  # characters of a question
 BUBBLE_PADDING = 15
@@ -57,7 +57,7 @@ class ReplyView(QWidget):
         self._stepper = framed(row(self.earlier, self.version, self.later, spacing=0))
         self.copy = CopyButton("Copy the reply", lambda: message.content)
         self.regenerate = Button("Regenerate", "arrows-clockwise", "quiet")
-        self.figures = Button(look="quiet")
+        self.figures = ElidedButton(look="quiet")
         self.figures.setCheckable(True)
         self.figures.setMinimumWidth(60)
         self._footer = framed(

@@ -16,6 +16,8 @@ from PySide6.QtWidgets import (
     QMessageBox,
     QPushButton,
     QScrollArea,
+    QStyle,
+    QStyleOptionButton,
     QVBoxLayout,
     QWidget,
 )
@@ -141,6 +143,19 @@ class Button(QPushButton):
         if self._symbol:
             on_accent = self.property("look") == "primary"
             self.setIcon(icon(self._symbol, "on_accent" if on_accent else "muted"))
+
+
+class ElidedButton(Button):
+    """Gives way with an ellipsis when there is no room."""
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        face, metrics = QStyleOptionButton(), self.fontMetrics()
+        self.initStyleOption(face)
+        if (lacking := self.sizeHint().width() - self.width()) > 0:
+            room = metrics.horizontalAdvance(self.text()) - lacking
+            face.text = metrics.elidedText(self.text(), Qt.TextElideMode.ElideRight, room)
+        with QPainter(self) as painter:
+            self.style().drawControl(QStyle.ControlElement.CE_PushButton, face, painter, self)
 
 
 class MenuButton(Button):
