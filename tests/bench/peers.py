@@ -149,7 +149,7 @@ def against_llama(engine, llama, title, runs):
         f"decode, {title}", runs, lambda: our_decode(engine, 256), lambda: llama_decode(llama, 256)
     )
     cache = engine.model.cache
-    read = engine.model.runner.placement.step_bytes + cache.used_bytes / cache.length * (
+    read = engine.model.runner.placement.step_bytes + sum(cache.layer_bytes) / cache.length * (
         256 + STEPS / 2
     )
     bandwidth = memory_bandwidth("cpu", THREADS)

@@ -7,9 +7,13 @@ import pytest
 import torch
 
 from tests.support.replies import open_device_runner, open_runner
-from tests.support.tiny import FAMILIES, save_dense, tiny_model
-from tokenglass.core.errors import Cancelled
+from tests.support.tiny import FAMILIES, relative_error, save_dense, tiny_model
+from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.kv import PACKINGS
+from tokenglass.engine.codec import Codec
+from tokenglass.engine.compression import key_means
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
+from tokenglass.engine.shelf import Shelf
 
 TOKENS = random.Random(0).choices(range(4, 260), k=40)
 NEVER = Event()
@@ -93,8 +97,93 @@ def test_a_cancelled_pass_leaves_a_sound_cache(runner):
 
 def test_bytes_follow_the_contents(runner):
     cache = runner.new_cache()
-    assert cache.used_bytes == 0
+    assert sum(cache.layer_bytes) == 0
     runner.forward(TOKENS, cache, NEVER)
-    assert cache.reserved_bytes >= cache.used_bytes > 0
+    assert cache.reserved_bytes >= sum(cache.layer_bytes) > 0
     cache.rewind(0)
-    assert cache.used_bytes == 0
+    assert sum(cache.layer_bytes) == 0
+
+
+LONG = random.Random(1).choices(range(4, 260), k=150)
+
+
+def codec_for(runner, kv):
+    if kv == "auto":
+        return None
+    try:
+        return Codec(PACKINGS[kv], key_means(runner, TOKENS))
+    except ModelError:
+        assert "full" not in {layer.kind for layer in runner.cache_shape.layers}
+        pytest.skip("it has no full attention")
+
+
+def filled(runner, codec, tokens):
+    cache = runner.new_cache(codec)
+    runner.forward(tokens, cache, NEVER)
+    return cache
+
+
+def stepped(runner, cache, tokens):
+    return torch.cat([runner.forward([token], cache, NEVER) for token in tokens])
+
+
+@pytest.mark.parametrize("kv", ["auto", *PACKINGS])
+def test_the_formula_gives_the_measured_size(runner, kv):
+    shape, codec = runner.cache_shape, codec_for(runner, kv)
+    expected = shape.size(len(LONG), codec.packing if codec else shape.value_bytes)
+    assert sum(filled(runner, codec, LONG).layer_bytes) == expected
+
+
+@pytest.mark.parametrize(("kv", "length"), [("auto", 14), ("auto", 62), ("q4", 62), ("q3", 126)])
+def test_rows_equal_separate_runs_and_leave_their_cache_alone(runner, kv, length):
+    codec, prompt = codec_for(runner, kv), LONG[:length]
+    cache = filled(runner, codec, prompt)
+    rows, tails = runner.fork(cache), [[]]
+    for step, parents in enumerate([[0, 0, 0], [2, 0, 0], [1, 1, 2], [2, 1, 0]]):
+        tails = [[*tails[parent], 10 * step + row] for row, parent in enumerate(parents)]
+        rows.select_rows(parents)
+        logits = rows.forward([tail[-1] for tail in tails], NEVER)
+    expected = [stepped(runner, filled(runner, codec, prompt), tail)[-1] for tail in tails]
+    assert_same(logits, torch.stack(expected))
+    assert rows.held_bytes > sum(cache.layer_bytes)
+    assert_same(stepped(runner, cache, [7]), stepped(runner, filled(runner, codec, prompt), [7]))
+
+
+@pytest.mark.parametrize("kv", ["auto", "q4"])
+def test_a_state_outlives_its_cache_and_comes_back_from_disk(runner, kv):
+    codec, shelf = codec_for(runner, kv), Shelf("model")
+    cache = filled(runner, codec, LONG[:60])
+    cache.checkpoint()
+    runner.forward(LONG[60:], cache, NEVER)
+    shelf.put("chat", kv, cache.state())
+
+    def go_on(cache):
+        ahead = stepped(runner, cache, [5, 6])
+        return torch.cat([ahead, runner.forward(LONG[cache.rewind(62) : 70][::-1], cache, NEVER)])
+
+    expected = go_on(cache)
+    shelf.spill(everything=True)
+    state, origin = Shelf("model").take("chat", kv)
+    for _ in range(2):
+        (other := runner.new_cache(codec)).adopt(state)
+        assert (origin, other.token_ids) == ("disk", LONG)
+        assert_same(go_on(other), expected)
+
+
+@pytest.mark.parametrize(("kv", "most"), [("q8", 0.1), ("q4", 0.5)])
+def test_a_packed_cache_stays_close_through_rewinds_and_cancels(runner, kv, most):
+    """Random models are so unsteady that 4 bits move them far. A wrong token gives over 1."""
+    expected, codec = cold(runner, LONG, rows=4), codec_for(runner, kv)
+    unbroken = relative_error(
+        stepped(runner, filled(runner, codec, LONG[:146]), LONG[146:]), expected
+    )
+    assert 0 < unbroken < most
+    cache = filled(runner, codec, LONG[:100])
+    cache.checkpoint()
+    with pytest.raises(Cancelled):
+        runner.forward(LONG[::-1], cache, CancelAtLook(2))
+    for length in (150, 143, 110, 20):
+        kept = cache.rewind(length)
+        assert kept == length or length != 143 or not cache.rewinds_anywhere  # as for a draft
+        runner.forward(LONG[kept:146], cache, NEVER)
+        assert relative_error(stepped(runner, cache, LONG[146:]), expected) < 2 * unbroken + 0.01

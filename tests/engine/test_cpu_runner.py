@@ -65,7 +65,7 @@ def test_logits_have_the_same_bits_alone_or_in_a_chunk_as_the_cache_grows(tmp_pa
     cache = runner.new_cache()
     steps = torch.cat([runner.forward([token], cache, Event()) for token in tokens])
     assert steps.equal(logits_of(runner, tokens))
-    assert cache.used_bytes == 2 * 2 * 2 * 16 * len(tokens) * 2
+    assert sum(cache.layer_bytes) == 2 * 2 * 2 * 16 * len(tokens) * 2
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from accelerate import dispatch_model
 from tests.support.replies import as_turns, ask, open_backend
 from tests.support.tiny import END, EOS, FAMILIES, byte_tokenizer, save_tiny, tiny_model
 from tokenglass.core.events import PrefillProgress, Token
-from tokenglass.engine.generation import CHECKPOINT_MARGIN, Engine
+from tokenglass.engine.engine import Engine
+from tokenglass.engine.generation import CHECKPOINT_MARGIN
 from tokenglass.engine.runners.transformers_cache import TransformersCache
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
 from tokenglass.engine.template import ChatFormat
@@ -102,10 +103,10 @@ def test_kv_bytes_of_llama_8b_are_128_kib_a_token():
     )
     with torch.device("meta"):  # the true shapes, with no memory behind them
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    cache = TransformersCache(config)
+    cache = TransformersCache(config, None)
     for tokens, total in ((1, 128 * 2**10), (4095, 512 * 2**20)):
         model(torch.zeros(1, tokens, dtype=torch.long, device="meta"), cache=cache.native)
-        assert cache.used_bytes == total
+        assert sum(cache.layer_bytes) == total
 
 
 def test_a_long_prompt_is_chunked_and_keeps_one_row_of_a_262k_vocabulary():

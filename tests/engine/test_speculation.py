@@ -3,7 +3,7 @@ import pytest
 from tests.support.replies import ask, open_backend
 from tests.support.tiny import byte_tokenizer, tiny_model
 from tokenglass.core.events import Token
-from tokenglass.engine.generation import Engine
+from tokenglass.engine.engine import Engine
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
 from tokenglass.engine.speculation import PromptLookup
 from tokenglass.engine.template import ChatFormat

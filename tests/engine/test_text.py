@@ -117,5 +117,5 @@ def test_out_of_memory_keeps_the_partial_reply_and_the_engine_goes_on(error):
     engine = scripted_engine([*ids(BYTES, "So"), error, *ids(BYTES, "Again")])
     failed = ask(engine, "Hi")
     assert failed.text == "So" and "Lower the context" in failed.end.message
-    assert engine.model.cache.used_bytes == 0
+    assert sum(engine.model.cache.layer_bytes) == 0
     assert ask(engine, "Hi").text == "Again"

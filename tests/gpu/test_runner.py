@@ -117,7 +117,7 @@ def check_long_run(runner, plain):
         expected = plain.forward(tokens[: start + 6], plain.new_cache(), NEVER, rows=6)
         assert relative_error(steps.cpu(), expected) < 1e-3
     per_token = 2 * 2 * 2 * 16 * 4
-    assert (cache.used_bytes, cache.reserved_bytes) == (11 * per_token, 2048 * per_token)
+    assert (sum(cache.layer_bytes), cache.reserved_bytes) == (11 * per_token, 2048 * per_token)
 
 
 class WrongOps(PlainOps):

@@ -6,12 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenglass.kernels import reference
-from tokenglass.kernels.cpu.attention import AttentionSpace, Heads
+from tokenglass.core.kv import FIRST_EXACT, PACKINGS
+from tokenglass.kernels import reference, turboquant
+from tokenglass.kernels.cpu.attention_space import AttentionSpace, Heads, in_pages
 from tokenglass.kernels.cpu.packing import add_packing
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.program import Program, aligned, float_rows, rounded_rows
-from tokenglass.kernels.layout import PAGE, Matrix
+from tokenglass.kernels.layout import PAGE, Matrix, page_bytes
 
 seeds = st.integers(0, 2**32)
 
@@ -150,19 +151,25 @@ def test_gate(run, seed, rows, width, size, gelu):
     window=st.just(2**40) | st.integers(1, 150),
     turned=st.sampled_from([0, 6, 16]),
     normed=st.booleans(),
+    kv=st.sampled_from([None, *PACKINGS]),
 )
-def test_attention(run, seed, kv_heads, group, size, splits, chunks, window, turned, normed):
+def test_attention(run, seed, kv_heads, group, size, splits, chunks, window, turned, normed, kv):
     tokens, heads = sum(chunks), kv_heads * group
     q, k, v = (
         noise(seed + n, tokens, count, size) for n, count in enumerate((heads, kv_heads, kv_heads))
     )
     angles, norm = noise(seed + 3, tokens, turned).clamp(-1, 1), 1 + noise(seed + 4, size) / 4
     space = AttentionSpace(Heads(heads, kv_heads, size, splits), 100, 1)
-    pages = aligned((-(-tokens // PAGE), kv_heads, 2, PAGE * size), np.float16)
+    packing, means = PACKINGS.get(kv), noise(seed + 5, kv_heads, size)
+    pages = aligned((-(-tokens // PAGE), kv_heads, page_bytes(size, packing) // 2), np.float16)
+    ring = aligned((kv_heads, 100, 2, size), np.float16)
+    angles = torch.nn.functional.pad(angles.half().float(), (0, 0, 0, -tokens % PAGE))
+    paged = in_pages(angles.numpy(), size)
+    space.point_at_packed(0, [ring.ctypes.data], [paged.ctypes.data])
     pages[:] = 9  # left by tokens since rewound
-    start, results = 0, []
+    start, results, table = 0, [], np.array([page.ctypes.data for page in pages])
     for rows in chunks:
-        space.point_at(start, [pages.ctypes.data], [angles[start:].data_ptr()])
+        space.point_at(start, [table.ctypes.data], [angles[start:].data_ptr()])
         result = float_rows(rows, heads * size)
         projected = tuple(padded(x[start : start + rows].flatten(1)) for x in (q, k, v))
         norms = (norm.numpy() if normed else None,) * 2
@@ -172,6 +179,8 @@ def test_attention(run, seed, kv_heads, group, size, splits, chunks, window, tur
             "scale": 0.2,
             "norms": norms,
             "epsilon": 1e-6,
+            "packing": packing,
+            "key_means": means.numpy(),
         }
         run(lambda p, r=result, x=projected, o=options: space.add_to(p, r, x, layer=0, **o))
         results.append(result)
@@ -179,7 +188,29 @@ def test_attention(run, seed, kv_heads, group, size, splits, chunks, window, tur
 
     if normed:
         q, k = (reference.rms_norm(x, norm, 1e-6) for x in (q, k))
+    means, results = means.expand(tokens, -1, -1), torch.tensor(np.concatenate(results))
     if turned:
-        q, k = (reference.rotate(x, angles) for x in (q, k))
-    expected = reference.attention(q, k.half().float(), v.half().float(), 0.2, window)
-    assert_close(np.concatenate(results), expected.flatten(1), 1e-3)
+        q, k, means = (reference.rotate(x, angles[:tokens]) for x in (q, k, means))
+    exact = k.half().float(), v.half().float()
+    if not packing:
+        assert_close(results.numpy(), reference.attention(q, *exact, 0.2, window).flatten(1), 1e-3)
+        return
+
+    def through(x):
+        return turboquant.expand(*turboquant.quantise(x, packing.bits), packing.bits)
+
+    coded = through(k - means) + means, through(v)
+    for end in {*range(1, tokens, 7), tokens}:
+        places = torch.arange(end)[:, None, None]
+        is_exact = (places < FIRST_EXACT) | (places >= end - packing.latest)
+        seen = (torch.where(is_exact, a[:end], b[:end]) for a, b in zip(exact, coded, strict=True))
+        expected = reference.attention(q[end - 1 : end], *seen, 0.2, window).flatten()
+        # A value on the edge between two codes can go either way.
+        assert (results[end - 1, : len(expected)] - expected).abs().mean() < 5e-4
+
+
+def test_two_terms_leave_next_to_no_rounding_error(run):
+    matrix, x = packed(run, noise(0, 40, 70), 8), noise(1, 5, 70)
+    result, rounded = float_rows(5, 40), rounded_rows(10, 70)
+    run(lambda p: (p.round(rounded, padded(x)), p.multiply(result, matrix, rounded)))
+    assert_close(result, x @ reference.unpack(matrix).T, 1e-4)

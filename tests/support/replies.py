@@ -31,6 +31,10 @@ class Answer:
         return "".join(token.reasoning for token in self.tokens)
 
     @property
+    def notes(self):
+        return [token.note for token in self.tokens if token.note]
+
+    @property
     def end(self):
         return self.events[-1]
 
@@ -44,9 +48,10 @@ def as_turns(*texts, system=None):
     return tuple([Turn("system", system)] * (system is not None) + spoken)
 
 
-def ask(engine, *texts, system=None, on_event=None, **decoding):
+def ask(engine, *texts, system=None, on_event=None, request=None, **decoding):
     """Texts alternate between user and assistant. Greedy, unless told otherwise."""
-    request = Request(as_turns(*texts, system=system), Decoding(**{"greedy": True} | decoding))
+    settings = Decoding(**{"greedy": True} | decoding)
+    request = Request(as_turns(*texts, system=system), settings, **request or {})
     cancel, events = Event(), []
     for event in engine.stream(request, cancel):
         events.append(event)

@@ -3,7 +3,7 @@
 import torch
 
 from tests.support.tiny import EOS, byte_tokenizer, tiny_model
-from tokenglass.engine.generation import Engine
+from tokenglass.engine.engine import Engine
 from tokenglass.engine.runners.transformers_runner import TransformersRunner
 from tokenglass.engine.template import ChatFormat
 

@@ -133,7 +133,11 @@ def test_everything_fits_the_smallest_window_and_has_a_name_and_a_tab_stop(app):
     for _ in range(60):
         app.qtbot.keyClick(QApplication.focusWidget(), Qt.Key.Key_Tab)
         stops.add(QApplication.focusWidget())
-    sliders = [each.slider for each in window.panel.sliders.values() if each.isEnabled()]
+    sliders = [
+        each.slider
+        for each in window.panel.sliders.values()
+        if each.isEnabled() and each.isVisible()
+    ]
     needed = {window.composer.send, window.sidebar.chats, app.view.regenerate, *sliders}
     assert needed <= stops
     for stop in filter(QWidget.isVisible, stops):
@@ -204,5 +208,5 @@ def test_a_regenerate_that_finds_no_model_leaves_the_chat_as_it_was(launch, tiny
 def test_a_taller_window_gives_its_room_to_the_chat(launch):
     app = launch()
     app.window.resize(1400, 1000)
-    app.wait(lambda: app.window.panel.height() == 1000)
+    app.wait(lambda: app.window.side_panel.height() == 1000)
     assert app.window.strip.height() < 110 and app.window.pages.height() > 650

@@ -1,15 +1,18 @@
 """The backend that runs a model on this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from threading import Event as CancelFlag
 
 from tokenglass.backends.heavy_imports import import_engine
 from tokenglass.core.backend import Report
-from tokenglass.core.errors import Cancelled
-from tokenglass.core.events import Event, LoadProgress, Speeds
+from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.events import Compression, Event, LoadProgress, Speeds
+from tokenglass.core.kv import PACKINGS
 from tokenglass.core.requests import Request
-from tokenglass.core.settings import ModelOptions
+from tokenglass.core.settings import CacheLimits, ModelOptions
 from tokenglass.models.locate import locate_model
+
+PREDICTIONS_COMPARED = 512
 
 
 class LocalBackend:
@@ -40,6 +43,35 @@ class LocalBackend:
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
         return self._engine.stream(request, cancel)
 
+    def use_kv(self, kv: str) -> None:
+        self._engine.use_kv(kv)
+
+    def limit_caches(self, limits: CacheLimits) -> None:
+        self._engine.shelf.limits = limits
+        self._engine.shelf.spill()
+
+    def forget(self, chat_id: str) -> None:
+        self._engine.forget(chat_id)
+
+    def measure_bandwidth(self) -> None:
+        """From then on, a reply's figures include it."""
+        from tokenglass.engine.benchmark import known_bandwidth
+
+        self._engine.bandwidth_bytes_s = known_bandwidth(self.info.device, self._threads)
+
+    def measure_compression(
+        self, token_ids: Sequence[int], report: Report, cancel: CancelFlag
+    ) -> list[Compression]:
+        from tokenglass.engine.compression import measure_compression
+        from tokenglass.engine.failures import explain_failure
+
+        runner, kept = self._engine.model.runner, token_ids[: self.info.context]
+        try:
+            codecs = {kv: self._engine.codec(kv) for kv in PACKINGS}
+            return measure_compression(runner, codecs, kept, PREDICTIONS_COMPARED, report, cancel)
+        except (RuntimeError, MemoryError) as error:
+            raise ModelError(explain_failure(error, "measuring")) from error
+
     def benchmark(
         self, prompt_tokens: int, depth: int, reply_tokens: int, runs: int, report: Report
     ) -> Speeds:
@@ -52,5 +84,7 @@ class LocalBackend:
     def close(self) -> None:
         from tokenglass.engine.devices import release_memory
 
+        self._engine.put_away()
+        self._engine.shelf.spill(everything=True)
         del self._engine
         release_memory()

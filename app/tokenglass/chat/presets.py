@@ -18,7 +18,7 @@ def presets(model: ModelInfo | None) -> dict[str, Preset]:
 
 def apply_preset(decoding: Decoding, preset: Preset) -> Decoding:
     """The reply limit, the seed and the stop text stay."""
-    return replace(decoding, greedy=False, **preset)
+    return replace(decoding, greedy=False, beams=1, **preset)
 
 
 def preset_name(decoding: Decoding, known: dict[str, Preset]) -> str:

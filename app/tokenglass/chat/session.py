@@ -1,41 +1,19 @@
-"""What a user does: send, regenerate, switch, rename, delete."""
+"""What a user does: send, regenerate, branch, switch, rename, delete."""
 
-from dataclasses import dataclass, field
-from threading import Event as CancelFlag
+from dataclasses import replace
 
 from tokenglass.chat.autosave import Autosave
+from tokenglass.chat.pending import PendingReply
 from tokenglass.core.errors import PromptError
-from tokenglass.core.events import Event, Failed, Finished, ModelInfo, Token
-from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Request, Turn
+from tokenglass.core.events import Event, Failed, Finished
+from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Prompt, Request, Turn
 from tokenglass.core.settings import Decoding
 from tokenglass.core.textfiles import well_formed
+from tokenglass.core.trace import Trace
 from tokenglass.store.database import ChatStore
 from tokenglass.store.records import Chat, ChatSummary, Making, Message
 
 TITLE_LENGTH = 60
-
-
-@dataclass
-class PendingReply:
-    """A reply that is waiting or being written. It knows its chat, whichever is on show."""
-
-    chat: Chat
-    message: Message
-    making: Making
-    request: Request
-    question: Message | None  # None for a regenerate
-    leaf_before: str | None  # what was on show, to go back to if the model refuses
-    cancel: CancelFlag = field(default_factory=CancelFlag)
-
-    def begin(self, model: ModelInfo) -> None:
-        making = self.making
-        making.model, making.device, making.weights = model.name, model.device_label, model.weights
-
-    def change_decoding(self, decoding: Decoding) -> None:
-        self.request.decoding = decoding
-        written = self.making.stats.reply_tokens if self.making.stats else 0
-        earlier = [entry for entry in self.making.settings if entry[0] < written]
-        self.making.settings = [*earlier, (written, decoding)]
 
 
 class Session:
@@ -76,6 +54,57 @@ class Session:
     def regenerate(self, reply: Message, decoding: Decoding) -> PendingReply:
         return self._reply_to(reply.parent_id, decoding, None, self.chat.leaf_id)
 
+    def trace_of(self, message: Message) -> Trace | None:
+        if message.making and not message.trace:
+            message.trace = self._store.load_trace(message.id)
+        return message.trace
+
+    def take_up(
+        self, reply: Message, taken: int | None, token_id: int | None, decoding: Decoding
+    ) -> PendingReply:
+        """A new version from the very same prompt: its first `taken` tokens, then `token_id`."""
+        trace, stats = self.trace_of(reply), reply.making and reply.making.stats
+        assert trace and stats, "offered only for replies that have a trace"
+        branch = self.regenerate(reply, decoding)
+        branch.making.taken_tokens, branch.trace.tokens = taken, trace.tokens[: taken or 0]
+        request = branch.request
+        request.prompt = Prompt(trace.prompt_ids, stats.left_out_turns, stats.left_out_tokens)
+        request.begun = [note.chosen.token_id for note in branch.trace.tokens]
+        request.next_token = token_id
+        return branch
+
+    def rerun(self, reply: Message) -> None:
+        """The same reply again: without the cache if it had one, and with it if not."""
+        making, trace = reply.making, self.trace_of(reply)
+        assert making and making.stats and trace, "as for take_up"
+        first, taken = making.settings[0][1], making.taken_tokens
+        decoding = replace(first, seed=making.stats.seed, cache=not first.cache)
+        if making.status == "cancelled":
+            decoding = replace(decoding, max_tokens=making.stats.decode_steps + 1)
+        chosen = None if taken is None else trace.tokens[taken].chosen.token_id
+        self.take_up(reply, taken, chosen, decoding).making.rerun_of = reply.id
+
+    def keep_beam(self, reply: Message, place: int) -> None:
+        """Make a version of one of a reply's finished beams."""
+        making, trace = reply.making, self.trace_of(reply)
+        assert making and making.stats and trace, "as for take_up"
+        ending = trace.endings[place]
+        for version in self.chat.versions(reply):
+            if (version.content, version.reasoning) == (ending.text, ending.reasoning):
+                self.show_version(version)
+                return
+        notes = [note for node in trace.path_to(ending.node) if (note := trace.beams[node].note)]
+        stats = replace(making.stats, reply_tokens=len(notes) - (ending.reason == "stop"))
+        kept = Message(
+            role="assistant",
+            content=ending.text,
+            reasoning=ending.reasoning,
+            parent_id=reply.parent_id,
+            making=replace(making, status=ending.reason, stats=stats, beam=place + 1),
+            trace=replace(trace, tokens=trace.tokens[: making.taken_tokens or 0] + notes),
+        )
+        self._changed(self.chat, self.chat.add(kept))
+
     def show_version(self, message: Message) -> None:
         self.chat.show(message)
         self._changed(self.chat)
@@ -108,15 +137,7 @@ class Session:
         reply = self.pending.get(event.request_id)
         if reply is None:
             return None
-        if isinstance(event, Failed):
-            reply.making.status, reply.making.error = "failed", event.message
-        else:
-            reply.making.stats = event.stats or reply.making.stats
-        if isinstance(event, Token):
-            reply.message.content += event.text
-            reply.message.reasoning += event.reasoning
-        elif isinstance(event, Finished):
-            reply.making.status = event.reason
+        reply.record(event)
         self._changed(reply.chat, reply.message)
         if isinstance(event, Finished | Failed):
             del self.pending[event.request_id]
@@ -137,12 +158,12 @@ class Session:
         chat = self.chat
         turns = [Turn("system", chat.system_prompt)] if chat.system_prompt.strip() else []
         turns += [Turn(message.role, message.content) for message in chat.path_to(question_id)]
-        making = Making(settings=[(0, decoding)])
-        message = chat.add(Message(role="assistant", parent_id=question_id, making=making))
+        making, trace = Making(settings=[(0, decoding)]), Trace(vocabulary="")
+        message = Message(role="assistant", parent_id=question_id, making=making, trace=trace)
+        chat.add(message)
         self._changed(chat, message)
-        reply = PendingReply(
-            chat, message, making, Request(tuple(turns), decoding), question, leaf_before
-        )
+        request = Request(tuple(turns), decoding, chat_id=chat.id, traced=True)
+        reply = PendingReply(chat, message, making, trace, request, question, leaf_before)
         self.pending[reply.request.id] = reply
         return reply
 

@@ -15,7 +15,15 @@ from tokenglass.cli.inputs import clean_argument, read_messages, read_text
 from tokenglass.cli.options import add_decoding_options, add_model_options, model_options
 from tokenglass.cli.progress import StatusLine
 from tokenglass.core.errors import TokenglassError
-from tokenglass.core.events import Failed, Finished, ModelInfo, PrefillProgress, Stats, Token
+from tokenglass.core.events import (
+    BeamStep,
+    Failed,
+    Finished,
+    ModelInfo,
+    PrefillProgress,
+    Stats,
+    Token,
+)
 from tokenglass.core.requests import Request, Turn
 from tokenglass.core.settings import Decoding
 from tokenglass.core.units import count_of, format_bytes, format_rate, format_seconds
@@ -88,7 +96,10 @@ def _answer(
                 tokens.append(event)
                 if echo:
                     _echo(event)
-            else:
+            elif isinstance(event, BeamStep):
+                if not (echo and tokens):
+                    status.show(f"Searching… {count_of(event.stats.reply_tokens, 'token')}")
+            elif isinstance(event, Finished | Failed):
                 closing = event
     if echo and tokens:
         print(flush=True)

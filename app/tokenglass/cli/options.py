@@ -2,6 +2,7 @@
 
 import argparse
 
+from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import (
     DEFAULT_CONTEXT,
     DEVICES,
@@ -21,6 +22,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
     add("--weights", choices=WEIGHTS, help="auto is q8 on a CPU, the best that fits on a GPU")
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
+    add("--kv", choices=KV_FORMATS, help="compress the KV cache; auto doesn't, and q3 is lossy")
     add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
     add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
 
@@ -39,6 +41,9 @@ def add_decoding_options(parser: argparse.ArgumentParser) -> None:
     add("--min-p", type=float, metavar="P", help=f"0 is off ({usual.min_p})")
     add("--repetition-penalty", type=float, metavar="R", help="1 is off (1)")
     add("--seed", type=int, metavar="N", help="makes a sampled reply repeatable")
+    add("--beams", type=int, metavar="N", help="beam search with 2 to 8 beams; 1 is off")
+    add("--length-penalty", type=float, metavar="L", help="higher favours longer beams (1)")
+    add("--no-cache", dest="cache", action="store_false", help="reread everything for each token")
     add("--no-speculation", dest="speculation", action="store_false", help="draft no tokens")
     add("--max-tokens", type=int, metavar="N", help=f"the reply limit ({usual.max_tokens})")
     add("--stop", action="append", metavar="TEXT", help="end the reply before TEXT; repeatable")

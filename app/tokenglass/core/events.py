@@ -3,9 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tokenglass.core.kv import CacheShape
+from tokenglass.core.trace import BeamEnding, BeamNode, TokenNote
 from tokenglass.core.units import format_bytes
 
 FinishReason = Literal["stop", "length", "cancelled"]
+Origin = Literal["", "at hand", "memory", "disk"]  # of a chat's cache; empty if it had none
+# Why a reply reused as much of it as it did.
+Reuse = Literal["first", "continued", "whole", "changed", "rewound"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class ModelInfo:
     gpu_weight_bytes: int = 0
     context: int
     has_chat_template: bool
+    vocabulary: str  # a fingerprint
+    cache_shape: CacheShape
     suggested: dict[str, float] = field(default_factory=dict)  # the model's own decoding settings
     notes: tuple[str, ...] = ()
 
@@ -47,6 +54,9 @@ class Stats:
     prefilled_tokens: int = 0  # of the prompt, computed for this reply
     reply_tokens: int = 0
     left_out_turns: int = 0  # the oldest turns, which did not fit the context
+    left_out_tokens: int = 0
+    reuse: Reuse = "first"
+    cache_origin: Origin = ""
     prefill_s: float = 0.0
     decode_s: float = 0.0
     decode_steps: int = 0  # tokens chosen after the first, which prefill pays for
@@ -56,6 +66,10 @@ class Stats:
     kv_tokens: int = 0
     kv_bytes: int = 0
     kv_reserved_bytes: int = 0
+    kv_layer_bytes: tuple[int, ...] = ()
+    kv_format: str = "auto"
+    step_bytes: int = 0  # of weights, read in each pass
+    bandwidth_bytes_s: float | None = None
     gpu_free_bytes: int | None = None
     seed: int | None = None
 
@@ -66,6 +80,18 @@ class Stats:
     @property
     def decode_tok_s(self) -> float | None:
         return self.decode_steps / self.decode_s if self.decode_s else None
+
+    @property
+    def bandwidth_share(self) -> float | None:
+        """Each pass reads the weights and the cache once; an accepted draft needs no pass.
+
+        Unknown for beams and without the cache, where the cache doesn't grow with the reply.
+        """
+        if not (self.decode_s and self.bandwidth_bytes_s and self.kv_tokens > self.prompt_tokens):
+            return None
+        cache = self.kv_bytes * (self.prompt_tokens + self.kv_tokens) / (2 * self.kv_tokens)
+        read = (self.decode_steps - self.accepted_tokens) * (self.step_bytes + cache)
+        return read / self.decode_s / self.bandwidth_bytes_s
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +112,26 @@ class Speeds:
         return self.decode_tok_s * self.bytes_a_token / self.bandwidth_bytes_s
 
 
+@dataclass(frozen=True, kw_only=True)
+class Compression:
+    """What one KV format saved and cost on some tokens."""
+
+    kv: str
+    tokens: int
+    compared: int  # predictions, at the end of the tokens
+    plain_bytes: int
+    packed_bytes: int
+    mean_kl: float  # in nats, from the predictions with a plain cache
+    same_best: float  # the share of predictions whose likeliest token stayed
+
+
+@dataclass(frozen=True)
+class PromptTokens:
+    request_id: str
+    token_ids: tuple[int, ...]
+    pieces: tuple[bytes, ...]
+
+
 @dataclass(frozen=True)
 class PrefillProgress:
     request_id: str
@@ -97,7 +143,20 @@ class Token:
     """One token, and the text it releases: none while a character or stop text is unfinished."""
 
     request_id: str
-    token_id: int | None  # None for held-back text released at the end
+    token_id: int | None  # None for a stop token, and for text that no new token brings
+    text: str
+    reasoning: str
+    stats: Stats
+    note: TokenNote | None = None
+
+
+@dataclass(frozen=True)
+class BeamStep:
+    """The text is the leading beam's, beyond the tokens sent so far. It replaces the last."""
+
+    request_id: str
+    nodes: tuple[BeamNode, ...]  # the new ones, best first
+    endings: tuple[BeamEnding, ...]
     text: str
     reasoning: str
     stats: Stats
@@ -117,4 +176,4 @@ class Failed:
     refused: bool = False  # the prompt itself is the problem
 
 
-Event = PrefillProgress | Token | Finished | Failed
+Event = PromptTokens | PrefillProgress | Token | BeamStep | Finished | Failed

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from tokenglass.core.errors import TokenglassError
+from tokenglass.core.kv import KV_FORMATS
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 RUNNERS = ("auto", "transformers", "cpu", "cuda")
@@ -13,6 +14,7 @@ WEIGHTS = ("auto", "original", "q8", "q4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_CONTEXT = 8192
 MIN_CONTEXT = 16
+MAX_BEAMS = 8
 MAX_SEED = 2**63 - 1
 GREEDY_BELOW = 1e-3  # colder than this, sampling only adds rounding noise
 
@@ -53,6 +55,9 @@ class Decoding(_FromMapping):
     seed: int | None = None
     stop: tuple[str, ...] = ()
     speculation: bool = True
+    beams: int = 1  # 1 is off
+    length_penalty: float = 1.0
+    cache: bool = True
 
     def __post_init__(self) -> None:
         _check("Temperature", self.temperature, 0, 100)
@@ -61,6 +66,8 @@ class Decoding(_FromMapping):
         _check("Min-p", self.min_p, 0, 1)
         _check("The repetition penalty", self.repetition_penalty, 0.01, 100)
         _check("The reply limit", self.max_tokens, 1, math.inf, whole=True)
+        _check("The number of beams", self.beams, 1, MAX_BEAMS, whole=True)
+        _check("The length penalty", self.length_penalty, -10, 10)
         if self.seed is not None:
             _check("The seed", self.seed, 0, MAX_SEED, whole=True)
         stop: object = self.stop
@@ -80,6 +87,7 @@ class ModelOptions(_FromMapping):
     runner: str = "auto"
     weights: str = "auto"
     dtype: str = "auto"  # of original weights
+    kv: str = "auto"
     context: int | None = None
     threads: int | None = None
 
@@ -97,6 +105,7 @@ class ModelOptions(_FromMapping):
             _check("The thread count", self.threads, 1, 1024, whole=True)
         _check_choice("The runner", self.runner, RUNNERS)
         _check_choice("Weights", self.weights, WEIGHTS)
+        _check_choice("The KV format", self.kv, KV_FORMATS)
         clashes = (
             self.runner == "cpu" and self.weights == "original",
             self.runner == "transformers" and self.is_quantised,
@@ -112,3 +121,23 @@ class ModelOptions(_FromMapping):
     @property
     def is_quantised(self) -> bool:
         return self.weights in ("q8", "q4")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheLimits(_FromMapping):
+    """For the KV caches of chats other than the one that the model is working on."""
+
+    memory_gib: float = 1.0
+    disk_gib: float = 4.0
+
+    def __post_init__(self) -> None:
+        _check("The memory for caches", self.memory_gib, 0, 4096)
+        _check("The disk space for caches", self.disk_gib, 0, 4096)
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.memory_gib * 2**30)
+
+    @property
+    def disk_bytes(self) -> int:
+        return int(self.disk_gib * 2**30)

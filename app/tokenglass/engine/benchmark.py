@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from statistics import median
 from threading import Event as CancelFlag
 from time import perf_counter
@@ -14,13 +14,12 @@ import torch
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import LoadProgress, Speeds, Stats, Token
-from tokenglass.core.memory import peak_memory
-from tokenglass.core.requests import Request
+from tokenglass.core.memory import available_memory, peak_memory
+from tokenglass.core.requests import Prompt, Request
 from tokenglass.core.settings import Decoding
 from tokenglass.engine.decoder import Unsupported
-from tokenglass.engine.devices import default_threads
-from tokenglass.engine.generation import Engine, Reply
-from tokenglass.engine.prompt import Prompt
+from tokenglass.engine.devices import default_threads, free_gpu_memory, release_memory
+from tokenglass.engine.engine import Engine
 from tokenglass.engine.weights.preparing import require_cpu_kernels
 
 FILLER_IDS = range(100, 250)  # ordinary tokens in any vocabulary
@@ -29,11 +28,16 @@ SWEEPS = 15
 GPU_PASSES = 16  # in one sweep, or launching it would take much of the time
 
 
-def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
+def timed_reply(
+    engine: Engine, prompt_tokens: int, reply_tokens: int, traced: bool = False
+) -> Stats:
     """A reply of exactly this length, reusing what the cache has of the prompt."""
-    prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens), 0)
-    request = Request((), Decoding(seed=0, max_tokens=reply_tokens, speculation=False))
-    reply = Reply(engine, request, prompt, CancelFlag(), perf_counter(), stop_ids=())
+    prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens))
+    request = Request(
+        (), Decoding(seed=0, max_tokens=reply_tokens, speculation=False), traced=traced
+    )
+    reply = engine.reply(request, prompt, CancelFlag(), perf_counter())
+    reply.stop_ids = ()
     return [event.stats for event in reply.generate() if isinstance(event, Token)][-1]
 
 
@@ -51,11 +55,10 @@ def measure(
             f"The benchmark needs {needed:,} tokens of context, and has {engine.context:,}. "
             "Lower --prompt-tokens or --depth."
         )
-    timed_reply(
-        engine, max(prompt_tokens, depth) if engine.on_gpu else min(depth, 16), 2
-    )  # warm up
-    prefills, decodes, bandwidths = [], [], []
     placement, peak, gpu_peak = engine.model.runner.placement, 0, None
+    warm_up = max(prompt_tokens, depth) if placement.device == "cuda" else min(depth, 16)
+    timed_reply(engine, warm_up, 2)
+    prefills, decodes, bandwidths = [], [], []
     for run in range(runs):
         report(LoadProgress("Measuring", run, runs))
         engine.model.rewind(0)
@@ -79,17 +82,29 @@ def measure(
     )
 
 
+@cache
+def known_bandwidth(device: str, threads: int | None) -> float | None:
+    """Measured once, and only where memory can be spared for it."""
+    free = free_gpu_memory() if device == "cuda" else available_memory()
+    if free < 2 * SWEEP_BYTES:
+        return None
+    bandwidth = memory_bandwidth(device, threads or default_threads())
+    release_memory()
+    return bandwidth
+
+
 def memory_bandwidth(device: str, threads: int) -> float:
     """Bytes a second, in the quickest of several passes that only read."""
-    sweep, seconds = _sweeper(device, threads), []
+    passes = 1 if device == "cpu" else GPU_PASSES
+    sweep, seconds = _sweeper(device, threads, passes), []
     for _ in range(SWEEPS):
         began = perf_counter()
         sweep()
         seconds.append(perf_counter() - began)
-    return SWEEP_BYTES * (GPU_PASSES if device != "cpu" else 1) / min(seconds)
+    return SWEEP_BYTES * passes / min(seconds)
 
 
-def _sweeper(device: str, threads: int) -> Callable[[], object]:
+def _sweeper(device: str, threads: int, passes: int) -> Callable[[], object]:
     if device == "cpu":
         with suppress(Unsupported):
             require_cpu_kernels()
@@ -100,5 +115,4 @@ def _sweeper(device: str, threads: int) -> Callable[[], object]:
             program.read_through(np.ones(SWEEP_BYTES // 4, np.float32))
             return partial(Pool(threads).run, program)
     memory = torch.ones(SWEEP_BYTES // 4, device=device)
-    passes = GPU_PASSES if device != "cpu" else 1
     return lambda: float(sum(memory.sum() for _ in range(passes)))

@@ -7,39 +7,41 @@ from typing import Any
 import torch
 
 from tokenglass.core.errors import Cancelled
-from tokenglass.engine.runner import Runner
+from tokenglass.engine.codec import Codec
+from tokenglass.engine.runner import KVCache, Runner
+
+
+def reusable(cached_ids: Sequence[int], prompt_ids: Sequence[int]) -> int:
+    """How many cached tokens start the prompt. Its last is always read again, for the logits."""
+    shared = 0
+    for cached, wanted in zip(cached_ids, prompt_ids[:-1], strict=False):
+        if cached != wanted:
+            break
+        shared += 1
+    return shared
 
 
 class CachedModel:
-    """A runner, its KV cache, and the tokens that are in that cache."""
-
-    def __init__(self, runner: Runner[Any]) -> None:
-        self.runner = runner
+    def __init__(self, runner: Runner[Any], codec: Codec | None = None) -> None:
+        self.runner, self.codec = runner, codec
         self.clear()
 
+    @property
+    def token_ids(self) -> list[int]:
+        return self.cache.token_ids
+
     def clear(self) -> None:
-        self.cache = self.runner.new_cache()
-        self.token_ids: list[int] = []
+        self.cache: KVCache = self.runner.new_cache(self.codec)
 
     def reuse(self, prompt_ids: Sequence[int]) -> int:
-        """Keep the cached tokens that start the prompt. Its last is read again, for the logits."""
-        shared = 0
-        for cached, wanted in zip(self.token_ids, prompt_ids[:-1], strict=False):
-            if cached != wanted:
-                break
-            shared += 1
-        self.rewind(shared)
-        return len(self.token_ids)
+        """Keep the cached tokens that start the prompt."""
+        return self.cache.rewind(reusable(self.token_ids, prompt_ids))
 
     def rewind(self, length: int) -> None:
-        del self.token_ids[self.cache.rewind(length) :]
+        self.cache.rewind(length)
 
     def read(self, token_ids: Sequence[int], cancel: CancelFlag, rows: int = 1) -> torch.Tensor:
         """One forward pass; returns the logits that follow each of the last `rows` tokens."""
         if cancel.is_set():
             raise Cancelled
-        self.token_ids += token_ids
-        try:
-            return self.runner.forward(token_ids, self.cache, cancel, rows)
-        finally:
-            del self.token_ids[self.cache.length :]
+        return self.runner.forward(token_ids, self.cache, cancel, rows)

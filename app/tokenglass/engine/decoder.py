@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tokenglass.core.errors import ModelError
+from tokenglass.core.kv import CacheShape, LayerShape
 from tokenglass.engine.rope import Rope, read_rope
 
 
@@ -73,6 +74,13 @@ class Decoder:
     @cached_property
     def ropes(self) -> set[Rope]:
         return {layer.rope for layer in self.layers if layer.rope}
+
+    def cache_shape(self, value_bytes: int) -> CacheShape:
+        layers = (
+            LayerShape("sliding" if layer.window else "full", self.kv_heads, self.head_size)
+            for layer in self.layers
+        )
+        return CacheShape(tuple(layers), self.heads, value_bytes)
 
     def is_long(self, length: int) -> bool:
         return any(length > rope.long_beyond for rope in self.ropes)

@@ -1,6 +1,6 @@
-"""The decode loop: reuse what is cached, prefill the rest, then take one cached step a token."""
+"""One reply: prefill what the cache lacks of the prompt, then take one cached step a token."""
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator
 from dataclasses import replace
 from threading import Event as CancelFlag
 from time import perf_counter
@@ -8,103 +8,89 @@ from typing import Any
 
 import torch
 
-from tokenglass.core.errors import Cancelled, PromptError
+from tokenglass.core.errors import Cancelled
 from tokenglass.core.events import (
+    BeamStep,
     Event,
-    Failed,
     Finished,
     FinishReason,
     PrefillProgress,
+    PromptTokens,
     Stats,
     Token,
 )
-from tokenglass.core.requests import Request
+from tokenglass.core.requests import Prompt, Request
+from tokenglass.core.trace import TokenNote
+from tokenglass.engine.beams import Beam, BeamSearch
 from tokenglass.engine.cached_model import CachedModel
 from tokenglass.engine.devices import free_gpu_memory
-from tokenglass.engine.failures import explain_failure
-from tokenglass.engine.prompt import Prompt, build_prompt
-from tokenglass.engine.runner import Runner
+from tokenglass.engine.notes import take_note
+from tokenglass.engine.rereading import RereadRows
+from tokenglass.engine.runner import Rows
 from tokenglass.engine.sampling import Sampler
 from tokenglass.engine.speculation import Stepper
 from tokenglass.engine.template import ChatFormat
+from tokenglass.engine.text import Piece
 
 # The next prompt may differ from this one near its end, where a template opens the reply.
 CHECKPOINT_MARGIN = 8
 GPU_LOOK_EVERY_S = 0.5
 
-
-class Engine:
-    """A loaded model. Its cache lives from one request to the next."""
-
-    def __init__(self, runner: Runner[Any], chat: ChatFormat, context: int) -> None:
-        self.model = CachedModel(runner)
-        self.chat = chat
-        self.context = context
-        self.on_gpu = runner.placement.device == "cuda"
-
-    def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
-        if cancel.is_set():
-            yield Finished(request.id, "cancelled", None)
-            return
-        started = perf_counter()
-        closing: Event
-        try:
-            limit = request.decoding.max_tokens
-            prompt = build_prompt(self.chat, request.turns, self.context, limit)
-            closing = yield from Reply(
-                self, request, prompt, cancel, started, self.chat.stop_ids
-            ).generate()
-        except PromptError as error:
-            closing = Failed(request.id, str(error), refused=True)
-        except Exception as error:
-            self.model.clear()  # it may be half written, and its memory may be what is lacking
-            closing = Failed(request.id, explain_failure(error, "writing the reply"))
-        yield closing
+Events = Generator[Event, None, FinishReason]
 
 
 class Reply:
-    """The generation of one reply."""
-
     def __init__(
         self,
-        engine: Engine,
+        model: CachedModel,
+        chat: ChatFormat,
         request: Request,
         prompt: Prompt,
+        stats: Stats,
         cancel: CancelFlag,
         started: float,
-        stop_ids: Collection[int],
     ) -> None:
-        self._model = engine.model
-        self._stop_ids = stop_ids
-        self._request = request
-        self._prompt_ids = prompt.token_ids
-        self._cancel = cancel
-        self._started = self._next_gpu_look = started
-        self._on_gpu = engine.on_gpu
-        self._sampler = Sampler(prompt.token_ids, request.decoding.seed)
-        self._text = engine.chat.reply_text(prompt.token_ids, request.decoding.stop)
-        self._stepper = Stepper(self._model, prompt.token_ids, engine.context, request, cancel)
-        self._stats = Stats(
-            context=engine.context,
-            prompt_tokens=len(prompt.token_ids),
-            reused_tokens=self._model.reuse(prompt.token_ids),
-            left_out_turns=prompt.left_out_turns,
-            seed=self._sampler.seed,
-        )
+        self._model, self._chat, self._request, self._prompt = model, chat, request, prompt
+        self._cancel, self._first_settings = cancel, request.decoding
+        self.stop_ids: Collection[int] = chat.stop_ids
+        self._prompt_ids = [*prompt.token_ids, *request.begun]
+        self._started = self._last_choice = self._next_gpu_look = started
+        self._step_s = 0.0
+        self._sampler = Sampler(self._prompt_ids, request.decoding.seed)
+        self._text = chat.reply_text(prompt.token_ids, request.decoding.stop)
+        self._written = Piece()
+        self._stepper = Stepper(model, self._prompt_ids, stats.context, request, cancel)
+        self._rows: Rows | None = None
+        self._stats = replace(stats, seed=self._sampler.seed)
 
     def generate(self) -> Generator[Event, None, Finished]:
         reason: FinishReason
         try:
+            yield from self._begin()
             logits = yield from self._prefill()
-            reason = yield from self._decode(logits)
+            if not self._first_settings.cache:
+                self._rows = RereadRows(self._model, self._prompt_ids)
+                self._model.rewind(0)
+            searches = self._first_settings.beams > 1
+            reason = yield from self._search(logits) if searches else self._decode(logits)
         except Cancelled:
             reason = "cancelled"
+        self._rows = None
         self._model.rewind(len(self._prompt_ids) + self._stats.decode_steps)  # an unused draft
         stats = self._measure()
         held_back = self._text.flush()
         if any(held_back):
             yield Token(self._request.id, None, *held_back, stats)
         return Finished(self._request.id, reason, stats)
+
+    def _begin(self) -> Generator[Event, None, None]:
+        request, prompt_ids = self._request, tuple(self._prompt.token_ids)
+        if request.traced:
+            yield PromptTokens(request.id, prompt_ids, tuple(map(self._chat.piece, prompt_ids)))
+        for token_id in request.begun:
+            self._written = self._written.then(self._text.push(token_id))
+        if request.begun:
+            yield Token(request.id, None, *self._written, self._measure())
 
     def _prefill(self) -> Generator[Event, None, torch.Tensor]:
         """Read the uncached part of the prompt, many tokens a pass."""
@@ -125,39 +111,102 @@ class Reply:
             yield PrefillProgress(self._request.id, stats)
         return logits
 
-    def _decode(self, logits: torch.Tensor) -> Generator[Event, None, FinishReason]:
+    def _decode(self, logits: torch.Tensor) -> Events:
         """Choose a token, show it, read it, and go round again."""
-        room = self._stats.context - len(self._prompt_ids)
-        token_id = self._sampler.choose(logits, self._request.decoding)
-        began = perf_counter()
-        self._measure(ttft_s=began - self._started)
-
-        while token_id not in self._stop_ids:
-            written = self._stats.reply_tokens + 1
-            piece = self._text.push(token_id)
-            yield Token(self._request.id, token_id, *piece, self._measure(reply_tokens=written))
+        request, sampler, written = self._request, self._sampler, 0
+        while True:
+            token_id = request.next_token
+            if written or token_id is None:
+                token_id = sampler.choose(logits, request.decoding)
+            timing = self._time_step(written)
+            note = self._note(logits, sampler.seen, token_id)
+            sampler.seen.add(token_id)
+            if token_id in self.stop_ids:
+                stats = self._measure(**timing)
+                if note:
+                    yield Token(request.id, None, "", "", stats, note)
+                return "stop"
+            written += 1
+            stats = self._measure(reply_tokens=written, **timing)
+            yield Token(request.id, token_id, *self._text.push(token_id), stats, note)
             if self._text.stopped:
-                break
-            if written >= min(self._request.decoding.max_tokens, room):
+                return "stop"
+            if written >= self._limit():
                 return "length"
-            token_id = self._sampler.choose(
-                self._stepper.logits_after(token_id), self._request.decoding
-            )
-            self._stats = replace(
-                self._stats, decode_steps=written, decode_s=perf_counter() - began
-            )
-        return "stop"
+            if self._rows:
+                logits = self._rows.forward([token_id], self._cancel)[0]
+            else:
+                logits = self._stepper.logits_after(token_id)
+
+    def _search(self, logits: torch.Tensor) -> Events:
+        """Grow the beams a token at a time. Tokens go out once every beam agrees on them."""
+
+        def describe(
+            row: torch.Tensor, seen: Collection[int], token_id: int
+        ) -> tuple[bytes, TokenNote | None]:
+            return self._chat.piece(token_id), self._note(row, seen, token_id)
+
+        request, steps, logits, sent = self._request, 0, logits[None], 0
+        root = Beam((), 0.0, self._text, self._written, frozenset(self._prompt_ids))
+        search = BeamSearch(root, self._first_settings, self.stop_ids, describe)
+        rows = self._rows = self._rows or self._model.runner.fork(self._model.cache)
+        reason: FinishReason = "cancelled"
+        try:
+            while True:
+                float(logits[0, 0])  # as in prefill
+                stats = self._measure(reply_tokens=steps + 1, **self._time_step(steps))
+                only, steps = None if steps else request.next_token, steps + 1
+                nodes = search.advance(logits, steps >= self._limit(), only)
+                for step in search.agreed(sent):
+                    sent, self._written = sent + 1, self._written.then(step.piece)
+                    yield Token(request.id, step.token_id, *step.piece, stats, step.note)
+                lead = search.leader.written.after(self._written)
+                yield BeamStep(request.id, tuple(nodes), search.endings, *lead, stats)
+                if not search.running:
+                    reason = "stop" if search.leader.has_stopped else "length"
+                    break
+                if self._cancel.is_set():
+                    break
+                rows.select_rows([beam.row for beam in search.running])
+                last_tokens = [beam.steps[-1].token_id or 0 for beam in search.running]
+                logits = rows.forward(last_tokens, self._cancel)
+        except Cancelled:
+            pass
+        best, self._text = search.leader, search.leader.text
+        stats = self._measure(reply_tokens=sum(step.token_id is not None for step in best.steps))
+        yield BeamStep(request.id, (), search.endings, "", "", stats)
+        for step in best.steps[sent:]:
+            yield Token(request.id, step.token_id, *step.piece, stats, step.note)
+        return reason
+
+    def _limit(self) -> int:
+        return min(self._request.decoding.max_tokens, self._stats.context - len(self._prompt_ids))
+
+    def _time_step(self, steps: int) -> dict[str, float]:
+        now = perf_counter()
+        self._step_s, self._last_choice = now - self._last_choice, now
+        if not steps:
+            return {"ttft_s": self._step_s}
+        return {"decode_steps": steps, "decode_s": self._stats.decode_s + self._step_s}
+
+    def _note(self, logits: torch.Tensor, seen: Collection[int], token_id: int) -> TokenNote | None:
+        if not self._request.traced:
+            return None
+        return take_note(logits, seen, token_id, self._step_s, self._chat.piece)
 
     def _measure(self, **changes: Any) -> Stats:
-        cache = self._model.cache
-        if self._on_gpu and perf_counter() >= self._next_gpu_look:
+        cache, rows = self._model.cache, self._rows
+        if self._model.runner.placement.device == "cuda" and perf_counter() >= self._next_gpu_look:
             self._next_gpu_look = perf_counter() + GPU_LOOK_EVERY_S
             changes["gpu_free_bytes"] = free_gpu_memory()
+        layer_bytes = cache.layer_bytes
+        used = rows.held_bytes if rows else sum(layer_bytes)
         self._stats = replace(
             self._stats,
             kv_tokens=cache.length,
-            kv_bytes=cache.used_bytes,
-            kv_reserved_bytes=cache.reserved_bytes,
+            kv_bytes=used,
+            kv_layer_bytes=layer_bytes,
+            kv_reserved_bytes=max(cache.reserved_bytes, used),
             drafted_tokens=self._stepper.drafted,
             accepted_tokens=self._stepper.accepted,
             **changes,

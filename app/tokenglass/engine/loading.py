@@ -4,8 +4,10 @@ from pathlib import Path
 from threading import Event as CancelFlag
 from typing import Any
 
+import torch
 import transformers
 
+from tokenglass import __version__
 from tokenglass.core.backend import Report
 from tokenglass.core.collector import importing
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
@@ -13,10 +15,12 @@ from tokenglass.core.events import LoadProgress, ModelInfo
 from tokenglass.core.model_files import ModelFiles
 from tokenglass.core.settings import DEFAULT_CONTEXT, Decoding, ModelOptions
 from tokenglass.engine.devices import release_memory
+from tokenglass.engine.engine import Engine
 from tokenglass.engine.failures import explain_failure
-from tokenglass.engine.generation import Engine
+from tokenglass.engine.runner import Runner
 from tokenglass.engine.runners.choice import load_runner
 from tokenglass.engine.template import ChatFormat
+from tokenglass.engine.weights import prepared
 from tokenglass.engine.weights.folder_source import FolderSource
 from tokenglass.engine.weights.random_source import RandomSource
 from tokenglass.engine.weights.source import ModelSource
@@ -78,10 +82,24 @@ def _load(
         gpu_weight_bytes=placement.gpu_weight_bytes,
         context=context,
         has_chat_template=chat.has_template,
+        vocabulary=chat.vocabulary,
+        cache_shape=runner.cache_shape,
         suggested=_suggested_decoding(source.generation),
         notes=placement.notes + (() if chat.has_template else (NO_TEMPLATE_NOTE,)),
     )
-    return Engine(runner, chat, context), info
+    engine = Engine(runner, chat, context, _identity(source, options, runner))
+    if options.kv != "auto":
+        report(LoadProgress("Fitting the cache compression"))
+        engine.use_kv(options.kv)
+    return engine, info
+
+
+def _identity(source: ModelSource, options: ModelOptions, runner: Runner[Any]) -> str:
+    """All that the keys and values of a token depend on."""
+    placement = runner.placement
+    form = placement.runner, placement.device, placement.weights, options.weights, options.dtype
+    versions = __version__, prepared.VERSION, torch.__version__, transformers.__version__
+    return repr((prepared.origins(source.files), source.config.to_json_string(), form, versions))
 
 
 def _eos(config: Any) -> Any:

@@ -1,18 +1,22 @@
 """Fits a chat into the context window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
 from tokenglass.core.errors import PromptError
-from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Turn
+from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Prompt, Request, Turn
 from tokenglass.engine.template import ChatFormat
 
 
-@dataclass(frozen=True)
-class Prompt:
-    token_ids: list[int]
-    left_out_turns: int
+def prompt_for(request: Request, chat: ChatFormat, context: int) -> Prompt:
+    if not (prompt := request.prompt):
+        return build_prompt(chat, request.turns, context, request.decoding.max_tokens)
+    if (length := len(prompt.token_ids) + len(request.begun)) >= context:
+        raise PromptError(
+            f"The chat up to here takes {length:,} tokens, and the context holds {context:,}. "
+            "Use a larger context."
+        )
+    return prompt
 
 
 def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_limit: int) -> Prompt:
@@ -30,7 +34,7 @@ def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_li
     budget = context - min(reply_limit, context // 4)
     whole = chat.encode(turns)
     if len(whole) <= budget:
-        return Prompt(whole, 0)
+        return Prompt(whole)
 
     framing = _template_tokens_a_turn(chat)
     sizes = [chat.count(turn.content) + framing for turn in history]
@@ -40,8 +44,8 @@ def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_li
         if history[start].role == "user":
             token_ids = chat.encode([*system, *history[start:]])
             if len(token_ids) <= budget:
-                return Prompt(token_ids, start)
-    return Prompt(shortest, len(history) - 1)
+                return Prompt(token_ids, start, len(whole) - len(token_ids))
+    return Prompt(shortest, len(history) - 1, len(whole) - len(shortest))
 
 
 def _template_tokens_a_turn(chat: ChatFormat) -> int:

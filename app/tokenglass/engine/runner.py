@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Event as CancelFlag
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
+
+from tokenglass.core.kv import CacheShape
+from tokenglass.engine.codec import Codec
+from tokenglass.engine.rope import Rope
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +26,20 @@ class Placement:
     notes: tuple[str, ...] = ()
 
 
+State = dict[str, Any]  # tensors and plain values, nested; "token_ids" is always among them
+
+
 class KVCache(Protocol):
     """The keys and values of the tokens that a model has read."""
+
+    token_ids: list[int]
 
     @property
     def length(self) -> int: ...
 
     @property
-    def used_bytes(self) -> int: ...
+    def layer_bytes(self) -> tuple[int, ...]:
+        """In use, by layer."""
 
     @property
     def reserved_bytes(self) -> int:
@@ -45,6 +55,29 @@ class KVCache(Protocol):
     def rewind(self, length: int) -> int:
         """Keep at most `length` tokens, and return how many were kept."""
 
+    def keys(self, layer: int) -> torch.Tensor | None:
+        """[KV heads, tokens, head size] of a plain cache; None if the layer can't be packed."""
+
+    def state(self) -> State:
+        """The contents, which nothing done to the cache afterwards changes."""
+
+    def adopt(self, state: State) -> None:
+        """Take on the contents of a cache of the same kind, leaving `state` as it is."""
+
+
+class Rows(Protocol):
+    """Continuations of one cache, side by side. They begin as one row, and never change it."""
+
+    @property
+    def held_bytes(self) -> int:
+        """With the cache that they grow from. What rows share counts once."""
+
+    def select_rows(self, indices: Sequence[int]) -> None:
+        """Keep these rows, in this order. A row that is named twice is copied."""
+
+    def forward(self, token_ids: Sequence[int], cancel: CancelFlag) -> torch.Tensor:
+        """Add a token to each row; return float32 logits [rows, vocabulary]."""
+
 
 Cache = TypeVar("Cache", bound=KVCache)
 
@@ -54,7 +87,16 @@ class Runner(Protocol[Cache]):
     prefill_chunk: int
     longest_draft: int  # tokens that it can check at little more than the cost of one
 
-    def new_cache(self) -> Cache: ...
+    @property
+    def cache_shape(self) -> CacheShape: ...
+
+    @property
+    def ropes(self) -> Sequence[Rope | None]:
+        """How each layer turns its keys, where that is known."""
+
+    def new_cache(self, codec: Codec | None = None) -> Cache: ...
+
+    def fork(self, cache: Cache) -> Rows: ...
 
     def forward(
         self, token_ids: Sequence[int], cache: Cache, cancel: CancelFlag, rows: int = 1

@@ -115,13 +115,9 @@ class Sampler:
     def __init__(self, prompt_ids: Iterable[int], seed: int | None) -> None:
         self.seed = random.SystemRandom().randrange(2**31) if seed is None else seed
         self._random = random.Random(self.seed)
-        self._seen = set(prompt_ids)
+        self.seen = set(prompt_ids)  # the caller adds each token that it takes
 
     def choose(self, logits: torch.Tensor, decoding: Decoding) -> int:
-        odds = next_token_odds(logits, self._seen, decoding)
+        odds = next_token_odds(logits, self.seen, decoding)
         cumulative = odds.probabilities.cumsum()
-        token_id = int(
-            odds.token_ids[cumulative.searchsorted(self._random.random() * cumulative[-1])]
-        )
-        self._seen.add(token_id)
-        return token_id
+        return int(odds.token_ids[cumulative.searchsorted(self._random.random() * cumulative[-1])])

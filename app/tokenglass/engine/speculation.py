@@ -78,11 +78,14 @@ class Stepper:
             self.accepted += 1
             return self._ahead.popleft()[1]
         model = self._model
+        unread = [token_id]
         if self._draft_length:
             self._lookup.learn(self._draft_length, self._draft_length - len(self._ahead))
-            model.rewind(model.cache.length - len(self._ahead))
-        draft = self._lookup.draft(min(self._longest, self._context - model.cache.length - 1))
-        logits = model.read([token_id, *draft], self._cancel, rows=1 + len(draft))
+            right = model.token_ids[: model.cache.length - len(self._ahead)]
+            unread = [*right[model.cache.rewind(len(right)) :], token_id]  # it may keep fewer
+        room = self._context - model.cache.length - len(unread)
+        draft = self._lookup.draft(min(self._longest, room))
+        logits = model.read([*unread, *draft], self._cancel, rows=1 + len(draft))
         self._ahead, self._draft_length = deque(zip(draft, logits[1:], strict=True)), len(draft)
         self.drafted += len(draft)
         return logits[0]

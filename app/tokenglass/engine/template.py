@@ -1,14 +1,20 @@
 """A model's tokenizer and chat template: turns in, token ids out, and back to text."""
 
+import hashlib
+import re
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
 from tokenglass.core.errors import PromptError, first_line
 from tokenglass.core.requests import Turn
-from tokenglass.engine.text import THINK_CLOSE, THINK_OPEN, Detokenizer, ReplyText
+from tokenglass.engine.text import THINK_CLOSE, THINK_OPEN, UNFINISHED, Detokenizer, ReplyText
 
 PROBE = "Zq7probe"
+BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 class ChatFormat:
@@ -23,6 +29,9 @@ class ChatFormat:
         self._has_system_role = PROBE in self._probe(Turn("system", PROBE), Turn("user", "Hi"))
         stop_ids = *declared_stop_ids, tokenizer.eos_token_id, self._end_of_turn_id()
         self.stop_ids = {token_id for token_id in stop_ids if token_id is not None}
+        self.piece = cache(_Speller(tokenizer))
+        sample = tokenizer.convert_ids_to_tokens(list(range(0, len(tokenizer), 13)))
+        self.vocabulary = hashlib.sha256(ascii((len(tokenizer), sample)).encode()).hexdigest()[:16]
 
     def encode(self, turns: Sequence[Turn]) -> list[int]:
         """The prompt for the reply that follows. Control tokens in the turns stay text."""
@@ -79,6 +88,26 @@ class ChatFormat:
         _, _, after = self._probe(Turn("user", "Hi"), Turn("assistant", PROBE)).partition(PROBE)
         closing = self._tokenizer.encode(after.strip(), add_special_tokens=False)
         return int(closing[0]) if closing and closing[0] in self._control_ids else None
+
+
+class _Speller:
+    """A token's bytes. It is decoded behind another, or its leading space would be lost."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer, self._lead = tokenizer, tokenizer.encode("a", add_special_tokens=False)
+        quick = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        self._decode = partial(quick.decode, skip_special_tokens=False)
+        self._lead_length = len(self._decode(self._lead))
+
+    def __call__(self, token_id: int) -> bytes:
+        text: str = self._decode([*self._lead, token_id])[self._lead_length :]
+        if UNFINISHED in text:
+            name = self._tokenizer.convert_ids_to_tokens(token_id)
+            if re.fullmatch("<0x[0-9A-F]{2}>", name):
+                return bytes.fromhex(name[3:5])
+            if set(name) <= BYTE_OF_LETTER.keys():
+                return bytes(BYTE_OF_LETTER[letter] for letter in name)
+        return text.encode()
 
 
 def _as_messages(turns: Iterable[Turn]) -> list[dict[str, str]]:

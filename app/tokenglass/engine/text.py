@@ -1,5 +1,6 @@
 """From token ids to text that is safe to show: whole characters, no stop text, reasoning apart."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,12 @@ class Piece(NamedTuple):
     text: str = ""
     reasoning: str = ""
 
+    def then(self, more: "Piece") -> "Piece":
+        return Piece(self.text + more.text, self.reasoning + more.reasoning)
+
+    def after(self, start: "Piece") -> "Piece":
+        return Piece(self.text[len(start.text) :], self.reasoning[len(start.reasoning) :])
+
 
 class Detokenizer:
     """Decodes each token behind the one before it, since a word's leading space depends on that."""
@@ -24,7 +31,7 @@ class Detokenizer:
         self._released = 0  # characters of the pending tokens that are already out
 
     def push(self, token_id: int) -> str:
-        self._pending.append(token_id)
+        self._pending = [*self._pending, token_id]  # a copy of this object may share the list
         known = self._decode(self._before)
         joined = self._decode(self._before + self._pending)
         # An invalid byte can turn the valid bytes before it into replacement characters too.
@@ -88,6 +95,11 @@ class ReasoningSplitter:
         rest, self._closer, self._trim = self._closer.held, None, True
         return Piece(self._trimmed(rest), reasoning)
 
+    def fork(self) -> "ReasoningSplitter":
+        twin = copy.copy(self)
+        twin._closer = copy.copy(self._closer)
+        return twin
+
     def flush(self) -> Piece:
         return Piece(self._opening or "", self._closer.held if self._closer else "")
 
@@ -113,6 +125,13 @@ class ReplyText:
     def push(self, token_id: int) -> Piece:
         text, reasoning = self._splitter.push(self._detokenizer.push(token_id))
         return Piece(self._stop.push(text), reasoning)
+
+    def fork(self) -> "ReplyText":
+        """A copy that can go its own way."""
+        twin = copy.copy(self)
+        twin._detokenizer, twin._stop = copy.copy(self._detokenizer), copy.copy(self._stop)
+        twin._splitter = self._splitter.fork()
+        return twin
 
     def flush(self) -> Piece:
         """What was held back in vain. Half a character is dropped."""

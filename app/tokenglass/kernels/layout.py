@@ -9,14 +9,20 @@ are interleaved, four columns at a time, so that one vector load feeds 16 sums:
                the low halves of the bytes are columns 0-15, the high halves 16-31
                weight = scale * (code - 8 - zero / 8)
 
-The KV cache is float16, in pages of 64 tokens: [page][KV head][keys, values], with a page's keys
-as [head size][64] and its values as [64][head size].
+The KV cache is in pages of 64 tokens. A page holds [layer][KV head][keys, values], with keys as
+[head size][64] and values as [64][head size], in float16.
+
+A packed page has codes in the same order, and then float16 scales [keys, values][64]. Each 16
+codes in a row go to 16 streams of bits, whose bytes are interleaved. Beside the pages is a ring of
+exact tokens: float16 [layer][KV head][the first 4, then the latest][key, value][head size].
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tokenglass.core.kv import Packing
 
 TILE = 16
 BLOCK = 32
@@ -45,3 +51,8 @@ def round_up(count: int, multiple: int) -> int:
 
 def matrix_bytes(bits: int, rows: int, columns: int) -> int:
     return round_up(rows, TILE) // TILE * (round_up(columns, BLOCK) // BLOCK) * BLOCK_BYTES[bits]
+
+
+def page_bytes(head_size: int, packing: Packing | None) -> int:
+    """Of one KV head in one layer."""
+    return 2 * PAGE * (packing.vector_bytes(head_size) if packing else 2 * head_size)

@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 from tokenglass.core.errors import StoreError, TokenglassError
 from tokenglass.core.events import Stats
 from tokenglass.core.settings import Decoding
+from tokenglass.core.trace import Trace
 from tokenglass.core.units import count_of
 from tokenglass.store.records import Chat, ChatSummary, Making, Message
 from tokenglass.store.recovery import is_damage, recover
 from tokenglass.store.schema import connect
+from tokenglass.store.traces import pack_trace, unpack_trace
 
 Result = TypeVar("Result")
 
@@ -50,6 +52,11 @@ class ChatStore:
 
         return self._transact(read)
 
+    def load_trace(self, message_id: str) -> Trace | None:
+        query = "SELECT data FROM traces WHERE message_id = ?"
+        row = self._transact(lambda db: db.execute(query, [message_id]).fetchone())
+        return unpack_trace(row[0]) if row else None
+
     def save(self, chat: Chat, changed_ids: Iterable[str]) -> None:
         """Write the chat and the named messages; one that it no longer has is removed."""
         changed = set(changed_ids)
@@ -59,8 +66,7 @@ class ChatStore:
             in_doubt = self._whole is not None and chat.id not in self._whole
             for message in chat.messages.values():
                 if in_doubt or message.id in changed:
-                    making = message.making and json.dumps(asdict(message.making))
-                    db.execute(SAVE_MESSAGE, vars(message) | {"chat_id": chat.id, "making": making})
+                    _save_message(db, chat, message)
             for message_id in changed - chat.messages.keys():
                 db.execute("DELETE FROM messages WHERE id = ?", [message_id])
 
@@ -109,6 +115,13 @@ class ChatStore:
         )
 
 
+def _save_message(db: sqlite3.Connection, chat: Chat, message: Message) -> None:
+    making = message.making and json.dumps(asdict(message.making))
+    db.execute(SAVE_MESSAGE, vars(message) | {"chat_id": chat.id, "making": making})
+    if message.trace and message.making and message.making.status != "writing":
+        db.execute("REPLACE INTO traces VALUES (?, ?)", [message.id, pack_trace(message.trace)])
+
+
 def _message(row: sqlite3.Row) -> Message:
     plain = ("id", "parent_id", "role", "content", "reasoning", "created")
     return Message(**{name: row[name] for name in plain}, making=_making(row["making"]))
@@ -117,7 +130,8 @@ def _message(row: sqlite3.Row) -> Message:
 def _making(stored: str | None) -> Making | None:
     try:
         values: dict[str, Any] = json.loads(stored or "")
-        values["stats"] = values["stats"] and Stats(**values["stats"])
+        if stats := values["stats"]:
+            values["stats"] = Stats(**stats | {"kv_layer_bytes": tuple(stats["kv_layer_bytes"])})
         values["settings"] = [(at, Decoding.from_mapping(used)) for at, used in values["settings"]]
         making = Making(**values)
     except (ValueError, TypeError, LookupError, TokenglassError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.core.errors import StoreError, TokenglassError
-from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.settings import CacheLimits, Decoding, ModelOptions
 from tokenglass.core.textfiles import decode_text
 from tokenglass.store.recovery import set_aside
 
@@ -24,6 +24,11 @@ class Preferences:
     geometry: str = ""  # Qt's own record, in base 64
     show_sidebar: bool = True
     show_panel: bool = True
+    show_decoding: bool = True
+    show_inspector: bool = True
+    inspector_tab: str = "Token"
+    show_tokens: bool = False
+    cache_limits: CacheLimits = field(default_factory=CacheLimits)
     open_chat: str = ""
     draft: str = ""  # of a new chat, which is not in the database yet
     system_prompt: str = ""  # likewise
@@ -93,8 +98,8 @@ class PreferencesFile:
                 continue
             if name == "model" and isinstance(value, dict):
                 value = ModelOptions.from_mapping({"model": ""} | value)
-            elif name == "decoding" and isinstance(value, dict):
-                value = Decoding.from_mapping(value)
+            elif isinstance(default, Decoding | CacheLimits) and isinstance(value, dict):
+                value = default.from_mapping(value)
             elif type(value) is not type(default) or (name == "theme" and value not in THEMES):
                 raise ValueError(f"{name} has a wrong value")
             values[name] = value

@@ -7,6 +7,7 @@ from typing import Literal
 from tokenglass.core.events import Stats
 from tokenglass.core.requests import new_id
 from tokenglass.core.settings import Decoding
+from tokenglass.core.trace import Trace
 
 Status = Literal["writing", "stop", "length", "cancelled", "failed", "interrupted"]
 
@@ -23,6 +24,9 @@ class Making:
     stats: Stats | None = None
     # Each setting in force, with the number of reply tokens written before it took over.
     settings: list[tuple[int, Decoding]] = field(default_factory=list)
+    taken_tokens: int | None = None  # from another version; the user chose the token after them
+    rerun_of: str = ""  # the version that it repeats, with or without the cache
+    beam: int = 0  # its place among another version's finished beams, if it was kept from them
 
 
 @dataclass(kw_only=True)
@@ -31,6 +35,7 @@ class Message:
     content: str = ""
     reasoning: str = ""
     making: Making | None = None
+    trace: Trace | None = field(default=None, compare=False)  # read from the store when wanted
     parent_id: str | None = None
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)

@@ -57,6 +57,8 @@ def _salvage(damaged: Path, fresh: sqlite3.Connection) -> int:
                 dict(row),
             )
             _insert(fresh, "messages", row)
+        for row in _readable_rows(old, "traces"):
+            _insert(fresh, "traces", row)
         _relink(fresh)
     return int(fresh.execute("SELECT count(*) FROM messages").fetchone()[0])
 

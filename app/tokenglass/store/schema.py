@@ -32,6 +32,10 @@ MIGRATIONS = [
         created REAL NOT NULL
     );
     CREATE INDEX messages_by_chat ON messages (chat_id);
+    CREATE TABLE traces (
+        message_id TEXT NOT NULL UNIQUE REFERENCES messages (id) ON DELETE CASCADE,
+        data BLOB NOT NULL
+    );
     """,
 ]
 

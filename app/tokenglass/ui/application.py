@@ -29,6 +29,7 @@ from tokenglass.ui.widgets import message_box
 from tokenglass.ui.window import MainWindow
 
 WORKER_GRACE_MS = 2000
+CACHE_SAVING_MS = 60_000
 GIL_TURN_S = 0.0005  # the GUI thread waits this long for each call into Python
 
 
@@ -62,10 +63,9 @@ def run_window(given: Mapping[str, Any], prompt: str | None, screenshot: Path | 
     failure = camera.failure if camera else ""
     if failure:
         print(f"tokenglass: {failure}", file=sys.stderr, flush=True)
-    if not window.controller.worker.wait(WORKER_GRACE_MS):
-        os._exit(
-            bool(failure)
-        )  # all is saved, and an import or a stalled download can't be stopped
+    worker = window.controller.worker
+    if not (worker.wait(WORKER_GRACE_MS) or (worker.is_unloading and worker.wait(CACHE_SAVING_MS))):
+        os._exit(bool(failure))  # all is saved, and an import or a download can't be stopped
     return int(bool(failure))
 
 

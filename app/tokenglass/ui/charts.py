@@ -1,4 +1,4 @@
-"""The strip's small drawings."""
+"""Small drawings."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from PySide6.QtGui import QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from tokenglass.ui.theme import colour
+from tokenglass.ui.widgets import ElidedLabel, row
 
 THINNEST_PART = 2.0  # pixels: 40 tokens of 8,192 must still be seen
 
@@ -78,3 +79,18 @@ class Dot(QWidget):
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(colour(self._tint))
             painter.drawEllipse(self.rect())
+
+
+class Key(QWidget):
+    """A line of a legend, hidden while it has no text."""
+
+    def __init__(self, tint: str) -> None:
+        super().__init__()
+        self.label = ElidedLabel(look="small")
+        layout = row(Dot(tint), self.label, spacing=5)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+
+    def show_text(self, text: str) -> None:
+        self.label.setText(text)
+        self.setVisible(bool(text))

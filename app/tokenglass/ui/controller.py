@@ -7,10 +7,11 @@ from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from tokenglass.chat.session import PendingReply, Session
+from tokenglass.chat.pending import PendingReply
+from tokenglass.chat.session import Session
 from tokenglass.core.errors import StoreError, TokenglassError
 from tokenglass.core.events import Event, Failed, Finished, LoadProgress, ModelInfo
-from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.settings import CacheLimits, Decoding, ModelOptions
 from tokenglass.store.database import ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.store.records import Message
@@ -59,6 +60,7 @@ class Controller(QObject):
         self.worker.loaded.connect(self._on_loaded)
         self.worker.load_failed.connect(self._on_load_failed)
         self.worker.reported.connect(self._on_event)
+        self.worker.kv_refused.connect(self._on_kv_refused)
 
     @property
     def pending(self) -> PendingReply | None:
@@ -82,6 +84,7 @@ class Controller(QObject):
         self.options, self._to_remember = options, remember or options
         self.model, self.loading = None, LoadProgress("Opening")
         self.worker.load(options, self._load_flag)
+        self.worker.limit_caches(self.preferences.cache_limits)
         self.model_changed.emit()
 
     def cancel_load(self) -> None:
@@ -94,13 +97,13 @@ class Controller(QObject):
             self.report_mistake(NO_MODEL)
             return
         self.report_mistake("")
-        with self._changing_chats():
+        with self.changing_chats():
             self.session.send(text, self.decoding)
 
     def regenerate(self, reply: Message | None = None) -> None:
         branch = self.session.chat.branch()
         if branch and not self.pending and (self.model or self.loading):
-            with self._changing_chats():
+            with self.changing_chats():
                 self.session.regenerate(reply or branch[-1], self.decoding)
 
     def stop(self) -> None:
@@ -118,22 +121,34 @@ class Controller(QObject):
             reply.change_decoding(decoding)
         self.decoding_changed.emit()
 
+    def use_kv(self, kv: str) -> None:
+        if self.options and self.preferences.model:
+            self.options = replace(self.options, kv=kv)
+            self.preferences.model = replace(self.preferences.model, kv=kv)
+            self.worker.use_kv(kv)
+            self.model_changed.emit()
+
+    def limit_caches(self, limits: CacheLimits) -> None:
+        self.preferences.cache_limits = limits
+        self.worker.limit_caches(limits)
+
     def open_chat(self, chat_id: str | None) -> None:
         self.report_mistake("")
-        with self._changing_chats():
+        with self.changing_chats():
             self.session.open(chat_id)
 
     def show_version(self, message: Message) -> None:
-        with self._changing_chats():
+        with self.changing_chats():
             self.session.show_version(message)
 
     def rename_chat(self, chat_id: str, title: str) -> None:
-        with self._changing_chats():
+        with self.changing_chats():
             self.session.rename(chat_id, title)
 
     def delete_chat(self, chat_id: str) -> None:
-        with self._changing_chats():
+        with self.changing_chats():
             self.session.delete(chat_id)
+        self.worker.forget(chat_id)
 
     def save(self, settings_too: bool = True) -> None:
         """Runs twice a second, so a failure is reported once and mends itself."""
@@ -175,7 +190,8 @@ class Controller(QObject):
         self._preferences_file.save()
 
     @contextmanager
-    def _changing_chats(self) -> Iterator[None]:
+    def changing_chats(self) -> Iterator[None]:
+        """Afterwards, changes are saved and shown, and a waiting reply starts."""
         try:
             yield
         except TokenglassError as error:
@@ -198,10 +214,14 @@ class Controller(QObject):
             return
         if self.running and self.running.request.id == event.request_id:
             self.running = None
-        with self._changing_chats():
+        with self.changing_chats():
             self.session.apply(event)
         if isinstance(event, Failed) and event.refused:
             self.report_mistake(event.message)
+
+    def _on_kv_refused(self, message: str) -> None:
+        self.use_kv("auto")
+        self.report_mistake(message)
 
     def _on_load_progress(self, flag: CancelFlag, progress: LoadProgress) -> None:
         if not flag.is_set():
@@ -219,7 +239,7 @@ class Controller(QObject):
             return
         flag.set()
         self.loading = None
-        with self._changing_chats():
+        with self.changing_chats():
             for reply in list(self.session.pending.values()):
                 if reply is not self.running:
                     self.session.apply(Failed(reply.request.id, "No model was loaded.", True))

@@ -1,4 +1,4 @@
-"""The right-hand panel: how tokens are chosen."""
+"""The top of the right-hand panel: how tokens are chosen."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,18 +6,33 @@ from typing import Any
 
 from PySide6.QtCore import QRegularExpression, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QRegularExpressionValidator
-from PySide6.QtWidgets import QButtonGroup, QFrame, QLineEdit, QMenu, QPlainTextEdit
+from PySide6.QtWidgets import QLineEdit, QMenu, QPlainTextEdit, QWidget
 
 from tokenglass.chat.presets import Preset, apply_preset, preset_name, presets
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.slider import Scale, SettingSlider
-from tokenglass.ui.widgets import Button, Label, MenuButton, ScrollPane, column, framed, row
+from tokenglass.ui.widgets import (
+    ANY_HEIGHT,
+    Button,
+    FoldButton,
+    Label,
+    MenuButton,
+    ScrollPane,
+    column,
+    framed,
+    row,
+    segments,
+)
 
 SCALES = {
     "temperature": Scale("Temperature", "Low is predictable, high is surprising.", 0, 2, 0.01, 100),
     "top_k": Scale("Top-k", "Keep only this many likeliest tokens.", 0, 200, 1, 999_999, True),
     "top_p": Scale("Top-p", "Keep the likeliest, up to this total chance.", 0, 1, 0.01, 1),
     "min_p": Scale("Min-p", "Drop tokens below this share of the best.", 0, 0.5, 0.01, 1, True),
+    "beams": Scale("Beams", "Follow this many likely replies at once.", 2, 8, 1, 8, least=2),
+    "length_penalty": Scale(
+        "Length penalty", "Higher favours longer replies.", -1, 3, 0.05, 10, least=-10
+    ),
     "repetition_penalty": Scale(
         "Repetition penalty", "Above 1, tokens already used lose ground.", 1, 2, 0.01, 100
     ),
@@ -26,27 +41,25 @@ SCALES = {
     ),
 }
 SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
+BEAMS_ONLY = ("beams", "length_penalty")
+USUAL_BEAMS = 4
 MORE = "System prompt, seed, stop text"
 
 
-class DecodingPanel(QFrame):
+class DecodingPanel(QWidget):
     def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self.setObjectName("panel")
-        self.setFixedWidth(300)
         self._controller = controller
         self.preset = MenuButton("pill")
         self.preset_menu = QMenu(self)
         self.preset.setMenu(self.preset_menu)
         self.greedy = Button("Greedy", look="segment", name="Greedy: always the likeliest token")
         self.sample = Button("Sample", look="segment", name="Sample: draw a token by its chance")
-        strategies = QButtonGroup(self)
-        for button in (self.greedy, self.sample):
-            button.setCheckable(True)
-            strategies.addButton(button)
+        self.beam = Button("Beam", look="segment", name="Beam: search for the likeliest reply")
+        self._beams = USUAL_BEAMS
+        self.heading = FoldButton("Decoding", "model", controller.preferences.show_decoding)
         self.sliders = {name: SettingSlider(scale) for name, scale in SCALES.items()}
-        self.more = Button(MORE, "caret-right", "quiet")
-        self.more.setCheckable(True)
+        self.more = FoldButton(MORE, "quiet", False)
         self.system_prompt = _text_area("System prompt", "How the model should behave", 96)
         self.seed = QLineEdit(placeholderText="Random")
         self.seed.setAccessibleName("Seed")
@@ -66,18 +79,19 @@ class DecodingPanel(QFrame):
             )
         )
         content = column(
-            row(Label("Decoding", "heading"), None, self.preset),
-            framed(row(self.greedy, self.sample, spacing=2, margins=(3, 3, 3, 3)), "segments"),
+            segments(self.greedy, self.sample, self.beam),
             *self.sliders.values(),
             row(self.more, None),
             self._folded,
             None,
-            spacing=13,
-            margins=(18, 14, 18, 14),
+            spacing=8,
+            margins=(18, 0, 18, 4),
         )
         self._pane = ScrollPane(content, "Decoding settings")
         self._pane.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setLayout(column(self._pane))
+        self._heading_row = framed(row(self.heading, None, self.preset, margins=(8, 10, 18, 8)))
+        self._heading_row.setFixedHeight(48)
+        self.setLayout(column(self._heading_row, self._pane, spacing=0))
         self._folded.hide()
         self._connect()
         self._show_model()
@@ -87,10 +101,22 @@ class DecodingPanel(QFrame):
         with QSignalBlocker(self.stop_text):
             self.stop_text.setPlainText("\n".join(s.replace("\n", "\\n") for s in decoding.stop))
 
+    def fit_beside(self, inspector_shown: bool) -> int:
+        """Leave room for the inspector, and return the height that shows everything."""
+        shown, top = self.heading.isChecked(), self._heading_row.height()
+        for slider in self.sliders.values():
+            slider.hint.setVisible(not inspector_shown)
+            slider.adjustSize()
+        self._pane.setVisible(shown)
+        self.setMaximumHeight(ANY_HEIGHT if shown else top)
+        content = self._pane.widget()
+        return top + (content.sizeHint().height() + 12 if content and shown else 0)
+
     def _connect(self) -> None:
         for name, slider in self.sliders.items():
             slider.changed.connect(partial(self._set, name))
-        self.greedy.toggled.connect(partial(self._set, "greedy"))
+        for button in (self.greedy, self.sample, self.beam):
+            button.clicked.connect(self._set_strategy)
         self.more.toggled.connect(self._unfold)
         self.seed.textEdited.connect(lambda text: self._set("seed", int(text) if text else None))
         self.stop_text.textChanged.connect(self._set_stop_text)
@@ -103,6 +129,12 @@ class DecodingPanel(QFrame):
         if getattr(self._controller.decoding, name) != value:
             self._controller.set_decoding(replace(self._controller.decoding, **{name: value}))
 
+    def _set_strategy(self) -> None:
+        decoding, searches = self._controller.decoding, self.beam.isChecked()
+        greedy = decoding.greedy if searches else self.greedy.isChecked()
+        beams = self._beams if searches else 1
+        self._controller.set_decoding(replace(decoding, greedy=greedy, beams=beams))
+
     def _set_stop_text(self) -> None:
         lines = self.stop_text.toPlainText().split("\n")
         self._set("stop", tuple(line.replace("\\n", "\n") for line in lines))
@@ -114,7 +146,6 @@ class DecodingPanel(QFrame):
         self._controller.set_decoding(apply_preset(self._controller.decoding, preset))
 
     def _unfold(self, shown: bool) -> None:
-        self.more.set_face(MORE, "caret-down" if shown else "caret-right")
         self._folded.setVisible(shown)
         if shown:
             self.system_prompt.setFocus()
@@ -133,12 +164,18 @@ class DecodingPanel(QFrame):
         decoding = self._controller.decoding
         name = preset_name(decoding, self._presets)
         self.preset.show_choice(name, f"Preset: {name}")
-        (self.greedy if decoding.greedy else self.sample).setChecked(True)
+        searches = decoding.beams > 1
+        self._beams = decoding.beams if searches else self._beams
+        (self.beam if searches else self.greedy if decoding.greedy else self.sample).setChecked(
+            True
+        )
         for setting, slider in self.sliders.items():
             slider.show_value(getattr(decoding, setting))
             unused = decoding.greedy and setting in SAMPLING_ONLY
             slider.setEnabled(not unused)
-            slider.setToolTip("Greedy always takes the likeliest token." * unused)
+            why_unused = "Greedy always takes the likeliest token."
+            slider.setToolTip(why_unused if unused else SCALES[setting].explanation)
+            slider.setVisible(setting not in (SAMPLING_ONLY if searches else BEAMS_ONLY))
 
     def _show_chat(self) -> None:
         text = self._controller.session.chat.system_prompt

@@ -10,6 +10,7 @@ from tokenglass.ui.controller import Controller
 from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton, column, row
 
 NAME_WIDTH = 220
+NARROW = 580
 PROGRESS_STEPS = 1000
 
 
@@ -23,10 +24,14 @@ class Header(QFrame):
         self.model = MenuButton("model")
         self.device, self.weights = Label(look="pill"), Label(look="pill")
         self.toggle_panel = Button(symbol="sliders-horizontal", look="quiet", name="Decoding panel")
+        self.show_tokens = Button("Show tokens", look="pill")
+        self.show_tokens.setCheckable(True)
         for pill in (self.device, self.weights):
             pill.setFixedHeight(24)
-        parts = self.toggle_sidebar, self.model, self.device, self.weights, None, self.toggle_panel
-        self.setLayout(row(*parts, spacing=6, margins=(10, 0, 10, 0)))
+        parts = self.toggle_sidebar, self.model, self.device, self.weights, None
+        self.setLayout(
+            row(*parts, self.show_tokens, self.toggle_panel, spacing=6, margins=(10, 0, 10, 0))
+        )
         self.setMinimumWidth(300)
         controller.model_changed.connect(self._refresh)
         self._refresh()
@@ -38,14 +43,19 @@ class Header(QFrame):
         model, options = self._controller.model, self._controller.options
         opening = Path(options.model).name if options and self._controller.loading else ""
         name = model.name if model else opening or "Choose a model"
-        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, NAME_WIDTH)
+        narrow = self.width() < NARROW
+        self.show_tokens.set_face("Tokens" if narrow else "Show tokens", name="Show tokens")
+        widest = NAME_WIDTH - 70 * narrow
+        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, widest)
         self.model.show_choice(short, f"Model: {name}")
         if model:
             self.device.setText(model.device_label)
             self.weights.setText(f"{model.weights} · {format_bytes(model.weight_bytes)}")
-        self.device.setVisible(model is not None)
-        wanted = sum(part.sizeHint().width() for part in (self.model, self.device, self.weights))
-        self.weights.setVisible(model is not None and wanted + 105 <= self.width())
+        room = self.width() - 105 - self.model.sizeHint().width()
+        room -= self.show_tokens.sizeHint().width()
+        for pill in (self.device, self.weights):
+            room -= pill.sizeHint().width() + 3
+            pill.setVisible(model is not None and room >= 0)
 
 
 class LoadingBar(QFrame):

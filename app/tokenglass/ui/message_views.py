@@ -9,6 +9,8 @@ from PySide6.QtWidgets import QWidget
 from tokenglass.store.records import Making, Message
 from tokenglass.ui import reply_facts
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.inspector.token_flow import TokenFlow
 from tokenglass.ui.markdown.view import MarkdownView
 from tokenglass.ui.text_view import TextView
 from tokenglass.ui.widgets import Button, CopyButton, ElidedButton, Label, column, framed, row
@@ -38,11 +40,13 @@ class QuestionView(QWidget):
 
 
 class ReplyView(QWidget):
-    def __init__(self, message: Message, controller: Controller) -> None:
+    def __init__(self, message: Message, controller: Controller, inspection: Inspection) -> None:
         super().__init__()
         self._message = message
         self._making = message.making or Making(status="stop")
-        self._controller = controller
+        self._controller, self._inspection = controller, inspection
+        self.tokens = TokenFlow("The reply's tokens")
+        self.no_tokens = Label("This reply has no record of its tokens.", "hint")
         self.waiting = Label(look="muted")
         self.reasoning = MarkdownView("The model's reasoning")
         self.reasoning.setObjectName("reasoning")
@@ -63,25 +67,45 @@ class ReplyView(QWidget):
         self._footer = framed(
             row(self._stepper, self.copy, self.regenerate, None, self.figures, spacing=2)
         )
-        parts = self.waiting, self.reasoning, self.body, self.error, self._footer, self.details
-        self.setLayout(column(*parts, spacing=6))
+        parts = self.waiting, self.reasoning, self.body, self.tokens, self.no_tokens
+        self.setLayout(column(*parts, self.error, self._footer, self.details, spacing=6))
         self.details.hide()
 
         self.earlier.clicked.connect(lambda: self._step(-1))
         self.later.clicked.connect(lambda: self._step(1))
         self.regenerate.clicked.connect(lambda: controller.regenerate(message))
         self.figures.toggled.connect(self.details.setVisible)
+        self.tokens.chosen.connect(lambda index: inspection.choose(message, index))
+        inspection.changed.connect(self._mark_chosen)
 
     def stream(self) -> None:
         """Show the text so far."""
-        message = self._message
-        silent = self._making.status == "writing" and not (message.content or message.reasoning)
+        reasoning, content = self._message.reasoning, self._message.content
+        pending, writing = self._controller.pending, self._making.status == "writing"
+        searching = False
+        if pending and pending.message is self._message:
+            reasoning, content = reasoning + pending.lead_reasoning, content + pending.lead_text
+            searching = bool(pending.trace.beams)
+        silent = writing and not (content or reasoning)
         if silent:
             self.waiting.setText(self._waiting_for())
         self.waiting.setVisible(silent)
-        for view, text in ((self.reasoning, message.reasoning), (self.body, message.content)):
-            view.setVisible(bool(text))
-            view.show_text(text)
+
+        wanted = self._controller.preferences.show_tokens and not searching
+        trace = self._inspection.trace_of(self._message) if wanted else None
+        notes = trace.tokens if trace else []
+        fresh = notes[self.tokens.count :]
+        self.tokens.extend((note.chosen.piece, 1 - note.chance, "") for note in fresh)
+        self.tokens.setVisible(bool(notes))
+        self.no_tokens.setVisible(wanted and bool(content) and not (notes or writing))
+        for view, text in ((self.reasoning, reasoning), (self.body, content)):
+            view.setVisible(bool(text) and not notes)
+            if not notes:
+                view.show_text(text)
+
+    def _mark_chosen(self) -> None:
+        chosen = self._inspection.chosen
+        self.tokens.mark(chosen.place if chosen and chosen.message is self._message else None)
 
     def refresh(self) -> None:
         self.stream()

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
-    QComboBox,
     QDialog,
     QFileDialog,
     QFormLayout,
@@ -15,24 +13,11 @@ from PySide6.QtWidgets import (
 )
 
 from tokenglass.core.errors import TokenglassError
+from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import DEVICES, DTYPES, RUNNERS, WEIGHTS, ModelOptions
-from tokenglass.ui.theme import icon
-from tokenglass.ui.widgets import Button, Label, column, row
+from tokenglass.ui.widgets import Button, Choice, Label, column, row
 
 MOST_CONTEXT = 10_000_000
-
-
-class Choice(QComboBox):
-    def __init__(self, name: str, choices: tuple[str, ...], chosen: str) -> None:
-        super().__init__()
-        self.setAccessibleName(name)
-        self.addItems(choices)
-        self.setCurrentText(chosen)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        super().paintEvent(event)
-        with QPainter(self) as painter:
-            icon("caret-down").paint(painter, self.width() - 22, (self.height() - 16) // 2, 16, 16)
 
 
 def _optional_number(name: str, value: int | None, most: int) -> QSpinBox:
@@ -62,6 +47,7 @@ class ModelDialog(QDialog):
         self.runner = Choice("Runner", RUNNERS, shown.runner)
         self.weights = Choice("Weights", WEIGHTS, shown.weights)
         self.dtype = Choice("Precision of original weights", DTYPES, shown.dtype)
+        self.kv = Choice("KV cache compression", KV_FORMATS, shown.kv)
         self.context = _optional_number("Context, in tokens", shown.context, MOST_CONTEXT)
         self.threads = _optional_number("CPU threads", shown.threads, 1024)
         self.error = Label(look="error", wrap=True)
@@ -74,6 +60,7 @@ class ModelDialog(QDialog):
             self.runner,
             self.weights,
             self.dtype,
+            self.kv,
             self.context,
             self.threads,
         ):
@@ -114,6 +101,7 @@ class ModelDialog(QDialog):
                 runner=self.runner.currentText(),
                 weights=self.weights.currentText(),
                 dtype=self.dtype.currentText(),
+                kv=self.kv.currentText(),
                 context=self.context.value() or None,
                 threads=self.threads.value() or None,
             )

@@ -8,7 +8,8 @@ ENDINGS = {"cancelled": "Stopped", "length": "Limit reached", "interrupted": "In
 
 
 def summary(making: Making) -> str:
-    parts = [ENDINGS.get(making.status, "")]
+    parts = [ENDINGS.get(making.status, ""), f"Beam {making.beam}" * bool(making.beam)]
+    parts += ["No cache" for _, decoding in making.settings[:1] if not decoding.cache]
     if (stats := making.stats) and stats.ttft_s is not None:
         parts += [
             count_of(stats.reply_tokens, "token"),
@@ -25,7 +26,9 @@ def details(making: Making) -> str:
             f"Prompt: {count_of(stats.prompt_tokens, 'token')}, {stats.reused_tokens:,} reused, "
             f"{stats.prefilled_tokens:,} prefilled at {format_rate(stats.prefill_tok_s)} tok/s",
             f"KV cache: {format_bytes(stats.kv_bytes)} for {stats.kv_tokens:,} of "
-            f"{stats.context:,} tokens",
+            f"{stats.context:,} tokens"
+            + f", compressed to {stats.kv_format}"
+            * (stats.kv_format != "auto"),
             f"Seed: {stats.seed}",
         ]
         if stats.drafted_tokens:
@@ -33,6 +36,8 @@ def details(making: Making) -> str:
                 f"Drafted from earlier text: {count_of(stats.drafted_tokens, 'token')}, "
                 f"{stats.accepted_tokens:,} accepted"
             )
+    if making.taken_tokens is not None:
+        lines.append(f"Branched from another version at token {making.taken_tokens + 1:,}")
     for written, decoding in making.settings:
         lines.append(f"{f'After token {written:,}' if written else 'Settings'}: {_said(decoding)}")
     return "\n".join(lines)
@@ -40,7 +45,9 @@ def details(making: Making) -> str:
 
 def _said(decoding: Decoding) -> str:
     choice = (
-        "greedy"
+        f"{decoding.beams} beams, length penalty {decoding.length_penalty:g}"
+        if decoding.beams > 1
+        else "greedy"
         if decoding.is_greedy
         else f"temperature {decoding.temperature:g}, top-k {decoding.top_k}, "
         f"top-p {decoding.top_p:g}, min-p {decoding.min_p:g}"

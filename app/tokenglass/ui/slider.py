@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from PySide6.QtCore import QEvent, QObject, QSignalBlocker, Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QDoubleSpinBox, QSlider, QWidget
 
-from tokenglass.ui.widgets import ElidedLabel, Label, column, row
+from tokenglass.ui.widgets import ElidedLabel, Label, column, ignore_passing_wheel, row
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Scale:
     step: float
     most: float  # that can be typed; the slider covers the useful range
     zero_is_off: bool = False
+    least: float | None = None  # that can be typed, if that is not the first step
 
     @property
     def whole(self) -> bool:
@@ -33,7 +34,9 @@ class SettingSlider(QWidget):
         self.slider.setRange(round(scale.low / scale.step), round(scale.high / scale.step))
         self.box = QDoubleSpinBox()
         self.box.setDecimals(0 if scale.whole else 2)
-        self.box.setRange(min(scale.low, scale.step, 1), scale.most)
+        self.box.setRange(
+            min(scale.low, scale.step, 1) if scale.least is None else scale.least, scale.most
+        )
         self.box.setSingleStep(scale.step)
         self.box.setSpecialValueText("off" * scale.zero_is_off)
         self.box.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
@@ -43,12 +46,10 @@ class SettingSlider(QWidget):
         for control, name in ((self.slider, scale.title), (self.box, f"{scale.title} value")):
             control.setAccessibleName(name)
             control.setAccessibleDescription(scale.explanation)
-            control.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-            control.installEventFilter(self)
+            ignore_passing_wheel(control)
         heading = row(Label(scale.title), None, self.box)
-        self.setLayout(
-            column(heading, self.slider, ElidedLabel(scale.explanation, "hint"), spacing=1)
-        )
+        self.hint = ElidedLabel(scale.explanation, "hint")
+        self.setLayout(column(heading, self.slider, self.hint, spacing=1))
         self.slider.valueChanged.connect(lambda position: self._choose(position * scale.step))
         self.box.valueChanged.connect(self._choose)
 
@@ -56,13 +57,6 @@ class SettingSlider(QWidget):
         with QSignalBlocker(self.slider), QSignalBlocker(self.box):
             self.box.setValue(value)
             self.slider.setValue(round(self.box.value() / self._scale.step))
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """Scrolling the panel past a control must not change it."""
-        passing = event.type() == QEvent.Type.Wheel and watched is not self.window().focusWidget()
-        if passing:
-            event.ignore()
-        return passing
 
     def _choose(self, value: float) -> None:
         self.changed.emit(round(value) if self._scale.whole else round(value, 2))

@@ -57,12 +57,14 @@ class Strip(QFrame):
         self.time_bar = StackedBar("Time in prefill and decode")
         self.kv_bar = StackedBar("KV cache against the context limit")
         self.first_token, self.phase, self.prefill, self.decode = _small_labels(4)
+        (self.share,) = _small_labels(1)
         self.kv_fill, self.reused, self.prefilled, self.decoded = _small_labels(4)
 
         speed = column(
             Label("Speed", "small"),
             _figure(self.speed, Label("tok/s", "small"), self.sparkline),
             None,
+            self.share,
             self.first_token,
             spacing=2,
         )
@@ -154,6 +156,8 @@ class Strip(QFrame):
         recent = rates[-4:] if live else []
         self.speed.setText(format_rate(sum(recent) / len(recent) if recent else stats.decode_tok_s))
         self.sparkline.show_values(rates)
+        share = stats.bandwidth_share
+        self.share.setText("" if share is None else f"{share:.0%} of the memory's limit")
         self.first_token.setText(f"first token {format_seconds(stats.ttft_s)}")
 
     def _show_timing(self, stats: Stats) -> None:

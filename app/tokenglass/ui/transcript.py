@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QWidget
 from tokenglass.core.units import count_of
 from tokenglass.store.records import Chat, Message
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.message_views import QuestionView, ReplyView
 from tokenglass.ui.widgets import Button, Label, ScrollPane, centred, column, framed
 
@@ -14,13 +15,13 @@ NEAR_BOTTOM = 8
 
 
 class Transcript(ScrollPane):
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
         self._messages = column(spacing=16)
         self.show_earlier = Button("Show earlier messages", "caret-up", "quiet")
         content = framed(column(self.show_earlier, self._messages, None))
         super().__init__(centred(content, (24, 20, 14, 16)), "Conversation")
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
-        self._controller = controller
+        self._controller, self._inspection = controller, inspection
         self._chat: Chat | None = None
         self._first = 0  # index in the branch of the first message built
         self._from_bottom: int | None = 0  # the distance to hold as the content grows
@@ -35,6 +36,7 @@ class Transcript(ScrollPane):
         controller.frame.connect(self._stream)
         controller.chat_changed.connect(self._refresh)
         controller.model_changed.connect(self._refresh)
+        inspection.tokens_toggled.connect(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
@@ -64,7 +66,7 @@ class Transcript(ScrollPane):
             self._hold_position()
         if message.role == "user":
             return QuestionView(message)
-        return ReplyView(message, self._controller)
+        return ReplyView(message, self._controller, self._inspection)
 
     def _build_earlier(self) -> None:
         bar = self.verticalScrollBar()
@@ -86,9 +88,14 @@ class Transcript(ScrollPane):
         reply = self._controller.pending
         view: QWidget | None = self.views.get(reply.message.id) if reply else None
         if isinstance(view, ReplyView):
-            if self._from_bottom or self._has_selection():
+            if self._from_bottom or self._has_selection() or view is self._inspected_view():
                 self._from_bottom = None
             view.stream()
+
+    def _inspected_view(self) -> QWidget | None:
+        """One with a chosen token stays where it is."""
+        chosen = self._inspection.chosen
+        return self.views.get(chosen.message.id) if chosen else None
 
     def _has_selection(self) -> bool:
         return any(

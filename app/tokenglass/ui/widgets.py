@@ -1,14 +1,16 @@
 """Small parts that the window's panes share. None of them reads text as markup."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from PySide6.QtCore import QEvent, QSize, Qt, QTimer
+from PySide6.QtCore import QEvent, QObject, QSize, Qt, QTimer
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QApplication,
     QBoxLayout,
+    QButtonGroup,
+    QComboBox,
     QFrame,
     QHBoxLayout,
     QLabel,
@@ -28,6 +30,7 @@ Box = TypeVar("Box", bound=QBoxLayout)
 Margins = tuple[int, int, int, int]
 Part = QWidget | QLayout | None  # None is stretch
 READING_WIDTH = 760
+ANY_HEIGHT = 2**24 - 1  # Qt's own maximum
 COPIED_SHOWN_MS = 1200
 
 
@@ -182,6 +185,59 @@ class CopyButton(Button):
         name = self.accessibleName()
         self.set_face("Copy", "check", name)
         QTimer.singleShot(COPIED_SHOWN_MS, self, lambda: self.set_face("Copy", "copy", name))
+
+
+class FoldButton(Button):
+    """Checked while what it heads is on show."""
+
+    def __init__(self, text: str, look: str, shown: bool, name: str = "") -> None:
+        super().__init__(look=look)
+        self._face = text, name
+        self.setCheckable(True)
+        self.setChecked(shown)
+        self.toggled.connect(self._point)
+        self._point(shown)
+
+    def _point(self, shown: bool) -> None:
+        self.set_face(self._face[0], "caret-down" if shown else "caret-right", self._face[1])
+
+
+def segments(*buttons: Button) -> QFrame:
+    """One of them is chosen at a time."""
+    frame = framed(row(*buttons, spacing=2, margins=(3, 3, 3, 3)), "segments")
+    group = QButtonGroup(frame)
+    for button in buttons:
+        button.setCheckable(True)
+        group.addButton(button)
+    return frame
+
+
+class _WheelGuard(QObject):
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        passing = event.type() == QEvent.Type.Wheel and watched is not QApplication.focusWidget()
+        if passing:
+            event.ignore()
+        return passing
+
+
+def ignore_passing_wheel(control: QWidget) -> None:
+    """Scrolling a panel past a control must not change it."""
+    control.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+    control.installEventFilter(_WheelGuard(control))
+
+
+class Choice(QComboBox):
+    def __init__(self, name: str, choices: Iterable[str], chosen: str = "") -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.addItems(list(choices))
+        self.setCurrentText(chosen)
+        ignore_passing_wheel(self)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        with QPainter(self) as painter:
+            icon("caret-down").paint(painter, self.width() - 22, (self.height() - 16) // 2, 16, 16)
 
 
 class ScrollPane(QScrollArea):

@@ -12,10 +12,11 @@ from tokenglass.models.catalogue import offers
 from tokenglass.store.preferences import THEMES
 from tokenglass.ui.composer import Composer
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.decoding_panel import DecodingPanel
 from tokenglass.ui.header import Banner, Header, LoadingBar
+from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.model_dialog import ModelDialog
 from tokenglass.ui.reports import ReportDialog
+from tokenglass.ui.side_panel import SidePanel
 from tokenglass.ui.sidebar import Sidebar
 from tokenglass.ui.strip import Strip
 from tokenglass.ui.theme import Theme, app_icon
@@ -38,6 +39,7 @@ class MainWindow(QWidget):
         self.setWindowIcon(app_icon())
         self.setMinimumSize(1024, 640)
 
+        self.inspection = Inspection(controller)
         self.menu = QMenu(self)
         self.sidebar = Sidebar(controller, self.menu)
         self.header = Header(controller)
@@ -45,17 +47,21 @@ class MainWindow(QWidget):
         self.banner = Banner()
         self.welcome = WelcomePage(controller, self.open_model)
         self.empty_chat = EmptyChat(controller)
-        self.transcript = Transcript(controller)
+        self.transcript = Transcript(controller, self.inspection)
         self.notes = Label(look="small", wrap=True)
         self.composer = Composer(controller)
         self.strip = Strip(controller)
-        self.panel = DecodingPanel(controller)
+        self.side_panel = SidePanel(controller, self.inspection)
+        self.panel, self.inspector = self.side_panel.decoding, self.side_panel.inspector
         self._lay_out()
         self._build_menus()
 
         self.sidebar.new_chat.clicked.connect(self.new_chat)
         self.header.toggle_sidebar.clicked.connect(partial(self._toggle, "show_sidebar"))
         self.header.toggle_panel.clicked.connect(partial(self._toggle, "show_panel"))
+        self.header.show_tokens.clicked.connect(self.inspection.toggle_tokens)
+        self.inspection.tokens_toggled.connect(self._refresh)
+        self.inspection.token_chosen.connect(self._reveal_panel)
         controller.problem.connect(self.banner.add)
         controller.problem_solved.connect(self.banner.remove)
         controller.chat_changed.connect(self._refresh)
@@ -100,6 +106,7 @@ class MainWindow(QWidget):
             event.ignore()
             return
         self._closed = True
+        self.inspection.stop_measuring()
         self.controller.shut_down()
 
     def _lay_out(self) -> None:
@@ -115,7 +122,7 @@ class MainWindow(QWidget):
         self._grid.addWidget(self.sidebar, 0, 0, 2, 1)
         self._grid.addWidget(framed(middle), 0, 1)
         self._grid.addWidget(self.strip, 1, 1)
-        self._grid.addWidget(self.panel, 0, 2, 2, 1)
+        self._grid.addWidget(self.side_panel, 0, 2, 2, 1)
         self._grid.setColumnStretch(1, 1)
         self._grid.setRowStretch(0, 1)
 
@@ -129,6 +136,7 @@ class MainWindow(QWidget):
         self.menu.addSeparator()
         self._command("Chat list", "Ctrl+B", partial(self._toggle, "show_sidebar"))
         self._command("Decoding panel", "Ctrl+D", partial(self._toggle, "show_panel"))
+        self._command("Show tokens", "Ctrl+T", self.inspection.toggle_tokens)
         appearance, themes = self.menu.addMenu("Appearance"), QActionGroup(self)
         for name in THEMES:
             action = themes.addAction(appearance.addAction(name.title()))
@@ -164,6 +172,10 @@ class MainWindow(QWidget):
         setattr(self._preferences, preference, not getattr(self._preferences, preference))
         self._refresh()
 
+    def _reveal_panel(self) -> None:
+        if not self._preferences.show_panel:
+            self._toggle("show_panel")
+
     def _refresh(self) -> None:
         controller = self.controller
         has_model = controller.model or controller.loading
@@ -172,4 +184,5 @@ class MainWindow(QWidget):
         self.notes.setText(" ".join(controller.model.notes) if controller.model else "")
         self.notes.setVisible(bool(self.notes.text()))
         self.sidebar.setVisible(self._preferences.show_sidebar)
-        self.panel.setVisible(self._preferences.show_panel)
+        self.side_panel.setVisible(self._preferences.show_panel)
+        self.header.show_tokens.setChecked(self._preferences.show_tokens)

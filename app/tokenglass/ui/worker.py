@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
 from threading import Event as CancelFlag
@@ -11,10 +11,10 @@ from PySide6.QtCore import QThread, QTimer, Signal
 
 from tokenglass.backends.diagnostics import as_table, diagnostics
 from tokenglass.backends.local import LocalBackend
-from tokenglass.core.backend import Backend
+from tokenglass.cache_files import delete_cache_files, trim_cache_files
 from tokenglass.core.errors import Cancelled, TokenglassError, first_line
 from tokenglass.core.requests import Request
-from tokenglass.core.settings import ModelOptions
+from tokenglass.core.settings import CacheLimits, ModelOptions
 
 log = logging.getLogger(__name__)
 HEAD_START_MS = 150  # for the window's first paint, which importing torch would hold up
@@ -29,19 +29,42 @@ class Worker(QThread):
     load_failed = Signal(object, str)
     reported = Signal(object)
     diagnosed = Signal(str)
+    kv_refused = Signal(str)
+    # With a measurement's flag: its progress, then its results, or a message that says why none.
+    measured = Signal(object, object)
 
     def __init__(self) -> None:
         super().__init__()
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._backend: Backend | None = None
+        self._backend: LocalBackend | None = None
+        self.is_unloading = False
         self._first_start = QTimer(self, singleShot=True, interval=HEAD_START_MS)
         self._first_start.timeout.connect(lambda: self.start())
 
     def load(self, options: ModelOptions, cancel: CancelFlag) -> None:
         self._submit(partial(self._load, options, cancel))
+        self._with_model(lambda backend: None if cancel.is_set() else backend.measure_bandwidth())
 
     def generate(self, request: Request, cancel: CancelFlag) -> None:
         self._submit(partial(self._generate, request, cancel))
+
+    def use_kv(self, kv: str) -> None:
+        self._with_model(lambda backend: backend.use_kv(kv), self.kv_refused.emit)
+
+    def limit_caches(self, limits: CacheLimits) -> None:
+        self._with_model(lambda backend: backend.limit_caches(limits))
+        self._submit(partial(trim_cache_files, limits.disk_bytes))
+
+    def forget(self, chat_id: str) -> None:
+        delete_cache_files(chat_id)  # now, since a job can wait long
+        self._with_model(lambda backend: backend.forget(chat_id))
+        self._submit(partial(delete_cache_files, chat_id))  # an earlier job may have written one
+
+    def measure_compression(self, token_ids: Sequence[int], cancel: CancelFlag) -> None:
+        tell = partial(self.measured.emit, cancel)
+        self._with_model(
+            lambda model: tell(model.measure_compression(token_ids, tell, cancel)), tell
+        )
 
     def diagnose(self) -> None:
         self._submit(lambda: self.diagnosed.emit(as_table(diagnostics())))
@@ -62,6 +85,20 @@ class Worker(QThread):
         self._jobs.put(job)
         if not self.isRunning():
             self._first_start.start()
+
+    def _with_model(
+        self, work: Callable[[LocalBackend], object], refuse: Callable[[str], object] = log.warning
+    ) -> None:
+        def job() -> None:
+            try:
+                if self._backend:
+                    work(self._backend)
+            except Cancelled:
+                pass
+            except TokenglassError as error:
+                refuse(str(error))
+
+        self._submit(job)
 
     def _load(self, options: ModelOptions, cancel: CancelFlag) -> None:
         self._unload()
@@ -98,8 +135,10 @@ class Worker(QThread):
 
     def _unload(self) -> None:
         backend, self._backend = self._backend, None
+        self.is_unloading = True
         try:
             if backend:
                 backend.close()
         except Exception:  # after a fault on the GPU, even freeing its memory raises
             log.exception("Unloading failed")
+        self.is_unloading = False

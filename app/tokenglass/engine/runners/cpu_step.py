@@ -5,9 +5,10 @@ from typing import cast
 
 import numpy as np
 
+from tokenglass.engine.codec import Codec
 from tokenglass.engine.decoder import Decoder
 from tokenglass.engine.weights.prepared import Weights
-from tokenglass.kernels.cpu.attention import AttentionSpace, Heads
+from tokenglass.kernels.cpu.attention_space import AttentionSpace, Heads
 from tokenglass.kernels.cpu.program import Array, Program, aligned, float_rows, rounded_rows
 from tokenglass.kernels.layout import Floats, Matrix
 
@@ -34,27 +35,34 @@ class StepBuilder:
         self.token_ids = aligned((MOST_ROWS,), np.int32)
         self._buffers: dict[object, Array] = {}
 
-    def build(self, rows: int, logit_rows: int) -> Step:
+    def build(self, rows: int, logit_rows: int, apart: bool, codec: Codec | None) -> Step:
+        """Rows that are `apart` have one position, in a cache each."""
         decoder, program = self._decoder, Program(self._threads)
         hidden = self._floats("hidden", rows, decoder.hidden)
         program.embed(hidden, self._matrix("embedding"), self.token_ids, decoder.embedding_scale)
         layer_ends = []
-        for layer in range(len(decoder.layers)):
-            self._attention_block(program, hidden, layer)
+        last = len(decoder.layers) - 1
+        for layer in range(last):
+            self._attention_block(program, hidden, layer, apart, codec)
             self._mlp_block(program, hidden, layer)
             layer_ends.append(program.tasks)
+        self._attention_block(program, hidden, last, apart, codec)
         logits = float_rows(logit_rows, decoder.vocabulary)
+        # The rest matters only to the logits. Rounding its inputs once would cause over half of
+        # the whole pass's rounding error, so they go as two terms, which a step has time for.
         if logit_rows:
-            last = self._normalised(program, hidden[-logit_rows:], "norm")
-            program.multiply(
-                logits, self._matrix("embedding" if decoder.tied_head else "head"), last
-            )
-        return Step(program, [*layer_ends[:-1], program.tasks], logits[:, : decoder.vocabulary])
+            self._mlp_block(program, hidden[-logit_rows:], last, terms=2)
+            x = self._normalised(program, hidden[-logit_rows:], "norm", terms=2)
+            program.multiply(logits, self._matrix("embedding" if decoder.tied_head else "head"), x)
+        return Step(program, [*layer_ends, program.tasks], logits[:, : decoder.vocabulary])
 
-    def _attention_block(self, program: Program, hidden: Floats, layer: int) -> None:
+    def _attention_block(
+        self, program: Program, hidden: Floats, layer: int, apart: bool, codec: Codec | None
+    ) -> None:
+        mean = codec.key_means[layer] if codec else None
         decoder, kind = self._decoder, self._decoder.layers[layer]
         x = self._normalised(program, hidden, f"{layer}.before_attention")
-        q, k, v = self._project(program, x, layer, "q", "k", "v")
+        q, k, v = self._project(program, x, len(hidden), layer, "q", "k", "v")
         attended = self._floats("attended", len(hidden), decoder.heads * decoder.head_size)
         self.attention.add_to(
             program,
@@ -66,32 +74,40 @@ class StepBuilder:
             scale=decoder.attention_scale,
             norms=(self._vector(f"{layer}.q_norm"), self._vector(f"{layer}.k_norm")),
             epsilon=decoder.epsilon,
+            apart=apart,
+            packing=codec.packing if codec else None,
+            key_means=mean.values.numpy() if mean else None,
         )
         self._add_back(program, hidden, attended, f"{layer}.o", f"{layer}.after_attention")
 
-    def _mlp_block(self, program: Program, hidden: Floats, layer: int) -> None:
-        x = self._normalised(program, hidden, f"{layer}.before_mlp")
-        gate, up = self._project(program, x, layer, "gate", "up")
+    def _mlp_block(self, program: Program, hidden: Floats, layer: int, terms: int = 1) -> None:
+        x = self._normalised(program, hidden, f"{layer}.before_mlp", terms)
+        gate, up = self._project(program, x, len(hidden), layer, "gate", "up")
         program.gate(gate, gate, up, self._decoder.gelu)
-        self._add_back(program, hidden, gate, f"{layer}.down", f"{layer}.after_mlp")
+        self._add_back(program, hidden, gate, f"{layer}.down", f"{layer}.after_mlp", terms)
 
-    def _normalised(self, program: Program, x: Floats, norm: str) -> Array:
+    def _normalised(self, program: Program, x: Floats, norm: str, terms: int = 1) -> Array:
         normed = self._floats("normed", len(x), self._decoder.hidden)
         program.normalise(normed, x, cast(Floats, self._weights[norm]), self._decoder.epsilon)
-        return self._rounded(program, normed)
+        return self._rounded(program, normed, terms)
 
-    def _project(self, program: Program, x: Array, layer: int, *names: str) -> list[Floats]:
+    def _project(
+        self, program: Program, x: Array, rows: int, layer: int, *names: str
+    ) -> list[Floats]:
         results: list[Floats] = []
         for name in names:
             matrix, bias = self._matrix(f"{layer}.{name}"), self._vector(f"{layer}.{name}_bias")
-            result = self._floats(name, len(x), matrix.rows)
+            result = self._floats(name, rows, matrix.rows)
             program.multiply(result, matrix, x, bias, beside=bool(results))
             results.append(result)
         return results
 
-    def _add_back(self, program: Program, hidden: Floats, x: Floats, name: str, norm: str) -> None:
+    def _add_back(
+        self, program: Program, hidden: Floats, x: Floats, name: str, norm: str, terms: int = 1
+    ) -> None:
         """Project a block's result, and add it to the residual stream."""
-        product = self._matrix(name), self._rounded(program, x), self._vector(f"{name}_bias")
+        rounded = self._rounded(program, x, terms)
+        product = self._matrix(name), rounded, self._vector(f"{name}_bias")
         if (weights := self._vector(norm)) is None:
             program.multiply(hidden, *product, adds=True)
         else:
@@ -99,11 +115,11 @@ class StepBuilder:
             program.multiply(result, *product)
             program.normalise(hidden, result, weights, self._decoder.epsilon, adds=True)
 
-    def _rounded(self, program: Program, x: Floats) -> Array:
+    def _rounded(self, program: Program, x: Floats, terms: int) -> Array:
         width = x.shape[1]
         if width not in self._buffers:
-            self._buffers[width] = rounded_rows(MOST_ROWS, width)
-        rounded = self._buffers[width][: len(x)]
+            self._buffers[width] = rounded_rows(2 * MOST_ROWS, width)
+        rounded = self._buffers[width][: terms * len(x)]
         program.round(rounded, x)
         return rounded
 

@@ -9,10 +9,13 @@ from threading import Event as CancelFlag
 import torch
 from torch import Tensor
 
+from tokenglass.core.errors import Cancelled
+from tokenglass.engine.codec import Codec
 from tokenglass.engine.failures import is_out_of_memory
-from tokenglass.engine.runner import Placement
-from tokenglass.engine.runners.cuda_cache import DeviceCache
+from tokenglass.engine.runner import Placement, Rows
+from tokenglass.engine.runners.cuda_cache import DeviceCache, PackedDeviceCache
 from tokenglass.engine.runners.cuda_step import DeviceModel
+from tokenglass.engine.runners.forked_rows import ForkedRows
 from tokenglass.kernels.cuda.plain import PlainOps
 
 log = logging.getLogger(__name__)
@@ -63,9 +66,26 @@ class CudaRunner:
         self._token_id, self._position = (
             torch.zeros(1, dtype=torch.long, device=model.device) for _ in range(2)
         )
+        self.cache_shape = model.decoder.cache_shape(model.dtype.itemsize)
+        self.ropes = [layer.rope for layer in model.decoder.layers]
 
-    def new_cache(self) -> DeviceCache:
-        return DeviceCache(self.model.decoder, self.model.device, self.model.dtype)
+    def new_cache(self, codec: Codec | None = None) -> DeviceCache:
+        where = self.model.decoder, self.model.device, self.model.dtype
+        return PackedDeviceCache(*where, codec) if codec else DeviceCache(*where)
+
+    def fork(self, cache: DeviceCache) -> Rows:
+        """Each row replays a graph of its own, one after another."""
+
+        def forward(
+            token_ids: Sequence[int], rows: list[DeviceCache], cancel: CancelFlag
+        ) -> Tensor:
+            pairs = zip(token_ids, rows, strict=True)
+            return torch.cat([self.forward([token], row, cancel) for token, row in pairs])
+
+        def held_bytes(rows: list[DeviceCache]) -> int:
+            return sum(sum(row.layer_bytes) for row in rows)
+
+        return ForkedRows(cache, partial(self.new_cache, cache.codec), forward, held_bytes)
 
     @torch.inference_mode()
     def forward(
@@ -87,9 +107,13 @@ class CudaRunner:
             given = torch.tensor(
                 [list(token_ids), list(range(start, end))], device=self.model.device
             )
-            logits = self.model.forward(
-                self.ops, given[0], given[1], cache, end, rows, cancel.is_set
-            )
+            try:
+                logits = self.model.forward(
+                    self.ops, given[0], given[1], cache, end, rows, cancel.is_set
+                )
+            except Cancelled:
+                cache.cut(start)
+                raise
         cache.token_ids += token_ids
         return logits
 
@@ -97,7 +121,7 @@ class CudaRunner:
         if bucket in cache.steps:
             return cache.steps[bucket]
         step = partial(self.model.forward, self.ops, self._token_id, self._position, cache, bucket)
-        if self.capture:
+        if self.capture and not cache.codec:
             try:
                 cache.steps[bucket] = self.capture(step)
                 return cache.steps[bucket]

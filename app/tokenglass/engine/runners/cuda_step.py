@@ -99,8 +99,8 @@ class DeviceModel:
             return ops.add_and_normalise(x.float(), None, norm, epsilon, torch.float32)
 
         result = None  # of the last block, not yet added to the residual stream
-        for layer, kind, (keys, values) in zip(
-            self._layers, decoder.layers, cache.layers, strict=True
+        for layer, kind, (keys, values, placed) in zip(
+            self._layers, decoder.layers, cache.open_layers(len(token_ids)), strict=True
         ):
             if cancelled():
                 raise Cancelled
@@ -111,6 +111,7 @@ class DeviceModel:
                 positions, keys, values, cache.angles.get(kind.rope), layer.head_norms, epsilon
             )
             queries = ops.place(layer.qkv(ops, x), to)
+            placed()
             x = attend(queries, to, decoder.attention_scale, kind.window or NO_WINDOW, extent)
             result = normalised_result(layer.o(ops, x), layer.norms.get("after_attention"))
 

@@ -4,15 +4,20 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from threading import Event as CancelFlag
 from typing import Any
 
 import torch
 
 from tokenglass.core.errors import Cancelled
+from tokenglass.core.kv import CacheShape
 from tokenglass.core.units import format_bytes
+from tokenglass.engine.codec import Codec
+from tokenglass.engine.decoder import Unsupported, describe
 from tokenglass.engine.devices import cpu_label
-from tokenglass.engine.runner import Placement
+from tokenglass.engine.rope import Rope
+from tokenglass.engine.runner import Placement, Rows
 from tokenglass.engine.runners.transformers_cache import TransformersCache
 
 CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")  # by version and family
@@ -48,10 +53,44 @@ class TransformersRunner:
         if self._one_by_one or not self._cache_argument:
             self.prefill_chunk = sys.maxsize  # only a pass from the start is quick
 
-    def new_cache(self) -> TransformersCache:
-        return TransformersCache(self._model.config)
+    @cached_property
+    def cache_shape(self) -> CacheShape:
+        """Read from a real cache: configs name these things in too many ways."""
+        cache = self.new_cache()
+        self._pass([10, 11], cache, CancelFlag(), 1)
+        heads = getattr(self._model.config.get_text_config(), "num_attention_heads", 0)
+        return CacheShape(cache.shapes(), heads, self._model.dtype.itemsize)
+
+    @cached_property
+    def ropes(self) -> list[Rope | None]:
+        try:
+            return [layer.rope for layer in describe(self._model.config).layers]
+        except Unsupported:
+            return [None] * len(self.cache_shape.layers)
+
+    def new_cache(self, codec: Codec | None = None) -> TransformersCache:
+        return TransformersCache(self._model.config, codec)
+
+    def fork(self, cache: TransformersCache) -> Rows:
+        return BatchedRows(self, cache)
 
     @torch.inference_mode()
+    def run(self, rows: Sequence[Sequence[int]], new: int, native: Any, kept: int) -> torch.Tensor:
+        """Logits [rows, kept, vocabulary]. `native` holds all but the `new` tokens of each row."""
+        end = len(rows[0])
+        start = end - new if self._cache_argument else 0
+        positions = torch.arange(start, end, device=self._device)
+        offered = {
+            "input_ids": torch.tensor([row[start:] for row in rows], device=self._device),
+            "position_ids": positions.expand(len(rows), -1),
+            "logits_to_keep": kept,
+            "use_cache": self._cache_argument is not None,
+            self._cache_argument or "": native,
+        }
+        inputs = {name: value for name, value in offered.items() if name in self._arguments}
+        logits: torch.Tensor = self._model(**inputs).logits
+        return logits[:, -kept:].float()
+
     def forward(
         self, token_ids: Sequence[int], cache: TransformersCache, cancel: CancelFlag, rows: int = 1
     ) -> torch.Tensor:
@@ -90,30 +129,37 @@ class TransformersRunner:
         blocks = self._blocks if len(token_ids) > 1 else []
         hooks = [block.register_forward_pre_hook(check) for block in blocks]
         try:
-            logits: torch.Tensor = self._model(**self._inputs(token_ids, cache, rows)).logits
+            logits = self.run([[*cache.token_ids, *token_ids]], len(token_ids), cache.native, rows)
         except Cancelled:
-            cache.restore(cache.length)
+            cache.cut(cache.length)
             raise
         finally:
             for hook in hooks:
                 hook.remove()
         cache.token_ids += token_ids
-        return logits[0, -rows:].float()
+        return logits[0]
 
-    def _inputs(
-        self, token_ids: Sequence[int], cache: TransformersCache, rows: int
-    ) -> dict[str, Any]:
-        end = cache.length + len(token_ids)
-        if self._cache_argument is None:
-            token_ids = [*cache.token_ids, *token_ids]
-        offered = {
-            "input_ids": torch.tensor([token_ids], device=self._device),
-            "position_ids": torch.arange(end - len(token_ids), end, device=self._device)[None],
-            "logits_to_keep": rows,
-            "use_cache": self._cache_argument is not None,
-            self._cache_argument or "": cache.native,
-        }
-        return {name: value for name, value in offered.items() if name in self._arguments}
+
+class BatchedRows:
+    """Beams as the rows of one batch."""
+
+    def __init__(self, runner: TransformersRunner, root: TransformersCache) -> None:
+        self._runner, self._root, self._cache = runner, root, runner.new_cache(root.codec)
+        self._cache.adopt(root.state())
+        self._rows = [root.token_ids]
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(self._root.layer_bytes + self._cache.layer_bytes)
+
+    @torch.inference_mode()
+    def select_rows(self, indices: Sequence[int]) -> None:
+        self._cache.native.reorder_cache(torch.tensor(indices))
+        self._rows = [self._rows[index] for index in indices]
+
+    def forward(self, token_ids: Sequence[int], cancel: CancelFlag) -> torch.Tensor:
+        self._rows = [[*row, token] for row, token in zip(self._rows, token_ids, strict=True)]
+        return self._runner.run(self._rows, 1, self._cache.native, 1)[:, 0]
 
 
 def _placement(model: Any, notes: tuple[str, ...]) -> Placement:

@@ -34,15 +34,16 @@ Weights = dict[str, Matrix | Floats]
 Pieces = Callable[[Part], Iterable[Bytes]]
 
 
+def origins(files: list[Path]) -> list[tuple[Path, int, int]]:
+    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
 class PreparedFile:
     def __init__(self, parts: list[Part], sources: list[Path], report: Report, cancel: CancelFlag):
         self._parts, self._report, self._cancel = parts, report, cancel
         self._offsets = [0, *accumulate(round_up(part.size, 64) for part in parts)]
         self.size = self._offsets[-1] + 4 * len(parts)
-        origins = [
-            (file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sources
-        ]
-        key = hashlib.sha256(ascii((VERSION, origins, parts)).encode()).hexdigest()[:32]
+        key = hashlib.sha256(ascii((VERSION, origins(sources), parts)).encode()).hexdigest()[:32]
         self.path = cache_folder() / "weights" / f"{key}.weights"
 
     def load(self, pieces: Pieces) -> Weights:

@@ -5,14 +5,11 @@ of additions depends only on a token's position, so a token gets the same bits w
 alone, in a chunk or in a draft.
 """
 
-from dataclasses import asdict, dataclass
 from functools import partial
-
-import numpy as np
 
 from tokenglass.kernels.cpu.compiling import instructions, kernel, primitive
 from tokenglass.kernels.cpu.products import MOST_QUERIES, emit_page_product
-from tokenglass.kernels.cpu.program import Kind, Operation, Program, aligned
+from tokenglass.kernels.cpu.program import Operation
 from tokenglass.kernels.cpu.rowwise import rms_norm, share
 from tokenglass.kernels.cpu.vectors import (
     INT,
@@ -37,102 +34,77 @@ from tokenglass.kernels.cpu.vectors import (
     store,
     total,
 )
-from tokenglass.kernels.layout import PAGE, Floats
+from tokenglass.kernels.layout import PAGE
 
 ROWS_A_TASK = 16
+MOST_APART = 8
 LARGEST_HEAD = 512
 HIDDEN, NOTHING_YET = -1e30, -1e29  # scores
 WIDE = instructions().lanes // 4  # vectors of a page that fit in registers at a time
+
+# An operation's `context`. Rows follow each other in one cache, or lie `apart`, in a cache each.
+POSITION, EXACT_FROM, PAGE_TABLES = 0, 1, 2
+RINGS = PAGE_TABLES + MOST_APART
+ANGLES = RINGS + MOST_APART  # two addresses a layer: of the rows' angles, and of all, in pages
 
 _page_product = primitive(VOID, None, INT, None, INT, None, INT, INT, INT, None)
 wide_product, narrow_product = (_page_product(partial(emit_page_product, n)) for n in (WIDE, 1))
 
 
-@dataclass(frozen=True)
-class Heads:
-    heads: int
-    kv_heads: int
-    head_size: int
-    splits: int
-
-
-class AttentionSpace:
-    """Working memory, and what changes from one run of a program to the next."""
-
-    def __init__(self, shape: Heads, most_rows: int, layers: int) -> None:
-        self._shape = shape
-        self._queries = aligned((most_rows, shape.heads, shape.head_size))
-        # After a partial result come its highest score and its sum of weights.
-        self._partials = aligned((shape.splits, most_rows, shape.heads, shape.head_size + LANES))
-        # The first row's position, then each layer's cache and RoPE angles.
-        self._context = np.zeros(1 + 2 * layers, np.int64)
-
-    def point_at(self, position: int, pages: list[int], angles: list[int]) -> None:
-        """The addresses of each layer's cache, and of its angles for the rows to come."""
-        self._context[0] = position
-        self._context[1::2] = pages
-        self._context[2::2] = angles
-
-    def add_to(
-        self,
-        program: Program,
-        target: Floats,
-        projected: tuple[Floats, Floats, Floats],
-        *,
-        layer: int,
-        window: int,
-        turned: int,
-        scale: float,
-        norms: tuple[Floats | None, Floats | None],
-        epsilon: float,
-    ) -> None:
-        """Turn the queries and keys, cache the keys and values, and attend."""
-        shape, rows, (queries, keys, values) = self._shape, len(target), projected
-        common = asdict(shape)
-        common.update(rows=rows, layer=layer, context=self._context)
-        program.add(
-            Kind.PLACE,
-            min(shape.kv_heads, program.most_tasks),
-            source=queries,
-            other=keys,
-            bias=values,
-            target=self._queries,
-            stride=queries.shape[1],
-            width=keys.shape[1],
-            weights=norms[0],
-            key_weights=norms[1],
-            epsilon=epsilon,
-            turned=turned,
-            scale=scale,
-            **common,
-        )
-        tasks = shape.splits * shape.kv_heads * -(-rows // ROWS_A_TASK)
-        partials = self._partials
-        program.add(
-            Kind.ATTEND, tasks, source=self._queries, target=partials, window=window, **common
-        )
-        tasks = min(rows, program.most_tasks)
-        program.add(
-            Kind.MERGE, tasks, source=partials, target=target, stride=target.shape[1], **common
-        )
+@kernel
+def position_of(op: Operation, row: int) -> int:
+    return int(addresses(op.context)[POSITION] + (0 if op.apart else row))
 
 
 @kernel
-def page_of(op: Operation, kv_head: int, page: int) -> Pointer:
-    cache = halves(addresses(op.context)[1 + 2 * op.layer])
-    return at(cache, (page * op.kv_heads + kv_head) * 2 * PAGE * op.head_size)
+def page_of(op: Operation, row: int, kv_head: int, page: int) -> int:
+    table = addresses(addresses(op.context)[PAGE_TABLES + row * op.apart])
+    return int(table[page] + (op.layer * op.kv_heads + kv_head) * op.page_bytes)
+
+
+@kernel
+def product(
+    out: Pointer,
+    out_stride: int,
+    x: Pointer,
+    x_stride: int,
+    page: Pointer,
+    width: int,
+    depth: int,
+    rows: int,
+    upcoming: Pointer,
+) -> None:
+    """out[rows][width] += x[rows][depth] times page[depth][width]."""
+    whole = width - width % (WIDE * LANES)
+    for i in range(0, whole, WIDE * LANES):
+        ahead = at(upcoming, i)
+        wide_product(at(out, i), out_stride, x, x_stride, at(page, i), width, depth, rows, ahead)
+    for i in range(whole, width, LANES):
+        ahead = at(upcoming, i)
+        narrow_product(at(out, i), out_stride, x, x_stride, at(page, i), width, depth, rows, ahead)
+
+
+@kernel
+def clear(x: Pointer, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(x, i, 0.0)
+
+
+@kernel
+def turn(op: Operation, x: Pointer, row: int) -> None:
+    half = op.turned // 2
+    angles = at(floats(addresses(op.context)[ANGLES + 2 * op.layer]), row * op.turned)
+    for i in range(half):
+        first, second, cos, sin = x[i], x[half + i], angles[i], angles[half + i]
+        x[i] = first * cos - second * sin
+        x[half + i] = second * cos + first * sin
 
 
 @kernel
 def normalise_and_turn(op: Operation, x: Pointer, norm: int, row: int) -> None:
     if norm:
         rms_norm(x, x, floats(norm), op.head_size, op.epsilon, op.adds)
-    half = op.turned // 2
-    angles = at(floats(addresses(op.context)[2 + 2 * op.layer]), row * op.turned)
-    for i in range(half):
-        first, second, cos, sin = x[i], x[half + i], angles[i], angles[half + i]
-        x[i] = first * cos - second * sin
-        x[half + i] = second * cos + first * sin
+    turn(op, x, row)
 
 
 @kernel
@@ -147,10 +119,12 @@ def place(op: Operation, task: int) -> None:
                 for i in range(0, size, LANES):
                     store(out, i, load(query, i) * op.scale)
 
-            position, start = addresses(op.context)[0] + row, row * op.width + kv_head * size
-            page, slot = page_of(op, kv_head, position // PAGE), position % PAGE
+            position, start = position_of(op, row), row * op.width + kv_head * size
             key, value = at(floats(op.other), start), at(floats(op.bias), start)
             normalise_and_turn(op, key, op.key_weights, row)
+            if op.bits:  # `pack_tokens` caches them
+                continue
+            page, slot = halves(page_of(op, row, kv_head, position // PAGE)), position % PAGE
             for i in range(0, size, LANES):
                 store(narrowed, i, load(key, i))
                 store(page, (PAGE + slot) * size + i, load(value, i))
@@ -183,73 +157,69 @@ def weigh(scores: Pointer, partial: Pointer, size: int, oldest: int, newest: int
 
 
 @kernel
+def fresh_partials(op: Operation, split: int, first_query: int, count: int) -> Pointer:
+    stride = op.head_size + LANES
+    partials = at(floats(op.target), (split * op.rows * op.heads + first_query) * stride)
+    clear(partials, count * stride)
+    for query in range(count):
+        partials[query * stride + op.head_size] = NOTHING_YET
+    return partials
+
+
+@kernel
 def attend(op: Operation, task: int) -> None:
-    size, group, splits, stride = (
-        op.head_size,
-        op.heads // op.kv_heads,
-        op.splits,
-        op.head_size + LANES,
-    )
+    size, group, splits = op.head_size, op.heads // op.kv_heads, op.splits
+    stride, together = size + LANES, 1 if op.apart else ROWS_A_TASK
     split, kv_head = task % splits, task // splits % op.kv_heads
-    first_row = task // (splits * op.kv_heads) * ROWS_A_TASK
-    rows = min(op.rows - first_row, ROWS_A_TASK)
+    first_row = task // (splits * op.kv_heads) * together
+    rows = min(op.rows - first_row, together)
     first_query = (kv_head * op.rows + first_row) * group
     queries = at(floats(op.source), first_query * size)
-    partials = at(floats(op.target), (split * op.rows * op.heads + first_query) * stride)
-    for i in range(0, rows * group * stride, LANES):
-        store(partials, i, 0.0)
-    for query in range(rows * group):
-        partials[query * stride + size] = NOTHING_YET
+    partials = fresh_partials(op, split, first_query, rows * group)
 
-    position, scores = addresses(op.context)[0] + first_row, scratch()
+    position, scores = position_of(op, first_row), scratch()
     first_page, end = max(position - op.window + 1, 0) // PAGE, position + rows
-    for page in range(first_page + (split - first_page) % splits, -(-end // PAGE), splits):
-        keys = page_of(op, kv_head, page)
+    pages = -(-end // PAGE)
+    for page in range(first_page + (split - first_page) % splits, pages, splits):
+        keys = halves(page_of(op, first_row, kv_head, page))
         values, filled = at(keys, PAGE * size), min(end - page * PAGE, PAGE)
-        upcoming = page_of(op, kv_head, page + splits)
+        upcoming = halves(page_of(op, first_row, kv_head, min(page + splits, pages - 1)))
         for first in range(0, rows * group, MOST_QUERIES):
             count = min(rows * group - first, MOST_QUERIES)
             x, out = at(queries, first * size), at(partials, first * stride)
-            for i in range(0, count * PAGE, LANES):
-                store(scores, i, 0.0)
-            for i in range(0, PAGE, WIDE * LANES):
-                wide_product(
-                    at(scores, i), PAGE, x, size, at(keys, i), PAGE, size, count, at(values, i)
-                )
+            clear(scores, count * PAGE)
+            product(scores, PAGE, x, size, keys, PAGE, size, count, values)
             for query in range(count):
                 newest = position + (first + query) // group - page * PAGE
                 oldest = newest - op.window + 1
                 weigh(at(scores, query * PAGE), at(out, query * stride), size, oldest, newest)
-            whole = size - size % (WIDE * LANES)
-            for i in range(0, whole, WIDE * LANES):
-                ahead = at(upcoming, i)
-                wide_product(
-                    at(out, i), stride, scores, PAGE, at(values, i), size, filled, count, ahead
-                )
-            for i in range(whole, size, LANES):
-                ahead = at(upcoming, i)
-                narrow_product(
-                    at(out, i), stride, scores, PAGE, at(values, i), size, filled, count, ahead
-                )
+            product(out, stride, scores, PAGE, values, size, filled, count, upcoming)
+
+
+@kernel
+def join_splits(op: Operation, query: int, joined: Pointer) -> None:
+    """One query's partial results become one, of the same form."""
+    size, stride = op.head_size, op.head_size + LANES
+    partials, apart = at(floats(op.source), query * stride), op.rows * op.heads * stride
+    highest, weight = splat(NOTHING_YET), splat(0.0)
+    for split in range(op.splits):
+        highest = larger(highest, partials[split * apart + size])
+    clear(joined, size)
+    for split in range(op.splits):
+        part = at(partials, split * apart)
+        factor = exp(part[size] - highest)
+        weight = fma(factor, part[size + 1], weight)
+        for i in range(0, size, LANES):
+            store(joined, i, fma(factor, load(part, i), load(joined, i)))
+    joined[size], joined[size + 1] = first_lane(highest), first_lane(weight)
 
 
 @kernel
 def merge(op: Operation, task: int) -> None:
-    size, group, stride = op.head_size, op.heads // op.kv_heads, op.head_size + LANES
-    apart = op.rows * op.heads * stride
+    size, group, joined = op.head_size, op.heads // op.kv_heads, scratch()
     for row in share(op.rows, op, task):
         for head in range(op.heads):
-            query = (head // group * op.rows + row) * group + head % group
-            partials = at(floats(op.source), query * stride)
+            join_splits(op, (head // group * op.rows + row) * group + head % group, joined)
             out = at(floats(op.target), row * op.stride + head * size)
-            highest, weight = splat(NOTHING_YET), splat(0.0)
-            for split in range(op.splits):
-                highest = larger(highest, partials[split * apart + size])
-            for split in range(op.splits):
-                part = at(partials, split * apart)
-                factor = exp(part[size] - highest)
-                weight = fma(factor, part[size + 1], weight)
-                for i in range(0, size, LANES):
-                    store(out, i, fma(factor, load(part, i), load(out, i) if split else splat(0.0)))
             for i in range(0, size, LANES):
-                store(out, i, load(out, i) / weight)
+                store(out, i, load(joined, i) / joined[size + 1])

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 from tokenglass.kernels.cpu.isa import InstructionSet, host_instructions
@@ -23,6 +24,9 @@ OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 def kernel(function: Function) -> Function:
     """Python that Numba compiles. Only other kernels can call it."""
     compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    # Numba would compile it again for each constant that it is called with.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: typed([*map(unliteral, given)], named)
     return cast(Function, compiled)
 
 

@@ -17,6 +17,7 @@ from tokenglass.kernels.cpu.compiling import (
     prefetch,
     primitive,
 )
+from tokenglass.kernels.cpu.packed_attention import attend_packed, merge_packed, pack_tokens
 from tokenglass.kernels.cpu.packing import pack
 from tokenglass.kernels.cpu.program import OPERATION, Array, Kind, Operation
 from tokenglass.kernels.cpu.rowwise import embed, gate, multiply, normalise, round_rows, share
@@ -127,6 +128,12 @@ def work(table: Array, counters: int, end: int, nap_address: int, stays: bool) -
             attend(op, task)
         elif op.kind == Kind.MERGE:
             merge(op, task)
+        elif op.kind == Kind.PACK_TOKENS:
+            pack_tokens(op, task)
+        elif op.kind == Kind.ATTEND_PACKED:
+            attend_packed(op, task)
+        elif op.kind == Kind.MERGE_PACKED:
+            merge_packed(op, task)
         elif op.kind == Kind.EMBED:
             embed(op, task)
         elif op.kind == Kind.PACK:

@@ -26,6 +26,7 @@ def kernel_folder() -> Path:
     """Named after the source: Numba itself would notice changes to only one file."""
     package = Path(interpreter.__file__).parent
     sources = [*sorted(package.glob("*.py")), package.parent / "layout.py"]
+    sources.append(package.parents[1] / "core" / "kv.py")
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in sources))
     return cache_folder() / "kernels" / digest.hexdigest()[:16]
 

@@ -179,11 +179,12 @@ def emit_page_product(
     rows: Value,
     upcoming: Value,
 ) -> None:
-    """out[rows][16 * vectors] += x[rows][depth] times float16 page[depth][16 * vectors].
+    """out[rows][16 * vectors] += x[rows][depth] times page[depth][16 * vectors].
 
-    It serves both halves of attention, and meanwhile fetches the same part of `upcoming`.
+    It serves both halves of attention. With a float16 page it also fetches the same part of
+    `upcoming`; a float32 one is working memory, which is at hand.
     """
-    floats = vector(F32, TILE)
+    floats, is_half = vector(F32, TILE), page.type.pointee == I16
 
     def emit(count: int) -> None:
         places = {
@@ -196,12 +197,13 @@ def emit_page_product(
         }
         with cgutils.for_range(b, depth) as loop:
             start = b.mul(loop.index, page_stride)
-            for column in range(0, vectors, 2):
+            for column in range(0, vectors * is_half, 2):
                 prefetch(b, offset(b, offset(b, upcoming, start), column * TILE))
             stored = [
-                b.fpext(read(b, vector(F16, TILE), offset(b, page, start), column * TILE), floats)
-                for column in range(vectors)
+                read(b, vector(F16, TILE) if is_half else floats, offset(b, page, start), column)
+                for column in range(0, vectors * TILE, TILE)
             ]
+            stored = [b.fpext(each, floats) for each in stored]
             for (row, column), place in sums.items():
                 factor = read(b, F32, x, b.add(b.mul(x_stride, I64(row)), loop.index))
                 spread = broadcast(b, factor, TILE)

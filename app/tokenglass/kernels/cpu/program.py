@@ -25,11 +25,14 @@ class Kind(IntEnum):
     MERGE = 7
     PACK = 8
     READ = 9
+    ATTEND_PACKED = 10
+    MERGE_PACKED = 11
+    PACK_TOKENS = 12
 
 
-COUNTS = "kind first_task tasks after rows width height stride bits adds gelu"
-HEADS = "heads kv_heads head_size splits window turned layer"
-ADDRESSES = "source other target weights bias key_weights context"
+COUNTS = "kind first_task tasks after rows width height stride bits adds gelu terms"
+HEADS = "heads kv_heads head_size splits window turned layer apart page_bytes latest"
+ADDRESSES = "source other target weights bias key_weights context rotation levels means space"
 OPERATION = np.dtype(
     [(name, np.int64) for name in f"{COUNTS} {HEADS} {ADDRESSES}".split()]
     + [("scale", np.float32), ("epsilon", np.float32)]
@@ -111,7 +114,9 @@ class Program:
         self.add_by_row(Kind.NORMALISE, len(x), width=len(weights), stride=x.shape[1], **fields)
 
     def round(self, target: Array, x: Floats) -> None:
-        self.add_by_row(Kind.ROUND, len(x), source=x, target=target, stride=x.shape[1])
+        """Given two rows for each of x's, the second gets what rounding the first lost."""
+        fields = {"source": x, "target": target, "terms": len(target) // len(x)}
+        self.add_by_row(Kind.ROUND, len(x), stride=x.shape[1], **fields)
 
     def gate(self, target: Floats, gate: Floats, up: Floats, gelu: bool) -> None:
         fields = {"source": gate, "other": up, "target": target, "gelu": gelu}
@@ -136,7 +141,8 @@ class Program:
         beside: bool = False,
     ) -> None:
         blocks, tiles = round_up(matrix.columns, BLOCK) // BLOCK, -(-matrix.rows // TILE)
-        assert rounded.shape == (len(target), blocks * ROUNDED_BYTES)
+        terms = len(rounded) // len(target)
+        assert terms in (1, 2) and rounded.shape == (terms * len(target), blocks * ROUNDED_BYTES)
         assert target.shape[1] >= matrix.rows
         self.add(
             Kind.MULTIPLY,
@@ -147,7 +153,8 @@ class Program:
             weights=matrix.data,
             bias=None if bias is None else np.pad(bias, (0, -len(bias) % TILE)),
             bits=matrix.bits,
-            rows=len(target),
+            rows=len(rounded),
+            terms=terms,
             width=blocks,
             height=tiles,
             stride=target.shape[1],

@@ -88,22 +88,22 @@ def normalise(op: Operation, task: int) -> None:
 @kernel
 def round_rows(op: Operation, task: int) -> None:
     """Activations to 8 bits, so that products can use integer instructions."""
-    x, blocks = floats(op.source), op.stride // BLOCK
+    blocks = op.stride // BLOCK
     for row in share(op.rows, op, task):
-        for block in range(row * blocks, (row + 1) * blocks):
-            low, high = load(x, block * BLOCK), load(x, block * BLOCK + LANES)
-            scale = larger(largest(larger(magnitude(low), magnitude(high))), 1e-30) / 127.0
-            low, high = nearest(low / scale), nearest(high / scale)
-            address, code_sum, step = (
-                op.target + block * ROUNDED_BYTES,
-                total(low + high),
-                first_lane(scale),
-            )
-            store(octets(address), 0, low)
-            store(octets(address), LANES, high)
-            floats(address + SCALE_AT)[0] = step
-            floats(address + SUM_AT)[0] = step * code_sum
-            integers(address + BIAS_AT)[0] = -128 * int(code_sum)
+        for block in range(blocks):
+            x = at(floats(op.source), row * op.stride + block * BLOCK)
+            low, high = load(x, 0), load(x, LANES)
+            for term in range(op.terms):
+                scale = larger(largest(larger(magnitude(low), magnitude(high))), 1e-30) / 127.0
+                low_codes, high_codes = nearest(low / scale), nearest(high / scale)
+                address = op.target + ((row * op.terms + term) * blocks + block) * ROUNDED_BYTES
+                code_sum, step = total(low_codes + high_codes), first_lane(scale)
+                store(octets(address), 0, low_codes)
+                store(octets(address), LANES, high_codes)
+                floats(address + SCALE_AT)[0] = step
+                floats(address + SUM_AT)[0] = step * code_sum
+                integers(address + BIAS_AT)[0] = -128 * int(code_sum)
+                low, high = low - low_codes * scale, high - high_codes * scale
 
 
 @kernel
@@ -134,7 +134,11 @@ def multiply(op: Operation, task: int) -> None:
                 q8_product(sums, weights, x, blocks, count)
             else:
                 q4_product(sums, weights, x, blocks, count)
-            for row in range(count):
-                out = at(floats(op.target), (first + row) * stride + tile * TILE)
+            for row in range(0, count, op.terms):
+                out = at(
+                    floats(op.target), ((first + row) >> (op.terms - 1)) * stride + tile * TILE
+                )
                 result = load(sums, row * TILE) + bias
+                if op.terms == 2:
+                    result += load(sums, (row + 1) * TILE)
                 store(out, 0, result + load(out, 0) if op.adds else result)

@@ -25,20 +25,22 @@ class MarkdownView(TextView):
         super().__init__(name)
         self._stream = MarkdownStream()
         self._writer = DocumentWriter(self.document())
-        self._length = 0
+        self._shown = ""
         self._styled_for = colour("text")
         self.copy_buttons: list[CopyButton] = []
         self.anchorClicked.connect(self._open_link)
         self.highlighted.connect(self._show_address)
 
     def show_text(self, text: str) -> None:
-        """`text` must begin with what was shown before."""
-        if len(text) == self._length:
+        """Quickest when `text` begins with what was shown before."""
+        if text == self._shown:
             return
+        if not text.startswith(self._shown):
+            self._stream, self._shown = MarkdownStream(), ""
         selection = self.textCursor()
         anchor, position = selection.anchor(), selection.position()
-        self._writer.replace_from(*self._stream.append(text[self._length :]))
-        self._length = len(text)
+        self._writer.replace_from(*self._stream.append(text[len(self._shown) :]))
+        self._shown = text
         if anchor != position:
             end = self.document().characterCount() - 1
             selection.setPosition(min(anchor, end))

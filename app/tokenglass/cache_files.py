@@ -1,0 +1,39 @@
+"""The files that hold chats' KV caches. Their contents are the engine's business."""
+
+import hashlib
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tokenglass.paths import cache_folder
+
+ABANDONED_AFTER_S = 600
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:24]
+
+
+def cache_file(chat_id: str, kind: str) -> Path:
+    """`kind` says all that the contents depend on, besides the tokens."""
+    return cache_folder() / "kv" / f"{_digest(chat_id)}-{_digest(kind)}.kv"
+
+
+def delete_cache_files(chat_id: str) -> None:
+    for file in (cache_folder() / "kv").glob(f"{_digest(chat_id)}-*"):
+        with suppress(OSError):
+            file.unlink()
+
+
+def trim_cache_files(room: int) -> None:
+    """The least recently written go first. Another process may be at work on any of them."""
+    found = []
+    for file in (cache_folder() / "kv").glob("*"):
+        with suppress(OSError):
+            found.append((file.stat().st_mtime, file.stat().st_size, file))
+    for written, size, file in sorted(found, reverse=True):
+        is_whole = file.suffix == ".kv"
+        room -= size * is_whole
+        if room < 0 if is_whole else time.time() - written > ABANDONED_AFTER_S:
+            with suppress(OSError):
+                file.unlink()

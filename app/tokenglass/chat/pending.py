@@ -1,0 +1,73 @@
+"""A reply that is waiting or being written."""
+
+from dataclasses import dataclass, field, replace
+from threading import Event as CancelFlag
+
+from tokenglass.core.events import BeamStep, Event, Failed, Finished, ModelInfo, PromptTokens, Token
+from tokenglass.core.requests import Request
+from tokenglass.core.settings import Decoding
+from tokenglass.core.trace import Trace
+from tokenglass.store.records import Chat, Making, Message
+
+SET_AT_THE_START = ("beams", "length_penalty", "cache")
+
+
+@dataclass
+class PendingReply:
+    """It knows its chat, whichever is on show."""
+
+    chat: Chat
+    message: Message
+    making: Making
+    trace: Trace
+    request: Request
+    question: Message | None  # None unless it was sent with this reply
+    leaf_before: str | None  # what was on show, to go back to if the model refuses
+    cancel: CancelFlag = field(default_factory=CancelFlag)
+    # What the leading beam has beyond the message. Another may yet overtake it.
+    lead_text: str = ""
+    lead_reasoning: str = ""
+
+    def begin(self, model: ModelInfo) -> None:
+        making = self.making
+        making.model, making.device, making.weights = model.name, model.device_label, model.weights
+        self.trace.vocabulary = model.vocabulary
+
+    def change_decoding(self, decoding: Decoding) -> None:
+        making, now = self.making, self.request.decoding
+        if making.rerun_of:  # it must match the first run
+            return
+        if making.stats and now.beams > 1:
+            decoding = replace(now, max_tokens=decoding.max_tokens)
+        elif making.model:
+            decoding = replace(decoding, **{name: vars(now)[name] for name in SET_AT_THE_START})
+        self.request.decoding = decoding
+        written = making.stats.reply_tokens if making.stats else 0
+        earlier = [entry for entry in making.settings if entry[0] < written]
+        making.settings = [*earlier, (written, decoding)]
+
+    def record(self, event: Event) -> None:
+        making, trace = self.making, self.trace
+        if isinstance(event, PromptTokens):
+            trace.prompt_ids, trace.prompt_pieces = event.token_ids, event.pieces
+        elif isinstance(event, Failed):
+            making.status, making.error = "failed", event.message
+        else:
+            making.stats = event.stats or making.stats
+        if isinstance(event, Token):
+            self._append(event.text, event.reasoning)
+            trace.tokens += [event.note] if event.note else []
+        elif isinstance(event, BeamStep):
+            trace.beams += event.nodes
+            trace.endings = event.endings
+            self.lead_text, self.lead_reasoning = event.text, event.reasoning
+        elif isinstance(event, Finished):
+            making.status = event.reason
+        if making.status != "writing":
+            self._append(self.lead_text, self.lead_reasoning)
+
+    def _append(self, text: str, reasoning: str) -> None:
+        self.message.content += text
+        self.message.reasoning += reasoning
+        self.lead_text = self.lead_text[len(text) :]
+        self.lead_reasoning = self.lead_reasoning[len(reasoning) :]

@@ -1,0 +1,84 @@
+"""What any settings make of a recorded choice. It mirrors engine/sampling.py."""
+
+import math
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokenglass.core.settings import Decoding
+from tokenglass.core.trace import Ranking, TokenNote, rank_groups
+
+
+class Fate(NamedTuple):
+    before: float
+    after: float
+    cut_by: str  # greedy, top-k, top-p or min-p; empty if it can be drawn
+
+
+class Group(NamedTuple):
+    score: float
+    tokens: int
+
+
+def fates(note: TokenNote, decoding: Decoding) -> list[Fate]:
+    """One for each of the note's candidates."""
+
+    def penalised(score: float, seen: bool) -> float:
+        penalty = decoding.repetition_penalty if seen else 1
+        return score * penalty if score < 0 else score / penalty
+
+    plain = [(group, seen) for seen in (True, False) for group in _groups(note, seen)]
+    best = note.candidates[0].score
+    whole = sum(group.tokens * math.exp(group.score - best) for group, _ in plain)
+    groups = sorted((Group(penalised(g.score, seen), g.tokens) for g, seen in plain), reverse=True)
+    temperature = 1 if decoding.is_greedy else decoding.temperature
+    weights = [math.exp((group.score - groups[0].score) / temperature) for group in groups]
+    kept = _kept(groups, weights, decoding)
+    drawn_from = _mass(groups, weights, min(kept.values()))
+
+    result, scores = [], [penalised(each.score, each.seen) for each in note.candidates]
+    for place, (candidate, score) in enumerate(zip(note.candidates, scores, strict=True)):
+        rank = sum(g.tokens for g in groups if g.score > score) + scores[:place].count(score)
+        cut_by = next((name for name, count in kept.items() if rank >= count), "")
+        after = 0 if cut_by else math.exp((score - groups[0].score) / temperature) / drawn_from
+        result.append(Fate(math.exp(candidate.score - best) / whole, after, cut_by))
+    return result
+
+
+def _groups(note: TokenNote, seen: bool) -> Iterator[Group]:
+    ranking: Ranking = note.seen if seen else note.unseen
+    starts = rank_groups(ranking.tokens)
+    means = struct.unpack(f"<{len(starts)}f", ranking.means)
+    for mean, start, end in zip(means, starts, (*starts[1:], ranking.tokens), strict=False):
+        yield Group(mean, end - start)
+
+
+def _first(groups: list[Group], count: int) -> Iterator[int]:
+    """How many of each group are among the best `count` tokens."""
+    for group in groups:
+        yield max(min(group.tokens, count), 0)
+        count -= group.tokens
+
+
+def _mass(groups: list[Group], weights: list[float], count: int) -> float:
+    return sum(n * weight for n, weight in zip(_first(groups, count), weights, strict=True))
+
+
+def _kept(groups: list[Group], weights: list[float], decoding: Decoding) -> dict[str, int]:
+    """How many tokens each filter lets through, in the order that they apply."""
+    if decoding.is_greedy:
+        return {"greedy": 1}
+    top_k = sum(group.tokens for group in groups)
+    if 0 < decoding.top_k < top_k:
+        taken = zip(groups, _first(groups, decoding.top_k), strict=True)
+        last = [group for group, count in taken if count][-1]
+        with_ties = sum(group.tokens for group in groups if group.score >= last.score)
+        top_k = with_ties if last.tokens == 1 else decoding.top_k
+    top_p, lacking = 0, decoding.top_p * _mass(groups, weights, top_k)
+    for group, weight in zip(groups, weights, strict=True):
+        if lacking <= group.tokens * weight:
+            top_p += max(math.ceil(lacking / weight), 1)
+            break
+        top_p, lacking = top_p + group.tokens, lacking - group.tokens * weight
+    min_p = sum(g.tokens for g, w in zip(groups, weights, strict=True) if w >= decoding.min_p)
+    return {"top-k": top_k, "top-p": top_p if decoding.top_p < 1 else top_k, "min-p": min_p}

@@ -1,0 +1,82 @@
+"""The record of a reply, token by token. It can be read without the model."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+SINGLE_RANKS = 40
+
+
+class Candidate(NamedTuple):
+    token_id: int
+    piece: bytes  # UTF-8, though perhaps only part of a character
+    score: float  # the logit
+    seen: bool  # in the text before it, so the repetition penalty applies
+
+
+class Ranking(NamedTuple):
+    """The scores of many tokens, best first: the mean of each of `rank_groups`, as float32."""
+
+    tokens: int
+    means: bytes
+
+
+@lru_cache(8)
+def rank_groups(tokens: int) -> tuple[int, ...]:
+    """Where each group begins. Low in the ranking, neighbours' scores barely differ."""
+    starts, rank = [], 0
+    while rank < tokens:
+        starts.append(rank)
+        rank += 1 if rank < SINGLE_RANKS else rank // 8
+    return tuple(starts)
+
+
+class TokenNote(NamedTuple):
+    """One choice of a token. The two rankings together cover the vocabulary."""
+
+    candidates: tuple[Candidate, ...]  # best first
+    choice: int  # among them
+    chance: float  # of the chosen token, before any setting
+    seconds: float
+    seen: Ranking
+    unseen: Ranking
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.candidates[self.choice]
+
+
+class BeamNode(NamedTuple):
+    """A token of a beam. A node's number is its place in the trace."""
+
+    parent: int | None
+    step: int
+    piece: bytes
+    score: float  # the sum of log chances up to here
+    ends: bool
+    note: TokenNote | None
+
+
+class BeamEnding(NamedTuple):
+    node: int
+    score: float  # after the length penalty
+    reason: Literal["stop", "length"]
+    text: str
+    reasoning: str
+
+
+@dataclass(kw_only=True)
+class Trace:
+    vocabulary: str  # token ids mean the same only to a model with this one
+    prompt_ids: tuple[int, ...] = ()
+    prompt_pieces: tuple[bytes, ...] = ()
+    tokens: list[TokenNote] = field(default_factory=list)  # a stop token too
+    beams: list[BeamNode] = field(default_factory=list)
+    endings: tuple[BeamEnding, ...] = ()  # best first
+
+    def path_to(self, node: int | None) -> list[int]:
+        path = []
+        while node is not None:
+            path.append(node)
+            node = self.beams[node].parent
+        return path[::-1]

@@ -1,0 +1,120 @@
+"""Beam search: follow the few likeliest replies at once, and return the best that finishes.
+
+The rules are those of transformers' `generate` with `early_stopping=False`.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tokenglass.core.settings import Decoding
+from tokenglass.core.trace import BeamEnding, BeamNode, TokenNote
+from tokenglass.engine.sampling import penalise_repeats, top_k
+from tokenglass.engine.text import Piece, ReplyText
+
+Describe = Callable[[torch.Tensor, Collection[int], int], tuple[bytes, TokenNote | None]]
+
+
+class Step(NamedTuple):
+    node: int
+    token_id: int | None  # None for a stop token
+    piece: Piece
+    note: TokenNote | None
+
+
+@dataclass(frozen=True)
+class Beam:
+    steps: tuple[Step, ...]
+    score: float  # the sum of its tokens' log chances
+    text: ReplyText
+    written: Piece
+    seen: frozenset[int]
+    row: int = 0  # of its parent, in the last pass
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.steps[-1].token_id is None or self.text.stopped
+
+
+class BeamSearch:
+    def __init__(
+        self, root: Beam, decoding: Decoding, stop_ids: Collection[int], describe: Describe
+    ) -> None:
+        self._decoding, self._stop_ids, self._describe = decoding, stop_ids, describe
+        self.running = [root]
+        self.finished: list[Beam] = []  # best first
+        self._nodes = 0
+
+    def merit(self, beam: Beam) -> float:
+        """Sums of log chances favour short replies; the length penalty makes up for that."""
+        return float(beam.score / max(len(beam.steps), 1) ** self._decoding.length_penalty)
+
+    @property
+    def leader(self) -> Beam:
+        return max([*self.finished, *self.running], key=self.merit)
+
+    @property
+    def endings(self) -> tuple[BeamEnding, ...]:
+        return tuple(
+            BeamEnding(
+                beam.steps[-1].node,
+                self.merit(beam),
+                "stop" if beam.has_stopped else "length",
+                *beam.written.then(beam.text.fork().flush()),
+            )
+            for beam in self.finished
+        )
+
+    def agreed(self, known: int) -> Sequence[Step]:
+        """The steps after the first `known` that all beams share. The reply will have them."""
+        first, *others = (beam.steps for beam in (*self.running, *self.finished))
+        end, shortest = known, min(map(len, [first, *others]))
+        while end < shortest and all(steps[end] is first[end] for steps in others):
+            end += 1
+        return first[known:end]
+
+    def advance(self, logits: torch.Tensor, is_last: bool, only: int | None) -> list[BeamNode]:
+        """Grow the running beams by a token, from a row of logits each. `only` allows no other."""
+        width, parents = self._decoding.beams, self.running
+        nodes: list[BeamNode] = []
+        self.running = []
+        for rank, (score, row, token_id) in enumerate(self._offers(parents, logits, only)):
+            parent, is_stop = parents[row], token_id in self._stop_ids
+            text = parent.text.fork()
+            piece = Piece() if is_stop else text.push(token_id)
+            ends = is_stop or text.stopped or is_last
+            if ends and rank >= width:
+                continue
+            label, note = self._describe(logits[row], parent.seen, token_id)
+            step = Step(self._nodes + len(nodes), None if is_stop else token_id, piece, note)
+            seen = parent.seen if token_id in parent.seen else parent.seen | {token_id}
+            beam = Beam((*parent.steps, step), score, text, parent.written.then(piece), seen, row)
+            above = parent.steps[-1].node if parent.steps else None
+            nodes.append(BeamNode(above, len(parent.steps), label, score, ends, note))
+            (self.finished if ends else self.running).append(beam)
+            if len(self.running) == width:
+                break
+        self._nodes += len(nodes)
+        self.finished = sorted(self.finished, key=self.merit, reverse=True)[:width]
+        if len(self.finished) == width and self.running:
+            is_hopeless = self.merit(self.running[0]) <= self.merit(self.finished[-1])
+            self.running = [] if is_hopeless else self.running
+        return nodes
+
+    def _offers(
+        self, parents: list[Beam], logits: torch.Tensor, only: int | None
+    ) -> list[tuple[float, int, int]]:
+        """Each beam's likeliest tokens, best first: enough to go on with if every stop is taken."""
+        count = min(max(2, 1 + len(self._stop_ids)) * self._decoding.beams, logits.shape[1])
+        offers: list[tuple[float, int, int]] = []
+        for row, (beam, chances) in enumerate(zip(parents, logits.log_softmax(1), strict=True)):
+            chances = penalise_repeats(chances, beam.seen, self._decoding.repetition_penalty)
+            token_ids, scores = top_k(chances, count)
+            if only is not None:
+                token_ids, scores = np.array([only]), chances[only, None].cpu().numpy()
+            sums = (scores[:count] + np.float32(beam.score)).tolist()
+            offers += zip(sums, [row] * count, token_ids.tolist(), strict=False)
+        return sorted(offers, key=lambda offer: -offer[0])[:count]

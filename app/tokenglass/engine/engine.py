@@ -1,0 +1,123 @@
+"""A loaded model, and the caches that live from one request to the next."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from threading import Event as CancelFlag
+from time import perf_counter
+from typing import Any
+
+from tokenglass.core.errors import PromptError
+from tokenglass.core.events import Event, Failed, Finished, Origin, Reuse, Stats
+from tokenglass.core.kv import PACKINGS
+from tokenglass.core.requests import Prompt, Request, Turn
+from tokenglass.engine.cached_model import CachedModel, reusable
+from tokenglass.engine.codec import Codec, KeyMean
+from tokenglass.engine.compression import SAMPLE, key_means
+from tokenglass.engine.failures import explain_failure
+from tokenglass.engine.generation import Reply
+from tokenglass.engine.prompt import prompt_for
+from tokenglass.engine.runner import Runner
+from tokenglass.engine.shelf import Shelf
+from tokenglass.engine.template import ChatFormat
+
+
+class Engine:
+    def __init__(
+        self, runner: Runner[Any], chat: ChatFormat, context: int, identity: str = ""
+    ) -> None:
+        """`identity` tells this model, in this form, from any other."""
+        self.model = CachedModel(runner)
+        self.chat = chat
+        self.context = context
+        self.shelf = Shelf(identity)
+        self.kv = "auto"
+        self.bandwidth_bytes_s: float | None = None
+        self._chat_id = ""  # whose tokens the cache holds
+
+    def codec(self, kv: str) -> Codec:
+        return Codec(PACKINGS[kv], self._key_means)
+
+    def use_kv(self, kv: str) -> None:
+        if kv != self.kv:
+            codec = self.codec(kv) if kv in PACKINGS else None
+            self.put_away()
+            self.model, self.kv = CachedModel(self.model.runner, codec), kv
+
+    def put_away(self) -> None:
+        if self._chat_id and self.model.token_ids:
+            self.shelf.put(self._chat_id, self.kv, self.model.cache.state())
+        self._chat_id = ""
+
+    def forget(self, chat_id: str) -> None:
+        self.shelf.forget(chat_id)
+        if chat_id == self._chat_id:
+            self._chat_id = ""
+            self.model.clear()
+
+    def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
+        if cancel.is_set():
+            yield Finished(request.id, "cancelled", None)
+            return
+        started = perf_counter()
+        closing: Event
+        try:
+            prompt = prompt_for(request, self.chat, self.context)
+            closing = yield from self.reply(request, prompt, cancel, started).generate()
+        except PromptError as error:
+            closing = Failed(request.id, str(error), refused=True)
+        except Exception as error:
+            self.model.clear()  # it may be half written, and its memory may be what is lacking
+            closing = Failed(request.id, explain_failure(error, "writing the reply"))
+        yield closing
+        self.shelf.spill()
+
+    def reply(self, request: Request, prompt: Prompt, cancel: CancelFlag, started: float) -> Reply:
+        """Give the prompt the cache that holds most of it."""
+        token_ids = [*prompt.token_ids, *request.begun]
+        origin: Origin = ""
+        if request.decoding.cache:
+            origin, model = self._fetch(request.chat_id, token_ids), self.model
+        else:
+            model = CachedModel(self.model.runner, self.model.codec)
+        held, shared = model.cache.length, reusable(model.token_ids, token_ids)
+        reused = model.cache.rewind(shared)
+        stats = Stats(
+            context=self.context,
+            prompt_tokens=len(token_ids),
+            reused_tokens=reused,
+            reuse=_why(origin, held, shared, reused, len(token_ids)),
+            cache_origin=origin,
+            left_out_turns=prompt.left_out_turns,
+            left_out_tokens=prompt.left_out_tokens,
+            kv_format=self.kv,
+            step_bytes=model.runner.placement.step_bytes,
+            bandwidth_bytes_s=self.bandwidth_bytes_s,
+        )
+        return Reply(model, self.chat, request, prompt, stats, cancel, started)
+
+    @cached_property
+    def _key_means(self) -> tuple[KeyMean | None, ...]:
+        sample = self.chat.encode([Turn("user", SAMPLE)])[: min(self.context, 256)]
+        return key_means(self.model.runner, sample)
+
+    def _fetch(self, chat_id: str, token_ids: Sequence[int]) -> Origin:
+        if chat_id == self._chat_id:
+            return "at hand"
+        self.put_away()
+        self._chat_id = chat_id
+        if chat_id and (found := self.shelf.take(chat_id, self.kv)):
+            state, origin = found
+            if reusable(state["token_ids"], token_ids) >= reusable(self.model.token_ids, token_ids):
+                self.model.cache.adopt(state)
+                return origin
+        return ""
+
+
+def _why(origin: Origin, held: int, shared: int, reused: int, prompt_tokens: int) -> Reuse:
+    if not (origin and held):
+        return "first"
+    if reused < shared:
+        return "rewound"
+    if shared == prompt_tokens - 1:
+        return "whole"
+    return "changed" if shared < held else "continued"

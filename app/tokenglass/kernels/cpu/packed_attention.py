@@ -1,0 +1,206 @@
+"""Attention over TurboQuant codes, which are expanded a page at a time, in the processor's cache.
+
+Queries are rotated as the keys were, and the result is rotated back. A key is packed without its
+head's mean; that mean's share of a score is a product with the position's RoPE angles. The first
+and the latest tokens come from the ring of exact ones instead. As with a plain cache, a token gets
+the same bits however it is read.
+"""
+
+from tokenglass.core.kv import FIRST_EXACT, SPARE_EXACT
+from tokenglass.kernels.cpu.attention import (
+    ANGLES,
+    EXACT_FROM,
+    HIDDEN,
+    RINGS,
+    clear,
+    fresh_partials,
+    join_splits,
+    page_of,
+    position_of,
+    product,
+    turn,
+    weigh,
+)
+from tokenglass.kernels.cpu.codes import encode, expand
+from tokenglass.kernels.cpu.compiling import kernel
+from tokenglass.kernels.cpu.products import MOST_QUERIES
+from tokenglass.kernels.cpu.program import Operation
+from tokenglass.kernels.cpu.rowwise import share
+from tokenglass.kernels.cpu.vectors import (
+    LANES,
+    Pointer,
+    addresses,
+    as_halves,
+    at,
+    floats,
+    fma,
+    halves,
+    load,
+    octets,
+    scratch,
+    splat,
+    store,
+    total,
+)
+from tokenglass.kernels.layout import PAGE
+
+
+@kernel
+def rotate(op: Operation, out: Pointer, x: Pointer, backwards: int) -> None:
+    size = op.head_size
+    matrix = at(floats(op.rotation), backwards * size * size)
+    clear(out, size)
+    product(out, size, x, size, matrix, size, size, 1, matrix)
+
+
+@kernel
+def pack_vector(op: Operation, x: Pointer, page: int, slot: int, is_value: int) -> None:
+    size, rotated, narrowed = op.head_size, scratch(), as_halves(scratch())
+    rotate(op, rotated, x, 0)
+    code_bytes = PAGE * size * op.bits // 8
+    first, step = (slot * size, 1) if is_value else (slot, PAGE)
+    store(narrowed, 0, encode(op, rotated, octets(page + is_value * code_bytes), first, step))
+    halves(page + 2 * code_bytes)[is_value * PAGE + slot] = narrowed[0]
+
+
+@kernel
+def prepare_query(op: Operation, query: Pointer, mean: Pointer) -> None:
+    """Behind the plain queries go the rotated ones, and then the factors of the angles."""
+    half, plane = op.turned // 2, op.rows * op.heads * op.head_size
+    rotate(op, at(query, plane), query, 0)
+    factors = at(query, 2 * plane)
+    for i in range(half):
+        factors[i] = query[i] * mean[i] + query[half + i] * mean[half + i]
+        factors[half + i] = query[half + i] * mean[i] - query[i] * mean[half + i]
+    for i in range(op.turned, op.head_size):
+        factors[i] = query[i] * mean[i]
+
+
+@kernel
+def pack_tokens(op: Operation, task: int) -> None:
+    size, group, centred = op.head_size, op.heads // op.kv_heads, scratch()
+    for kv_head in share(op.kv_heads, op, task):
+        mean = at(floats(op.means), kv_head * size)
+        for query in range(kv_head * op.rows * group, (kv_head + 1) * op.rows * group):
+            prepare_query(op, at(floats(op.target), query * size), mean)
+        for row in range(op.rows):
+            position, start = position_of(op, row), row * op.width + kv_head * size
+            for i in range(0, size, LANES):
+                store(centred, i, load(mean, i))
+            turn(op, centred, row)
+            for i in range(0, size, LANES):
+                store(centred, i, load(floats(op.other), start + i) - load(centred, i))
+            page = page_of(op, row, kv_head, position // PAGE)
+            pack_vector(op, centred, page, position % PAGE, 0)
+            pack_vector(op, at(floats(op.bias), start), page, position % PAGE, 1)
+
+
+@kernel
+def first_exact(op: Operation, position: int) -> int:
+    return int(max(position - op.latest + 1, addresses(op.context)[EXACT_FROM], FIRST_EXACT))
+
+
+@kernel
+def scale_slots(scores: Pointer, count: int, scales: Pointer) -> None:
+    for i in range(0, count * PAGE, LANES):
+        store(scores, i, load(scores, i) * load(scales, i % PAGE))
+
+
+@kernel
+def attend_rows(op: Operation, task: int, first_row: int, rows: int) -> None:
+    size, group, splits = op.head_size, op.heads // op.kv_heads, op.splits
+    split, kv_head, stride, plane = task % splits, task // splits, size + LANES, op.heads * size
+    first_query, queries = (kv_head * op.rows + first_row) * group, rows * group
+    rotated = at(floats(op.source), op.rows * plane + first_query * size)
+    factors = at(rotated, op.rows * plane)
+    partials = fresh_partials(op, split, first_query, queries)
+    keys = at(floats(op.space), task * 2 * PAGE * size)
+    values = at(keys, PAGE * size if queries > MOST_QUERIES else 0)  # else the keys are done with
+
+    position, scores, code_bytes = position_of(op, first_row), scratch(), PAGE * size * op.bits // 8
+    first_page = max(position - op.window + 1, 0) // PAGE
+    pages = -(-first_exact(op, position + rows - 1) // PAGE)
+    for page in range(first_page + (split - first_page) % splits, pages, splits):
+        address = page_of(op, first_row, kv_head, page)
+        codes = octets(address)
+        upcoming = octets(page_of(op, first_row, kv_head, min(page + splits, pages - 1)))
+        scales = halves(address + 2 * code_bytes)
+        angles = at(halves(addresses(op.context)[ANGLES + 2 * op.layer + 1]), page * PAGE * size)
+        expand(op, keys, codes, PAGE * size, upcoming)
+        for first in range(0, queries, MOST_QUERIES):
+            count, out = min(queries - first, MOST_QUERIES), at(partials, first * stride)
+            clear(scores, count * PAGE)
+            product(scores, PAGE, at(rotated, first * size), size, keys, PAGE, size, count, keys)
+            scale_slots(scores, count, scales)
+            x = at(factors, first * size)
+            product(scores, PAGE, x, size, angles, PAGE, size, count, angles)
+            for query in range(count):
+                own = position + (first + query) // group
+                oldest = max(own - op.window + 1, FIRST_EXACT) - page * PAGE
+                newest = first_exact(op, own) - 1 - page * PAGE
+                weigh(at(scores, query * PAGE), at(out, query * stride), size, oldest, newest)
+            scale_slots(scores, count, at(scales, PAGE))
+            if not first:
+                expand(op, values, at(codes, code_bytes), PAGE * size, at(upcoming, code_bytes))
+            product(out, stride, scores, PAGE, values, size, PAGE, count, values)
+
+
+@kernel
+def attend_packed(op: Operation, task: int) -> None:
+    together = 1 if op.apart else op.rows
+    for first_row in range(0, op.rows, together):
+        attend_rows(op, task, first_row, together)
+
+
+@kernel
+def exact_token(op: Operation, ring: Pointer, position: int) -> Pointer:
+    slot = FIRST_EXACT + position % (op.latest + SPARE_EXACT)
+    return at(ring, (position if position < FIRST_EXACT else slot) * 2 * op.head_size)
+
+
+@kernel
+def attend_exact(
+    op: Operation, query: Pointer, ring: Pointer, start: int, end: int, partial: Pointer
+) -> None:
+    """Add a page's worth of the ring's tokens, or fewer, to a partial result."""
+    size, scores = op.head_size, scratch()
+    for i in range(0, PAGE, LANES):
+        store(scores, i, HIDDEN)
+    for position in range(start, end):
+        key, sums = exact_token(op, ring, position), splat(0.0)
+        for i in range(0, size, LANES):
+            sums = fma(load(query, i), load(key, i), sums)
+        scores[position - start] = total(sums)
+    weigh(scores, partial, size, 0, end - start - 1)
+    for position in range(start, end):
+        value, weight = at(exact_token(op, ring, position), size), scores[position - start]
+        for i in range(0, size, LANES):
+            store(partial, i, fma(weight, load(value, i), load(partial, i)))
+
+
+@kernel
+def merge_packed(op: Operation, task: int) -> None:
+    """Rows enter the ring one by one, so each finds there just the tokens that it should."""
+    size, group, joined, partial = op.head_size, op.heads // op.kv_heads, scratch(), scratch()
+    ring_size = (FIRST_EXACT + op.latest + SPARE_EXACT) * 2 * size
+    for kv_head in share(op.kv_heads, op, task):
+        for row in range(op.rows):
+            rings = halves(addresses(op.context)[RINGS + row * op.apart])
+            ring = at(rings, (op.layer * op.kv_heads + kv_head) * ring_size)
+            position, start = position_of(op, row), row * op.width + kv_head * size
+            newest, oldest = exact_token(op, ring, position), max(position - op.window + 1, 0)
+            for i in range(0, size, LANES):
+                store(newest, i, load(floats(op.other), start + i))
+                store(newest, size + i, load(floats(op.bias), start + i))
+            for member in range(group):
+                number = (kv_head * op.rows + row) * group + member
+                join_splits(op, number, joined)
+                rotate(op, partial, joined, 1)
+                partial[size], partial[size + 1] = joined[size], joined[size + 1]
+                query = at(floats(op.weights), number * size)
+                attend_exact(op, query, ring, oldest, min(position + 1, FIRST_EXACT), partial)
+                latest = max(first_exact(op, position), oldest)
+                attend_exact(op, query, ring, latest, position + 1, partial)
+                out = at(floats(op.target), row * op.stride + (kv_head * group + member) * size)
+                for i in range(0, size, LANES):
+                    store(out, i, load(partial, i) / partial[size + 1])

@@ -1,0 +1,90 @@
+"""TurboQuant (arXiv 2504.19874) in plain torch.
+
+A rotation spreads a vector evenly over its coordinates, so that they all follow one known
+distribution, and one codebook suits them. A vector is kept as those codes and a 16-bit scale.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenglass.kernels.layout import Floats
+
+HALF_MAX = 65504.0
+EVEN_STEP = 0.0308  # the best for 256 evenly spaced levels, in standard deviations
+
+
+@cache
+def rotation(size: int) -> Floats:
+    """Fixed signs, then a Hadamard transform. A reflection mixes any odd factor of the size."""
+    odd = size // (size & -size)
+    matrix = np.eye(odd) - 2 / odd
+    while len(matrix) < size:
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / math.sqrt(2)
+    signs = np.where(np.random.RandomState(0).random_sample(size) < 0.5, -1, 1)
+    return np.asarray(signs[:, None] * matrix, np.float32)
+
+
+@cache
+def codebook(bits: int, size: int) -> Floats:
+    """Lloyd-Max levels for a coordinate of a rotated vector whose mean square is 1.
+
+    At 8 bits they are evenly spaced instead, so that a kernel needs no table of 256.
+    """
+    count = 2**bits
+    levels = np.arange(count) - (count - 1) / 2
+    if bits == 8:
+        return np.asarray(levels * EVEN_STEP, np.float32)
+    x = np.linspace(-1, 1, 8002)[1:-1] * math.sqrt(size)
+    density = (1 - x * x / size) ** ((size - 3) / 2)
+    mass, moment = (np.append(0, np.cumsum(each)) for each in (density, density * x))
+    levels *= 4 / count
+    for _ in range(300):
+        edges = np.r_[0, x.searchsorted((levels[1:] + levels[:-1]) / 2), len(x)]
+        levels = np.diff(moment[edges]) / np.diff(mass[edges])
+    return np.asarray(levels, np.float32)
+
+
+@cache
+def _tables(bits: int, size: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The rotation, the levels, and the places of codes and of bytes in a word of whole bytes."""
+    word = math.lcm(bits, 8)
+    return (
+        torch.tensor(rotation(size), device=device),
+        torch.tensor(codebook(bits, size), device=device),
+        torch.arange(0, word, bits, dtype=torch.int32, device=device),
+        torch.arange(0, word, 8, dtype=torch.int32, device=device),
+    )
+
+
+def _regroup(fields: Tensor, places: Tensor, new_places: Tensor, new_bits: int) -> Tensor:
+    words = fields.int().unflatten(-1, (-1, len(places)))
+    if len(places) > 1:
+        words = (words << places).sum(-1, keepdim=True, dtype=torch.int32)
+    return ((words >> new_places) & (2**new_bits - 1)).flatten(-2)
+
+
+def quantise(vectors: Tensor, bits: int, keep_length: bool = True) -> tuple[Tensor, Tensor]:
+    """Bytes [..., size * bits / 8] and float16 scales [..., 1].
+
+    The paper's scale leaves a vector a little short, which flattens attention. Keeping its length
+    costs next to no distortion at 3 bits or more, and moves predictions a third less.
+    """
+    turn, levels, code_places, byte_places = _tables(bits, vectors.shape[-1], vectors.device)
+    rotated = vectors.float() @ turn
+    scales = rotated.square().mean(-1, keepdim=True).sqrt().clamp(1e-20, HALF_MAX)
+    codes = torch.bucketize((rotated / scales).contiguous(), (levels[1:] + levels[:-1]) / 2)
+    if keep_length:
+        scales = (scales / levels[codes].square().mean(-1, keepdim=True).sqrt()).clamp(max=HALF_MAX)
+    return _regroup(codes, code_places, byte_places, 8).byte(), scales.half()
+
+
+def expand(packed: Tensor, scales: Tensor, bits: int) -> Tensor:
+    size = packed.shape[-1] * 8 // bits
+    turn, levels, code_places, byte_places = _tables(bits, size, packed.device)
+    codes = _regroup(packed, byte_places, code_places, bits)
+    rotated = levels.index_select(0, codes.flatten()).view(codes.shape)
+    return (rotated @ turn.T).mul_(scales)

@@ -1,0 +1,110 @@
+"""A beam search as it runs, and the beams that finished."""
+
+from functools import partial
+
+from PySide6.QtWidgets import QDialog, QFrame
+
+from tokenglass.core.settings import MAX_BEAMS
+from tokenglass.core.trace import Trace
+from tokenglass.store.records import Message
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.beam_tree import BeamTree
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.inspector.view import View, say
+from tokenglass.ui.widgets import Button, Label, ScrollPane, column, row
+
+LEAD_IN, EXCERPT = 14, 110  # characters
+
+
+class EndingRow(QFrame):
+    def __init__(self) -> None:
+        super().__init__()
+        self.score, self.text = Label(look="small"), Label(look="plain", wrap=True)
+        self.text.setMinimumWidth(1)
+        self.keep = Button("Keep", look="pill")
+        self.setLayout(column(row(self.score, None, self.keep), self.text, spacing=0))
+
+
+class BeamsView(View):
+    def __init__(self, controller: Controller, inspection: Inspection, large: bool = False) -> None:
+        super().__init__(controller, inspection)
+        self.advice, self.tree = Label(look="hint", wrap=True), BeamTree()
+        self.enlarge = Button("Wide view", "arrows-out-simple", "quiet")
+        self.endings = [EndingRow() for _ in range(MAX_BEAMS)]
+        self._is_large = large
+        self.lay_out(
+            "",
+            "Beam search follows several likely replies at once, drops the weakest at each step, "
+            "and gives the best that finishes.",
+            *(self.tree, self.tree.scroll_bar, self.advice, row(self.enlarge, None)),
+            *self.endings,
+        )
+        self.enlarge.clicked.connect(self._open_large)
+        for place, each in enumerate(self.endings):
+            each.keep.clicked.connect(partial(self._keep, place))
+
+    def refresh(self) -> None:
+        reply = self.inspection.reply
+        trace = self.inspection.trace_of(reply)
+        searched = bool(trace and trace.beams)
+        for part in (self.tree, self.tree.scroll_bar):
+            part.setVisible(searched)
+        self.enlarge.setVisible(searched and not self._is_large)
+        for place, each in enumerate(self.endings):
+            each.setVisible(trace is not None and place < len(trace.endings))
+        if reply and trace and searched:
+            say(
+                self.advice,
+                "A score adds up the log chances of a beam's tokens: nearer 0 is likelier. "
+                "× was dropped, ✓ finished.",
+            )
+            self._show_search(reply, trace)
+        else:
+            say(self.advice, "Choose Beam under Decoding, then send a message or regenerate.")
+
+    def _show_search(self, reply: Message, trace: Trace) -> None:
+        is_live = bool(reply.making and reply.making.status == "writing")
+        texts = [ending.reasoning + ending.text for ending in trace.endings]
+        shown = [text == reply.reasoning + reply.content and not is_live for text in texts]
+        leader = len(trace.beams) - 1
+        while leader and trace.beams[leader - 1].step == trace.beams[-1].step:
+            leader -= 1
+        if any(shown):
+            leader = trace.endings[shown.index(True)].node
+        self.tree.show_trace(trace, leader, is_live)
+
+        for place, (each, ending) in enumerate(zip(self.endings, trace.endings, strict=False)):
+            # From where it parts from the beam that is most like it.
+            shared = (
+                _shared_start(texts[place], other) for other in texts if other != texts[place]
+            )
+            start = max(max(shared, default=0) - LEAD_IN, 0)
+            start = max(texts[place].rfind(" ", max(start - LEAD_IN, 0), start), start - LEAD_IN, 0)
+            excerpt = " ".join(texts[place][start : start + EXCERPT].split())
+            each.text.setText(
+                "…" * bool(start) + excerpt + "…" * (len(texts[place]) > start + EXCERPT)
+            )
+            length = trace.beams[ending.node].step + 1
+            each.score.setText(f"Beam {place + 1} · {length:,} tokens · merit {ending.score:.3f}")
+            each.score.setToolTip(
+                "Merit is the score, divided by the length to the power of the length penalty."
+            )
+            each.keep.set_face("Shown" if shown[place] else "Keep", name=f"Keep beam {place + 1}")
+            each.keep.setEnabled(not (shown[place] or self.controller.pending))
+
+    def _keep(self, place: int, *_: object) -> None:
+        self.inspection.keep_beam(place)
+
+    def _open_large(self) -> None:
+        dialog = QDialog(self.window())
+        dialog.setWindowTitle("Beams")
+        dialog.resize(1000, 560)
+        view = BeamsView(self.controller, self.inspection, large=True)
+        dialog.setLayout(column(ScrollPane(column(view, None, margins=(20, 18, 20, 18)), "Beams")))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.show()
+
+
+def _shared_start(one: str, other: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -1,0 +1,91 @@
+"""Chooses the cache's format, and measures each on the chat."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QGridLayout
+
+from tokenglass.core.events import Compression, LoadProgress
+from tokenglass.core.units import count_of, format_bytes
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.inspector.view import View, form, say
+from tokenglass.ui.widgets import Button, Choice, Label, framed
+
+FORMATS = {
+    "auto": "Uncompressed",
+    "q8": "q8: 8 bits",
+    "q4": "q4: 4 bits",
+    "q3": "q3: 3 bits, lossy",
+}
+HEADINGS = ("", "Memory", "Smaller", "KL", "Same")
+
+
+class CompressionView(View):
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
+        super().__init__(controller, inspection)
+        self.format = Choice("Format", FORMATS.values())
+        self.measure, self.remark = Button("Measure on this chat"), Label(look="hint", wrap=True)
+        grid = QGridLayout()
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setVerticalSpacing(2)
+        self.cells = [[Label(look="plain") for _ in HEADINGS] for _ in FORMATS]
+        for line, labels in enumerate([[Label(name, "small") for name in HEADINGS], *self.cells]):
+            for place, label in enumerate(labels):
+                grid.addWidget(
+                    label,
+                    line,
+                    place,
+                    Qt.AlignmentFlag.AlignRight if place else Qt.AlignmentFlag.AlignLeft,
+                )
+        self._table = framed(grid)
+        self.lay_out(
+            "Compression",
+            "TurboQuant stores keys and values in a few bits each. A long chat then takes less "
+            "memory, and the model's predictions move a little.",
+            *(form(self.format), self.measure, self._table, self.remark),
+        )
+        self.format.activated.connect(lambda index: controller.use_kv([*FORMATS][index]))
+        self.measure.clicked.connect(self._measure_or_stop)
+
+    def refresh(self) -> None:
+        controller, news = self.controller, self.inspection.measurement
+        self.format.setEnabled(controller.model is not None)
+        self.format.setCurrentText(FORMATS[controller.options.kv if controller.options else "auto"])
+        obstacle = self.inspection.why_not_again(self.inspection.last_reply)
+        if isinstance(news, LoadProgress):
+            self.measure.set_face(f"{news.step}… {news.amount} · Stop")
+        else:
+            self.measure.set_face("Measure on this chat")
+        self.measure.setEnabled(not obstacle)
+        self._table.setVisible(isinstance(news, list))
+        if isinstance(news, list):
+            self._show_results(news)
+        else:
+            say(self.remark, news if isinstance(news, str) else obstacle)
+
+    def _show_results(self, results: list[Compression]) -> None:
+        first = results[0]
+        lines = [("plain", format_bytes(first.plain_bytes), "", "", "")] + [
+            (
+                each.kv,
+                format_bytes(each.packed_bytes),
+                f"{each.plain_bytes / each.packed_bytes:.1f}×",
+                f"{each.mean_kl:.4f}",
+                f"{each.same_best:.0%}",
+            )
+            for each in results
+        ]
+        for labels, texts in zip(self.cells, lines, strict=True):
+            for label, text in zip(labels, texts, strict=True):
+                label.setText(text)
+        say(
+            self.remark,
+            f"For {count_of(first.tokens, 'token')}, and the last {first.compared:,} predictions. "
+            "KL is how far the odds moved: 0 is not at all. Same is how often the likeliest "
+            "token stayed. The latest tokens are also kept exact, so a short chat saves little.",
+        )
+
+    def _measure_or_stop(self) -> None:
+        if isinstance(self.inspection.measurement, LoadProgress):
+            self.inspection.stop_measuring()
+        else:
+            self.inspection.measure()

@@ -1,0 +1,74 @@
+"""The cache's measured size: against tokens, and by layer."""
+
+from tokenglass.core.events import Stats
+from tokenglass.core.units import count_of, format_bytes
+from tokenglass.store.records import Making
+from tokenglass.ui.charts import Key
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.inspector.plots import BarChart, LineChart
+from tokenglass.ui.inspector.view import View, say
+from tokenglass.ui.widgets import Label
+
+KINDS = {
+    "full": ("accent", "full: they see every token"),
+    "sliding": ("prefill", "sliding: they see the latest tokens"),
+    "recurrent": ("decode", "recurrent: a state of fixed size"),
+}
+
+
+class MemoryView(View):
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
+        super().__init__(controller, inspection)
+        self.total = Label(look="plain", wrap=True)
+        self.growth = LineChart("Cache memory against tokens", format_bytes)
+        self.layers = BarChart("Cache memory by layer", format_bytes)
+        self.keys = {kind: Key(tint) for kind, (tint, _) in KINDS.items()}
+        self.lay_out(
+            "Memory",
+            "For each token that it reads, the model works out a key and a value in every layer. "
+            "The KV cache keeps them, so that it need not work them out again.",
+            *(self.total, self.growth, self.layers, *self.keys.values()),
+        )
+
+    def refresh(self) -> None:
+        reply, model = self.inspection.last_reply, self.controller.model
+        making = reply.making if reply else None
+        stats = (making and making.stats) or Stats(context=0, prompt_tokens=0, reused_tokens=0)
+        packed = f", compressed to {stats.kv_format}" * (stats.kv_format != "auto")
+        say(
+            self.total,
+            f"{format_bytes(stats.kv_bytes)} for {count_of(stats.kv_tokens, 'token')}{packed}; "
+            f"{format_bytes(stats.kv_reserved_bytes)} set aside"
+            if stats.kv_tokens
+            else "The last reply kept nothing in the cache."
+            if stats.context
+            else "Send a message to see it fill.",
+        )
+        self.growth.show_lines(accent=self._points(making, stats) if making else ())
+
+        kinds: list[str] = []
+        if (
+            model
+            and making
+            and (model.name, len(model.cache_shape.layers))
+            == (making.model, len(stats.kv_layer_bytes))
+        ):
+            kinds = [layer.kind for layer in model.cache_shape.layers]
+        tints = [KINDS[kind][0] for kind in kinds] or ["faint"] * len(stats.kv_layer_bytes)
+        self.layers.show_bars(list(zip(stats.kv_layer_bytes, tints, strict=True)))
+        for kind, key in self.keys.items():
+            key.show_text(f"{kinds.count(kind)} {KINDS[kind][1]}" * (kind in kinds))
+
+    def _points(self, last: Making, now: Stats) -> list[tuple[float, float]]:
+        """The end of each earlier reply that is comparable, and the last reply as it went."""
+        points = {0: 0}
+        for message in self.controller.session.chat.branch():
+            if (
+                (making := message.making)
+                and (stats := making.stats)
+                and (making.model, stats.kv_format) == (last.model, now.kv_format)
+            ):
+                points[stats.kv_tokens] = stats.kv_bytes
+        points |= self.inspection.growth_of(last) | {now.kv_tokens: now.kv_bytes}
+        return sorted(point for point in points.items() if point[0] <= now.kv_tokens)

@@ -1,0 +1,55 @@
+"""A reply's prompt, as the model got it."""
+
+from PySide6.QtWidgets import QDialog, QPlainTextEdit, QStackedWidget, QWidget
+
+from tokenglass.core.trace import Trace
+from tokenglass.core.units import count_of
+from tokenglass.ui.inspector.token_flow import TokenFlow
+from tokenglass.ui.widgets import Button, CopyButton, Label, ScrollPane, column, row, segments
+
+
+class PromptDialog(QDialog):
+    def __init__(self, trace: Trace, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("The prompt")
+        self.resize(760, 520)
+        ids, pieces = trace.prompt_ids, trace.prompt_pieces
+        self.tokens = TokenFlow("The prompt's tokens", choosable=False)
+        self.tokens.extend((piece, 0, str(each)) for piece, each in zip(pieces, ids, strict=True))
+        self.text = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
+        self.text.setPlainText(b"".join(pieces).decode(errors="replace"))
+        self.text.setObjectName("report")
+        self.text.setAccessibleName("The prompt's text")
+        pages = QStackedWidget()
+        pages.addWidget(ScrollPane(column(self.tokens, None), "Tokens"))
+        pages.addWidget(self.text)
+        as_tokens, as_text = (
+            Button("Tokens and ids", look="segment"),
+            Button("Text", look="segment"),
+        )
+        forms = segments(as_tokens, as_text)
+        forms.setMinimumWidth(240)
+        as_tokens.setChecked(True)
+        as_text.toggled.connect(pages.setCurrentIndex)
+        copy, close = (
+            CopyButton(
+                "Copy what is shown",
+                lambda: self.text.toPlainText() if as_text.isChecked() else str(list(ids)),
+            ),
+            Button("Close", look="primary"),
+        )
+        close.clicked.connect(self.accept)
+        explanation = (
+            "The model's chat template turns the whole chat into one text, which is cut into "
+            "tokens. The model gets only their numbers."
+        )
+        self.setLayout(
+            column(
+                row(Label(f"The prompt: {count_of(len(ids), 'token')}", "heading"), None, forms),
+                Label(explanation, "small", wrap=True),
+                pages,
+                row(copy, None, close),
+                margins=(20, 18, 20, 18),
+            )
+        )
+        self.finished.connect(self.deleteLater)

@@ -1,0 +1,92 @@
+"""What limits decode, and what it would cost without the cache."""
+
+from statistics import mean
+
+from tokenglass.core.events import Stats
+from tokenglass.core.trace import TokenNote
+from tokenglass.core.units import format_bytes
+from tokenglass.store.records import Making, Message
+from tokenglass.ui.charts import Key, StackedBar
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.inspector.plots import LineChart
+from tokenglass.ui.inspector.view import View, say
+from tokenglass.ui.widgets import Button, Label
+
+RUNS = {True: ("decode", "With the cache"), False: ("danger", "Without")}
+
+
+class SpeedView(View):
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
+        super().__init__(controller, inspection)
+        self.share, self.verdict = Label(look="plain", wrap=True), Label(look="plain", wrap=True)
+        self._bar = StackedBar("Decode speed as a share of the memory's bandwidth")
+        self.times = LineChart("Time a token", lambda seconds: f"{1000 * seconds:,.0f} ms a token")
+        self._keys = {cached: Key(tint) for cached, (tint, _) in RUNS.items()}
+        self.rerun = Button("Run without the cache")
+        self.rerun.clicked.connect(self._rerun)
+        self.lay_out(
+            "Speed",
+            "Each new token reads all the weights and the cache, so the memory's speed is the "
+            "limit. Without the cache, each token redoes the work of all before it.",
+            *(self.share, self._bar, self.times, *self._keys.values(), self.verdict, self.rerun),
+        )
+
+    def refresh(self) -> None:
+        reply = self.inspection.last_reply
+        making = reply.making if reply else None
+        first = self.controller.session.chat.messages.get(making.rerun_of) if making else None
+        runs = {_is_cached(each): self._notes(each) for each in (first, reply) if each}
+        lines = {}
+        for cached, (tint, name) in RUNS.items():
+            times = [note.seconds for note in runs.get(cached, ())][1:]  # the first is prefill
+            lines[tint] = list(enumerate(times, start=2))
+            self._keys[cached].show_text(
+                f"{name}: {1000 * mean(times):,.1f} ms a token" if times else ""
+            )
+        self.times.show_lines(**lines)
+        say(
+            self.verdict,
+            _verdict(runs[True], runs[False], making) if making and len(runs) == 2 else "",
+        )
+        self._show_share(making.stats if making and reply and _is_cached(reply) else None)
+        obstacle = self.inspection.why_not_again(reply)
+        self.rerun.set_face(f"Run with{'out' * (not reply or _is_cached(reply))} the cache")
+        self.rerun.setEnabled(not obstacle)
+        self.rerun.setToolTip("Writes the last reply again, with the same settings and seed.")
+
+    def _show_share(self, stats: Stats | None) -> None:
+        share = stats.bandwidth_share if stats else None
+        self._bar.setVisible(share is not None)
+        say(self.share, "")
+        if stats and stats.bandwidth_bytes_s and share is not None:
+            self._bar.show_parts(1, decode=min(share, 1))
+            say(
+                self.share,
+                f"{share:.0%} of this machine's limit: it reads "
+                f"{stats.bandwidth_bytes_s / 1e9:.1f} "
+                f"GB/s, and a step reads {format_bytes(stats.step_bytes + stats.kv_bytes)}",
+            )
+
+    def _notes(self, reply: Message) -> list[TokenNote]:
+        trace = self.inspection.trace_of(reply)
+        return trace.tokens[reply.making.taken_tokens or 0 :] if trace and reply.making else []
+
+    def _rerun(self) -> None:
+        if reply := self.inspection.last_reply:
+            self.inspection.rerun(reply)
+
+
+def _is_cached(reply: Message) -> bool:
+    return not (reply.making and reply.making.settings) or reply.making.settings[0][1].cache
+
+
+def _verdict(one: list[TokenNote], other: list[TokenNote], making: Making) -> str:
+    for place, (first, second) in enumerate(zip(one, other, strict=False)):
+        if first.chosen.token_id != second.chosen.token_id:
+            return (
+                f"The texts part at token {place + 1:,}: a setting or the model has changed, "
+                "or rounding decided a close call."
+            )
+    is_whole = len(one) == len(other) and making.status != "writing"
+    return "The same text." if is_whole else "The same text so far."

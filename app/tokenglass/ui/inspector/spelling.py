@@ -1,0 +1,17 @@
+"""Tokens and chances as people read them."""
+
+CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+VISIBLE = CONTROLS | {ord("\n"): "↵", ord("\t"): "→"}
+
+
+def visible(text: str) -> str:
+    return text.translate(VISIBLE)
+
+
+def spelled(piece: bytes) -> str:
+    """A token alone: its spaces show, and so do the bytes of an unfinished character."""
+    return visible(piece.decode(errors="backslashreplace")).replace(" ", "·") or "(empty)"
+
+
+def percent(chance: float) -> str:
+    return "<0.1" if chance < 0.0005 else f"{100 * chance:.1f}"

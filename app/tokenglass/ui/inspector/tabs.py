@@ -1,0 +1,72 @@
+"""The inspector's three tabs."""
+
+from functools import partial
+
+from PySide6.QtWidgets import QStackedWidget, QWidget
+
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.beams_view import BeamsView
+from tokenglass.ui.inspector.compression_view import CompressionView
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.inspector.memory_view import MemoryView
+from tokenglass.ui.inspector.reuse_view import LimitsView, ReuseView
+from tokenglass.ui.inspector.speed_view import SpeedView
+from tokenglass.ui.inspector.token_view import TokenView
+from tokenglass.ui.inspector.what_if_view import WhatIfView
+from tokenglass.ui.widgets import (
+    ANY_HEIGHT,
+    Button,
+    FoldButton,
+    ScrollPane,
+    column,
+    framed,
+    row,
+    segments,
+)
+
+TAB_ROW_HEIGHT = 52
+
+
+class Inspector(QWidget):
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
+        super().__init__()
+        self._preferences = controller.preferences
+        state = controller, inspection
+        self.token, self.beams = TokenView(*state), BeamsView(*state)
+        self.memory, self.reuse = MemoryView(*state), ReuseView(*state)
+        self.speed, self.compression = SpeedView(*state), CompressionView(*state)
+        self.what_if, self.limits = WhatIfView(*state), LimitsView(*state)
+        cache = self.memory, self.reuse, self.speed, self.compression, self.what_if, self.limits
+        self._stack, self.tabs, self.pages = QStackedWidget(), {}, {}
+        for name, views in {"Token": [self.token], "Cache": cache, "Beams": [self.beams]}.items():
+            self.tabs[name] = Button(name, look="segment")
+            self.tabs[name].clicked.connect(partial(self.open_tab, name))
+            content = column(*views, None, spacing=22, margins=(18, 2, 16, 14))
+            self.pages[name] = ScrollPane(content, name)
+            self._stack.addWidget(self.pages[name])
+
+        shown = self._preferences.show_inspector
+        self.fold = FoldButton("", "quiet", shown, "Show or hide the inspector")
+        self.fold.setFixedWidth(26)
+        top = framed(
+            row(self.fold, segments(*self.tabs.values()), spacing=2, margins=(8, 8, 18, 8))
+        )
+        top.setFixedHeight(TAB_ROW_HEIGHT)
+        self.setLayout(column(top, self._stack, spacing=0))
+        self.fold.toggled.connect(self._unfold)
+        inspection.token_chosen.connect(partial(self.open_tab, "Token"))
+        controller.decoding_changed.connect(self.token.refresh_if_shown)
+        last = self._preferences.inspector_tab
+        self.open_tab(last if last in self.tabs else "Token")
+        self.fold.setChecked(shown)
+        self._unfold(shown)
+
+    def open_tab(self, name: str, *_: object) -> None:
+        self._preferences.inspector_tab = name
+        self.tabs[name].setChecked(True)
+        self._stack.setCurrentWidget(self.pages[name])
+        self.fold.setChecked(True)
+
+    def _unfold(self, shown: bool) -> None:
+        self._stack.setVisible(shown)
+        self.setMaximumHeight(ANY_HEIGHT if shown else TAB_ROW_HEIGHT)

@@ -1,0 +1,167 @@
+"""The odds of the chosen token and its rivals."""
+
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QFont, QPainter, QPaintEvent
+from PySide6.QtWidgets import QAbstractButton
+
+from tokenglass.core.odds import Fate, fates
+from tokenglass.core.trace import Candidate
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Chosen, Inspection
+from tokenglass.ui.inspector.prompt_dialog import PromptDialog
+from tokenglass.ui.inspector.spelling import percent, spelled, visible
+from tokenglass.ui.inspector.view import View, say
+from tokenglass.ui.theme import MONO_FAMILIES, colour
+from tokenglass.ui.widgets import Button, ElidedLabel, Label, column, row, set_plain_tooltip
+
+ALWAYS_LISTED = 6
+LEAD_IN_TOKENS = 4
+NAME_WIDTH, FIGURES_WIDTH = 92, 118
+Align = Qt.AlignmentFlag
+
+
+class CandidateRow(QAbstractButton):
+    """The thin bar is the model's own chance, the thick one the chance after the settings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFixedHeight(23)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
+        self.token_id, self.name, self.figures, self.fate = 0, "", "", Fate(0, 0, "")
+        self.longest = 1.0  # the chance that fills the room for bars
+
+    def show_candidate(self, candidate: Candidate, fate: Fate, taken: bool, drawn: bool) -> None:
+        self.token_id, self.fate = candidate.token_id, fate
+        self.name, self.figures = (
+            spelled(candidate.piece) + " ✓" * taken,
+            f"{percent(fate.before)}%",
+        )
+        if drawn and fate.cut_by:
+            self.figures += f" cut by {fate.cut_by}"
+        elif drawn:
+            self.figures = f"{percent(fate.before)} → {percent(fate.after)}%"
+        self.setAccessibleName(f"Continue with {self.name}: {self.figures}")
+        set_plain_tooltip(self, f"Continue with {spelled(candidate.piece)} (id {self.token_id})")
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        name_font, figures_font = QFont(MONO_FAMILIES), QFont(self.font())
+        name_font.setPixelSize(12)
+        figures_font.setPixelSize(12)
+        room = (self.width() - NAME_WIDTH - FIGURES_WIDTH) / self.longest
+        with QPainter(self) as painter:
+            if self.underMouse() or self.hasFocus():
+                painter.fillRect(self.rect(), colour("raised"))
+            painter.fillRect(QRectF(NAME_WIDTH, 4, room * self.fate.before, 4), colour("faint"))
+            painter.fillRect(QRectF(NAME_WIDTH, 9, room * self.fate.after, 10), colour("accent"))
+            painter.setPen(colour("muted" if self.fate.cut_by else "text"))
+            painter.setFont(name_font)
+            fit = painter.fontMetrics().elidedText
+            name = fit(self.name, Qt.TextElideMode.ElideRight, NAME_WIDTH - 2)
+            painter.drawText(
+                self.rect(), Align.AlignVCenter | Qt.TextFlag.TextForceLeftToRight, name
+            )
+            painter.setFont(figures_font)
+            painter.drawText(self.rect(), Align.AlignVCenter | Align.AlignRight, self.figures)
+
+
+class TokenView(View):
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
+        super().__init__(controller, inspection)
+        self.lead_in, self.facts = ElidedLabel(look="plain"), Label(look="small", wrap=True)
+        self.advice = Label(look="hint", wrap=True)
+        self.show_tokens = Button("Show tokens", "cursor", "quiet")
+        self.show_prompt = Button("See the prompt", "article", "quiet")
+        self._rows: list[CandidateRow] = []
+        self._list = column(spacing=0)
+        self.lay_out(
+            "",
+            "At each step the model gives every token a chance. The settings reshape those "
+            "chances, and one token is drawn.",
+            *(self.lead_in, self._list, self.facts, self.advice),
+            row(self.show_tokens, self.show_prompt, None),
+        )
+        self.show_tokens.clicked.connect(inspection.toggle_tokens)
+        self.show_prompt.clicked.connect(self._open_prompt)
+
+    @property
+    def rows(self) -> list[CandidateRow]:
+        return [each for each in self._rows if not each.isHidden()]
+
+    def refresh(self) -> None:
+        chosen, tokens_shown = self.inspection.chosen, self.controller.preferences.show_tokens
+        self.show_tokens.setVisible(not tokens_shown)
+        self.show_prompt.setEnabled(self.inspection.reply is not None)
+        listed = self._show_choice(chosen) if chosen else 0
+        for number, each in enumerate(self._rows):
+            each.setVisible(number < listed)
+        if not chosen:
+            say(self.lead_in, "")
+            say(self.facts, "")
+            say(
+                self.advice,
+                "Click a token of a reply. The stronger its tint, "
+                "the less likely the model found it." * tokens_shown,
+            )
+
+    def _show_choice(self, chosen: Chosen) -> int:
+        notes, place, decoding = chosen.trace.tokens, chosen.place, self.controller.decoding
+        note, drawn = notes[place], decoding.beams == 1
+        before = b"".join(
+            each.chosen.piece for each in notes[max(place - LEAD_IN_TOKENS, 0) : place]
+        )
+        text = "…" * (place > LEAD_IN_TOKENS) + visible(before.decode(errors="ignore")).lstrip()
+        say(self.lead_in, f"After “{text}”" if place else "The reply's first token")
+
+        odds = [
+            fate if drawn else Fate(fate.before, fate.before, "") for fate in fates(note, decoding)
+        ]
+        listed = [
+            number
+            for number, fate in enumerate(odds)
+            if number < ALWAYS_LISTED
+            or number == note.choice
+            or fate.after > max(odds[0].after, 0.02)
+        ]
+        while len(self._rows) < len(listed):
+            self._rows.append(added := CandidateRow())
+            added.clicked.connect(
+                lambda _=False, each=added: self.inspection.continue_with(each.token_id)
+            )
+            self._list.addWidget(added)
+        for each, number in zip(self._rows, listed, strict=False):
+            each.longest = max(max(fate.before, fate.after) for fate in odds)
+            each.show_candidate(note.candidates[number], odds[number], number == note.choice, drawn)
+
+        rest = percent(1 - sum(odds[number].before for number in listed))
+        rest += f" → {percent(1 - sum(odds[number].after for number in listed))}" * drawn
+        time = f"{1000 * note.seconds:,.1f} ms" + ", with prefill" * _is_first_computed(chosen)
+        say(
+            self.facts,
+            f"All other tokens: {rest}%\nToken {place + 1:,}, id {note.chosen.token_id}: {time}",
+        )
+        advice = "Move a slider to see the odds change. " * drawn
+        obstacle = self.inspection.why_not_again(chosen.message)
+        say(
+            self.advice,
+            advice
+            + (
+                f"To continue from a candidate: {obstacle}"
+                if obstacle
+                else "Click a candidate to continue from it."
+            ),
+        )
+        return len(listed)
+
+    def _open_prompt(self) -> None:
+        trace = self.inspection.trace_of(self.inspection.reply)
+        if trace and trace.prompt_ids:
+            PromptDialog(trace, self.window()).show()
+        else:
+            self.controller.report_mistake("This reply has no record of its prompt.")
+
+
+def _is_first_computed(chosen: Chosen) -> bool:
+    making = chosen.message.making
+    return chosen.place in (0, making.taken_tokens if making else 0)

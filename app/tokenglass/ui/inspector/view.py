@@ -1,0 +1,59 @@
+"""What the inspector's views share."""
+
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFormLayout, QWidget
+
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.widgets import Label, Part, column
+
+REFRESH_MS = 400  # painting takes a core from the model
+
+
+class View(QWidget):
+    """Refreshed when anything changes, but only while it can be seen."""
+
+    def __init__(self, controller: Controller, inspection: Inspection) -> None:
+        super().__init__()
+        self.controller, self.inspection = controller, inspection
+        self._next_refresh = QTimer(self, singleShot=True, interval=REFRESH_MS)
+        self._next_refresh.timeout.connect(self._refresh_if_in_sight)
+        controller.frame.connect(self._refresh_soon)
+        inspection.changed.connect(self.refresh_if_shown)
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+    def refresh_if_shown(self) -> None:
+        if self.isVisible():
+            self.refresh()
+
+    def lay_out(self, title: str, explanation: str, *parts: Part) -> None:
+        heading = [Label(title, "section")] if title else []
+        self.setLayout(column(*heading, Label(explanation, "small", wrap=True), *parts, spacing=6))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.refresh()
+
+    def _refresh_soon(self) -> None:
+        if self.isVisible() and not self._next_refresh.isActive():
+            self._next_refresh.start()
+
+    def _refresh_if_in_sight(self) -> None:
+        if not self.visibleRegion().isEmpty():
+            self.refresh()
+
+
+def form(*controls: QWidget) -> QFormLayout:
+    """Each beside its accessible name."""
+    layout = QFormLayout()
+    layout.setVerticalSpacing(4)
+    for control in controls:
+        layout.addRow(Label(control.accessibleName(), "plain"), control)
+    return layout
+
+
+def say(label: Label, text: str) -> None:
+    label.setText(text)
+    label.setVisible(bool(text))

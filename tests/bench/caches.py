@@ -1,0 +1,166 @@
+"""KV compression, saved caches, beams and the cost of tracing, on the CPU runner.
+
+python tests/bench/caches.py HUB_ID [accuracy] [speed] [restart] [recall] [tracing]
+"""
+
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+from pydoc_data.topics import topics
+from statistics import mean, median
+from threading import Event
+
+import psutil
+
+from tokenglass.core.events import Token
+from tokenglass.core.kv import PACKINGS
+from tokenglass.core.requests import Request, Turn
+from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.engine import generation
+from tokenglass.engine.benchmark import timed_reply
+from tokenglass.engine.cached_model import CachedModel
+from tokenglass.engine.compression import measure_compression
+from tokenglass.engine.devices import release_memory
+from tokenglass.engine.loading import load_engine
+from tokenglass.models.locate import locate_model
+
+HELD_OUT = ("formatstrings", "import", "types")  # the design was tuned on "execmodel"
+FILLER = topics["specialnames"] + topics["compound"]
+RECALL_TRIALS = 12
+
+
+def load(model):
+    files = locate_model(model, lambda _: None, Event())
+    return load_engine(files, ModelOptions(model=model, device="cpu"), lambda _: None, Event())[0]
+
+
+def say(engine, turns, chat_id="", traced=False, **decoding):
+    request = Request(
+        tuple(turns), Decoding(greedy=True, **decoding), chat_id=chat_id, traced=traced
+    )
+    *events, end = engine.stream(request, Event())
+    return "".join(event.text for event in events if isinstance(event, Token)), end.stats
+
+
+def long_chat(engine, opening, tokens, start=0):
+    turns = [Turn("user", opening), Turn("assistant", "Noted.")]
+    while len(engine.chat.encode(turns)) < tokens:
+        turns += [Turn("user", FILLER[start : start + 500]), Turn("assistant", "I have read it.")]
+        start += 500
+    return turns
+
+
+def accuracy(engine, _):
+    codecs, found = {kv: engine.codec(kv) for kv in PACKINGS}, []
+    for name in HELD_OUT:
+        tokens = engine.chat._tokenizer.encode(topics[name] + FILLER)[:2048]
+        found.append(
+            measure_compression(engine.model.runner, codecs, tokens, 2048, lambda _: None, Event())
+        )
+    for runs in zip(*found, strict=True):
+        each = ", ".join(f"{run.mean_kl:.4f}" for run in runs)
+        print(
+            f"{runs[0].kv}: {runs[0].plain_bytes / runs[0].packed_bytes:.2f}x smaller, mean KL {mean(run.mean_kl for run in runs):.4f} ({each})"
+        )
+
+
+def speed(engine, _):
+    models, rates = {}, {}
+    for kv in ("auto", *PACKINGS):
+        engine.model = models[kv] = CachedModel(
+            engine.model.runner, engine.codec(kv) if kv in PACKINGS else None
+        )
+        timed_reply(engine, 130, 2)
+        engine.model.clear()
+        release_memory()
+        before = psutil.Process().memory_info().rss
+        stats = timed_reply(engine, 4096, 2)
+        release_memory()
+        grown = (psutil.Process().memory_info().rss - before) / 2**20
+        print(
+            f"{kv}: prefill {stats.prefill_tok_s:.0f} tok/s, cache {stats.kv_bytes / 2**20:.0f} MiB, process +{grown:.0f} MiB"
+        )
+    for _ in range(9):
+        for kv, engine.model in models.items():
+            rates.setdefault(kv, []).append(timed_reply(engine, 4096, 33).decode_tok_s)
+    for kv, each in rates.items():
+        share = median(ours / plain for ours, plain in zip(each, rates["auto"], strict=True))
+        print(f"{kv}: decode 4,096 deep {median(each):.1f} tok/s, {share:.0%}")
+    engine.model = models["auto"]
+
+
+def restart(engine, model):
+    turns = [*long_chat(engine, "Hello.", 4000), Turn("user", "What was that about?")]
+    engine.model.clear()
+    reply, cold = say(engine, turns, "long", max_tokens=8)
+    say(engine, turns[:1], "other", max_tokens=1)
+    turns += [Turn("assistant", reply), Turn("user", "Go on.")]
+    reply, warm = say(engine, turns, "long", max_tokens=8)
+    again = load(model)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TOKENGLASS_CACHE"] = folder
+        engine.put_away()
+        engine.shelf.spill(everything=True)
+        for file in Path(folder).glob("kv/*") if sys.platform == "linux" else ():
+            with file.open("rb") as stream:  # so that it really comes from the disk
+                os.fsync(stream)
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        _, saved = say(
+            again, [*turns, Turn("assistant", reply), Turn("user", "Go on.")], "long", max_tokens=1
+        )
+    for stats in (cold, warm, saved):
+        print(
+            f"{stats.prompt_tokens} tokens, from {stats.cache_origin or 'nothing'}: first token {stats.ttft_s:.2f} s, {cold.ttft_s / stats.ttft_s:.0f}x"
+        )
+
+
+def recall(engine, _):
+    for kv in ("auto", "q4"):
+        engine.use_kv(kv)
+        noise, right = random.Random(0), 0
+        for trial in range(RECALL_TRIALS):
+            code = str(noise.randrange(10**5, 10**6))
+            turns = long_chat(
+                engine, f"Remember this: the door code is {code}.", 3000, 1000 * trial
+            )
+            right += (
+                code
+                in say(engine, [*turns, Turn("user", "What is the door code?")], max_tokens=24)[0]
+            )
+        print(f"{kv}: recalled {right} of {RECALL_TRIALS}")
+    engine.use_kv("auto")
+
+
+def tracing(engine, _):
+    """Timed inside the loop: the difference between two runs would drown in their noise."""
+    take_note, spent = generation.take_note, []
+
+    def timed(*arguments):
+        began = time.perf_counter()
+        note = take_note(*arguments)
+        spent.append(time.perf_counter() - began)
+        return note
+
+    generation.take_note, story, rates = (
+        timed,
+        [Turn("user", "Write a long story about a lighthouse.")],
+        {},
+    )
+    for beams in (1, 4, 8):
+        spent.clear()
+        stats = say(engine, story, traced=True, max_tokens=200, beams=beams, speculation=False)[1]
+        rates[beams] = stats.decode_tok_s
+        print(
+            f"{beams} beams: {rates[beams] / rates[1]:.0%} of the speed of one; notes take {sum(spent) / stats.decode_s:.1%} of decode"
+        )
+
+
+if __name__ == "__main__":
+    model, *wanted = sys.argv[1:]
+    engine = load(model)
+    for part in (accuracy, speed, recall, tracing, restart):
+        if part.__name__ in wanted or not wanted:
+            part(engine, model)
