@@ -63,7 +63,8 @@ def accuracy(engine, _):
     for runs in zip(*found, strict=True):
         each = ", ".join(f"{run.mean_kl:.4f}" for run in runs)
         print(
-            f"{runs[0].kv}: {runs[0].plain_bytes / runs[0].packed_bytes:.2f}x smaller, mean KL {mean(run.mean_kl for run in runs):.4f} ({each})"
+            f"{runs[0].kv}: {runs[0].plain_bytes / runs[0].packed_bytes:.2f}x smaller, "
+            f"mean KL {mean(run.mean_kl for run in runs):.4f} ({each})"
         )
 
 
@@ -81,7 +82,8 @@ def speed(engine, _):
         release_memory()
         grown = (psutil.Process().memory_info().rss - before) / 2**20
         print(
-            f"{kv}: prefill {stats.prefill_tok_s:.0f} tok/s, cache {stats.kv_bytes / 2**20:.0f} MiB, process +{grown:.0f} MiB"
+            f"{kv}: prefill {stats.prefill_tok_s:.0f} tok/s, cache "
+            f"{stats.kv_bytes / 2**20:.0f} MiB, process +{grown:.0f} MiB"
         )
     for _ in range(9):
         for kv, engine.model in models.items():
@@ -113,7 +115,8 @@ def restart(engine, model):
         )
     for stats in (cold, warm, saved):
         print(
-            f"{stats.prompt_tokens} tokens, from {stats.cache_origin or 'nothing'}: first token {stats.ttft_s:.2f} s, {cold.ttft_s / stats.ttft_s:.0f}x"
+            f"{stats.prompt_tokens} tokens, from {stats.cache_origin or 'nothing'}: "
+            f"first token {stats.ttft_s:.2f} s, {cold.ttft_s / stats.ttft_s:.0f}x"
         )
 
 
@@ -154,7 +157,8 @@ def tracing(engine, _):
         stats = say(engine, story, traced=True, max_tokens=200, beams=beams, speculation=False)[1]
         rates[beams] = stats.decode_tok_s
         print(
-            f"{beams} beams: {rates[beams] / rates[1]:.0%} of the speed of one; notes take {sum(spent) / stats.decode_s:.1%} of decode"
+            f"{beams} beams: {rates[beams] / rates[1]:.0%} of the speed of one; "
+            f"notes take {sum(spent) / stats.decode_s:.1%} of decode"
         )
 
 

@@ -3,10 +3,13 @@
 import math
 import struct
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from tokenglass.core.settings import Decoding
 from tokenglass.core.trace import Ranking, TokenNote, rank_groups
+
+MOST_PARTS = 24
 
 
 class Fate(NamedTuple):
@@ -49,8 +52,19 @@ def _groups(note: TokenNote, seen: bool) -> Iterator[Group]:
     ranking: Ranking = note.seen if seen else note.unseen
     starts = rank_groups(ranking.tokens)
     means = struct.unpack(f"<{len(starts)}f", ranking.means)
-    for mean, start, end in zip(means, starts, (*starts[1:], ranking.tokens), strict=False):
-        yield Group(mean, end - start)
+    ends = (*starts[1:], ranking.tokens)
+    middles = [math.log(start + end) for start, end in zip(starts, ends, strict=False)]
+    for number, (mean, start, end) in enumerate(zip(means, starts, ends, strict=False)):
+        if end - start == 1:
+            yield Group(mean, 1)
+            continue
+        # Spread the group out again, along the slope between its neighbours.
+        below = min(number + 1, len(starts) - 1)
+        slope = (means[below] - means[number - 1]) / (middles[below] - middles[number - 1])
+        parts = min(end - start, MOST_PARTS)
+        edges = list(pairwise(start + (end - start) * part // parts for part in range(parts + 1)))
+        centre = sum((b - a) * math.log(a + b) for a, b in edges) / (end - start)
+        yield from (Group(mean + slope * (math.log(a + b) - centre), b - a) for a, b in edges)
 
 
 def _first(groups: list[Group], count: int) -> Iterator[int]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-SINGLE_RANKS = 40
+SINGLE_RANKS = 128
+SORTED_RANKS = 2048
 
 
 class Candidate(NamedTuple):
@@ -23,11 +24,11 @@ class Ranking(NamedTuple):
 
 @lru_cache(8)
 def rank_groups(tokens: int) -> tuple[int, ...]:
-    """Where each group begins. Low in the ranking, neighbours' scores barely differ."""
+    """Where each group begins. Low in the ranking, scores lie on a smooth curve."""
     starts, rank = [], 0
     while rank < tokens:
         starts.append(rank)
-        rank += 1 if rank < SINGLE_RANKS else rank // 8
+        rank += 1 if rank < SINGLE_RANKS else rank // 8 if rank < SORTED_RANKS else rank
     return tuple(starts)
 
 
@@ -36,7 +37,7 @@ class TokenNote(NamedTuple):
 
     candidates: tuple[Candidate, ...]  # best first
     choice: int  # among them
-    chance: float  # of the chosen token, before any setting
+    chance: float  # of the chosen token among the best few dozen, before any setting: for its tint
     seconds: float
     seen: Ranking
     unseen: Ranking

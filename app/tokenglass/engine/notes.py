@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Collection
-from functools import lru_cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokenglass.core.trace import Candidate, Ranking, TokenNote, rank_groups
+from tokenglass.core.trace import SORTED_RANKS, Candidate, Ranking, TokenNote, rank_groups
 from tokenglass.engine.sampling import Scores
 
 NAMED = 8
 NAMED_UNSEEN = 3  # a high repetition penalty puts these first
+TINT_RANKS = 40
+GROUP_STARTS = np.array(rank_groups(2**31))
 
 
 def take_note(
@@ -22,46 +23,57 @@ def take_note(
     seconds: float,
     piece: Callable[[int], bytes],
 ) -> TokenNote:
+    """A step has just swept the processor's caches, so every NumPy call here counts."""
     scores, seen_ids = logits.cpu().numpy(), np.fromiter(seen, np.int64, len(seen))
-    repeats = np.sort(scores[seen_ids])
+    repeats, unseen = scores[seen_ids], len(scores) - len(seen)
+    repeats.sort()
+    edges = _ascending_groups(unseen)
     if logits.is_cpu:
         rest = scores.copy()
         rest[seen_ids] = np.inf
-        rest.sort()
+        _sort_into_groups(rest, edges.tolist())
     else:
         places = torch.from_numpy(seen_ids).to(logits.device)
         rest = logits.index_fill(0, places, math.inf).sort().values.cpu().numpy()
-    rest = rest[: len(rest) - len(repeats)]
+    rest = rest[:unseen]
 
-    best = sorted([*rest[-NAMED:].tolist(), *repeats[-NAMED:].tolist()])[-NAMED:]
-    contenders = np.flatnonzero(scores >= min([best[0], *rest[-NAMED_UNSEEN:].tolist()]))
-    ranked = contenders[np.argsort(-scores[contenders], kind="stable")].tolist()
+    best_unseen = rest[-TINT_RANKS:].tolist()
+    best = sorted(best_unseen + repeats[-TINT_RANKS:].tolist())
+    contenders = (scores >= min([best[-NAMED:][0], *best_unseen[-NAMED_UNSEEN:]])).nonzero()[0]
+    score_of = dict(zip(contenders.tolist(), scores[contenders].tolist(), strict=True))
+    score_of[token_id] = scores.item(token_id)
+    ranked = sorted(score_of, key=score_of.__getitem__, reverse=True)
     fresh = [each for each in ranked if each not in seen][:NAMED_UNSEEN]
-    named = sorted(dict.fromkeys([*ranked[:NAMED], *fresh, token_id]), key=lambda i: -scores[i])
-    (seen_ranking, seen_mass), (unseen_ranking, unseen_mass) = (
-        _condensed(part, best[-1]) for part in (repeats, rest)
-    )
+    wanted = {*ranked[:NAMED], *fresh, token_id}
+    named = [each for each in ranked if each in wanted]
     return TokenNote(
-        tuple(Candidate(each, piece(each), float(scores[each]), each in seen) for each in named),
+        tuple(Candidate(each, piece(each), score_of[each], each in seen) for each in named),
         named.index(token_id),
-        math.exp(scores[token_id] - best[-1]) / (seen_mass + unseen_mass),
+        math.exp(score_of[token_id] - best[-1]) / sum(math.exp(each - best[-1]) for each in best),
         seconds,
-        seen_ranking,
-        unseen_ranking,
+        _condensed(repeats, _ascending_groups(len(repeats))),
+        _condensed(rest, edges),
     )
 
 
-def _condensed(ascending: Scores, best: float) -> tuple[Ranking, float]:
-    """Also its sum of weights, with the best score's as 1."""
-    if not len(ascending):
-        return Ranking(0, b""), 0.0
-    starts, sizes = _ascending_groups(len(ascending))
-    means = np.add.reduceat(ascending, starts) / sizes
-    mass = float(np.exp(means - best) @ sizes)
-    return Ranking(len(ascending), means[::-1].astype("<f4").tobytes()), mass
+def _sort_into_groups(scores: Scores, edges: list[int]) -> None:
+    """Only the best are put in order, which is several times quicker than sorting all."""
+    done = 0
+    for start in edges[1:]:
+        if edges[-1] - start < SORTED_RANKS:
+            break
+        scores[done:].partition(start - done)
+        done = start
+    scores[done:].sort()
 
 
-@lru_cache(8)
-def _ascending_groups(tokens: int) -> tuple[NDArray[np.int64], Scores]:
-    edges = tokens - np.array([*rank_groups(tokens), tokens][::-1])
-    return edges[:-1], np.diff(edges).astype(np.float32)
+def _condensed(ascending: Scores, edges: NDArray[np.int64]) -> Ranking:
+    means = np.add.reduceat(ascending, edges[:-1]) / (edges[1:] - edges[:-1])
+    return Ranking(len(ascending), means[::-1].astype("<f4").tobytes())
+
+
+def _ascending_groups(tokens: int) -> NDArray[np.int64]:
+    """Their edges."""
+    edges: NDArray[np.int64] = tokens - GROUP_STARTS[GROUP_STARTS.searchsorted(tokens) :: -1]
+    edges[0] = 0
+    return edges

@@ -40,7 +40,7 @@ ROWS_A_TASK = 16
 MOST_APART = 8
 LARGEST_HEAD = 512
 HIDDEN, NOTHING_YET = -1e30, -1e29  # scores
-WIDE = instructions().lanes // 4  # vectors of a page that fit in registers at a time
+WIDE = 4 if instructions().lanes == LANES else 1  # vectors of a page whose sums fit in registers
 
 # An operation's `context`. Rows follow each other in one cache, or lie `apart`, in a cache each.
 POSITION, EXACT_FROM, PAGE_TABLES = 0, 1, 2

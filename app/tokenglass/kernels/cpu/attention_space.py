@@ -45,7 +45,7 @@ class AttentionSpace:
         self._queries = aligned((3, most_rows, shape.heads, size))
         # After a partial result come its highest score and its sum of weights.
         self._partials = aligned((shape.splits, most_rows, shape.heads, size + LANES))
-        self._expanded = aligned((shape.splits * shape.kv_heads, 2, PAGE, size))
+        self._expanded = aligned((shape.splits * shape.kv_heads, 2, PAGE, size), np.float16)
         self._rotations = aligned((2, size, size))
         self._rotations[:] = rotation(size), rotation(size).T
         self._context = np.zeros(ANGLES + 2 * layers, np.int64)

@@ -6,6 +6,7 @@ from functools import partial
 from numba.core import cgutils
 
 from tokenglass.kernels.cpu.compiling import (
+    F16,
     F32,
     I8,
     I32,
@@ -26,6 +27,7 @@ from tokenglass.kernels.cpu.compiling import (
     vector,
     write,
 )
+from tokenglass.kernels.cpu.isa import X86
 from tokenglass.kernels.cpu.program import Operation
 from tokenglass.kernels.cpu.vectors import (
     FLOATS,
@@ -45,37 +47,29 @@ from tokenglass.kernels.cpu.vectors import (
     total,
 )
 
-WORDS = vector(I32, LANES)
+BYTES = vector(I8, LANES)
 VECTORS_A_TURN = 8
 
 
-def _look_up(b: Builder, levels: Value, codes: Value) -> Value:
-    """levels[codes & 15]; on x86, in registers."""
-    lanes = instructions().lanes
-    if lanes == 16:
-        return call(b, "llvm.x86.avx512.permvar.sf.512", FLOATS, read(b, FLOATS, levels), codes)
-    if lanes == 8:
-        eight, halves = vector(F32, 8), []
-        for part in (shuffle(b, codes, [*range(at, at + 8)]) for at in (0, 8)):
-            low, high = (
-                call(b, "llvm.x86.avx2.permps", eight, read(b, eight, levels, at), part)
-                for at in (0, 8)
-            )
-            is_high = b.icmp_signed("<", b.shl(part, filled(I32, 8, 28)), filled(I32, 8, 0))
-            halves.append(b.select(is_high, high, low))
-        return b.shuffle_vector(*halves, WORDS([*range(LANES)]))
-    found, places = FLOATS(None), b.and_(codes, filled(I32, LANES, LANES - 1))
+def _look_up(b: Builder, table: Value, codes: Value) -> Value:
+    if instructions() in X86:
+        return call(b, "llvm.x86.ssse3.pshuf.b.128", BYTES, table, codes)
+    found = BYTES(None)
     for lane in map(I32, range(LANES)):
-        found = b.insert_element(found, read(b, F32, levels, b.extract_element(places, lane)), lane)
+        found = b.insert_element(
+            found, b.extract_element(table, b.extract_element(codes, lane)), lane
+        )
     return found
 
 
 def _emit_expand(
     bits: int, b: Builder, out: Value, stream: Value, levels: Value, count: Value, upcoming: Value
 ) -> None:
-    """`count` codes become their levels. Meanwhile it fetches the same part of `upcoming`."""
-    table = cgutils.alloca_once_value(b, read(b, FLOATS, levels))  # which `out` can't overlap
-    table, word_bits = b.bitcast(table, F32.as_pointer()), math.lcm(bits, 8)
+    """`count` codes become float16 levels. Meanwhile it fetches the same part of `upcoming`."""
+    halves = vector(F16, LANES)
+    table = b.bitcast(b.fptrunc(read(b, FLOATS, levels), halves), vector(I8, 2 * LANES))
+    low_and_high = [shuffle(b, table, [*range(byte, 2 * LANES, 2)]) for byte in (0, 1)]
+    interleaved = vector(I32, 2 * LANES)([lane + at for lane in range(LANES) for at in (0, LANES)])
     lowest = broadcast(b, read(b, F32, levels), LANES)
     step = b.fdiv(lowest, filled(F32, LANES, -127.5))
     with cgutils.for_range(b, b.udiv(count, I64(VECTORS_A_TURN * LANES))) as loop:
@@ -83,19 +77,19 @@ def _emit_expand(
         into = offset(b, out, b.mul(loop.index, I64(VECTORS_A_TURN * LANES)))
         for line in range(0, bits * LANES, 64):
             prefetch(b, offset(b, offset(b, upcoming, start), line))
-        for first_bit in range(0, VECTORS_A_TURN * bits, word_bits):
-            word = WORDS(None)
-            for bit in range(0, word_bits, 8):
-                place = (first_bit + bit) // 8 * LANES
-                part = b.zext(read(b, vector(I8, LANES), offset(b, stream, start), place), WORDS)
-                word = b.or_(word, b.shl(part, filled(I32, LANES, bit)))
-            for bit in range(0, word_bits, bits):
-                codes = b.lshr(word, filled(I32, LANES, bit))
-                if bits == 8:
-                    values = multiply_add(b, b.sitofp(codes, FLOATS), step, lowest)
-                else:
-                    values = _look_up(b, table, codes)
-                write(b, values, into, (first_bit + bit) // bits * LANES)
+        planes = [read(b, BYTES, offset(b, stream, start), at * LANES) for at in range(bits)]
+        for number in range(VECTORS_A_TURN):
+            plane, shift = divmod(number * bits, 8)
+            if bits == 8:
+                values = multiply_add(b, b.uitofp(planes[plane], FLOATS), step, lowest)
+                write(b, b.fptrunc(values, halves), into, number * LANES)
+                continue
+            codes = b.lshr(planes[plane], filled(I8, LANES, shift))
+            if shift + bits > 8:
+                codes = b.or_(codes, b.shl(planes[plane + 1], filled(I8, LANES, 8 - shift)))
+            codes = b.and_(codes, filled(I8, LANES, 2**bits - 1))
+            found = (_look_up(b, part, codes) for part in low_and_high)
+            write(b, b.shuffle_vector(*found, interleaved), into, number * LANES)
 
 
 _expand_8, _expand_4, _expand_3 = (
@@ -105,7 +99,6 @@ _expand_8, _expand_4, _expand_3 = (
 
 @kernel
 def expand(op: Operation, out: Pointer, stream: Pointer, count: int, upcoming: Pointer) -> None:
-    """The operation's `levels` are repeated to fill 16, so that a 3-bit code needs no mask."""
     if op.bits == 8:
         _expand_8(out, stream, floats(op.levels), count, upcoming)
     elif op.bits == 4:

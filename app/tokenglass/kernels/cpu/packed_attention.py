@@ -114,7 +114,7 @@ def attend_rows(op: Operation, task: int, first_row: int, rows: int) -> None:
     rotated = at(floats(op.source), op.rows * plane + first_query * size)
     factors = at(rotated, op.rows * plane)
     partials = fresh_partials(op, split, first_query, queries)
-    keys = at(floats(op.space), task * 2 * PAGE * size)
+    keys = at(halves(op.space), task * 2 * PAGE * size)
     values = at(keys, PAGE * size if queries > MOST_QUERIES else 0)  # else the keys are done with
 
     position, scores, code_bytes = position_of(op, first_row), scratch(), PAGE * size * op.bits // 8

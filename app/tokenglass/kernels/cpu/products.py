@@ -182,7 +182,7 @@ def emit_page_product(
     """out[rows][16 * vectors] += x[rows][depth] times page[depth][16 * vectors].
 
     It serves both halves of attention. With a float16 page it also fetches the same part of
-    `upcoming`; a float32 one is working memory, which is at hand.
+    `upcoming`. A float32 one is a rotation, which is at hand.
     """
     floats, is_half = vector(F32, TILE), page.type.pointee == I16
 
