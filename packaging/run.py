@@ -27,7 +27,18 @@ PINS = ROOT / "packaging" / "constraints.txt"
 TORCH = "torch==2.13.0"
 WINDOWS_CUDA_INDEX = "https://download.pytorch.org/whl/cu126"  # PyPI's Windows torch has no CUDA
 OLDEST_PYTHON = (3, 11)
-WITHOUT_WINDOW = {"ask", "bench", "doctor", "lint", "-h", "--help", "--version"}
+WITHOUT_WINDOW = {
+    "ask",
+    "models",
+    "import",
+    "export",
+    "bench",
+    "doctor",
+    "lint",
+    "-h",
+    "--help",
+    "--version",
+}
 
 INSTALLERS = {
     "apt-get": ["install", "-y", "--no-install-recommends"],

@@ -40,9 +40,10 @@ families = [
 
 analysis = Analysis(
     [str(Path(SPECPATH, "launcher.py"))],
-    hiddenimports=[*collect_submodules("tokenglass"), *families, "PySide6.QtSvg"],
+    hiddenimports=[*collect_submodules("tokenglass"), *families, "PySide6.QtSvg", "ziamath.fonts"],
     datas=[
         *collect_data_files("tokenglass.resources"),
+        *(file for name in ("ziamath", "ziafont", "latex2mathml") for file in collect_data_files(name)),
         *(collect_data_files("kernels") if find_spec("kernels") else []),
         *copy_metadata("tokenglass", recursive=True),
     ],

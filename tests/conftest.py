@@ -55,3 +55,13 @@ def tiny_folder(tmp_path_factory):
     from tests.support.tiny import save_tiny
 
     return save_tiny(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture
+def hub(tiny_folder, tmp_path, monkeypatch):
+    """A stand-in for Hugging Face, an empty cache, and no other app's models."""
+    from tests.support.hub import serving
+
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+    monkeypatch.delenv("OLLAMA_MODELS", raising=False)
+    yield from serving(tiny_folder, tmp_path, monkeypatch)

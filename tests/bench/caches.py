@@ -29,7 +29,7 @@ from tokenglass.models.locate import locate_model
 
 HELD_OUT = ("formatstrings", "import", "types")  # the design was tuned on "execmodel"
 FILLER = topics["specialnames"] + topics["compound"]
-RECALL_TRIALS = 12
+RECALL_TRIALS = 10
 
 
 def load(model):
@@ -37,16 +37,20 @@ def load(model):
     return load_engine(files, ModelOptions(model=model, device="cpu"), lambda _: None, Event())[0]
 
 
-def say(engine, turns, chat_id="", traced=False, **decoding):
+def say(engine, turns, chat_id="", traced=False, opening="", **decoding):
     request = Request(
-        tuple(turns), Decoding(greedy=True, **decoding), chat_id=chat_id, traced=traced
+        tuple(turns),
+        Decoding(greedy=True, **decoding),
+        chat_id=chat_id,
+        traced=traced,
+        opening=(opening, ""),
     )
     *events, end = engine.stream(request, Event())
     return "".join(event.text for event in events if isinstance(event, Token)), end.stats
 
 
-def long_chat(engine, opening, tokens, start=0):
-    turns = [Turn("user", opening), Turn("assistant", "Noted.")]
+def long_chat(engine, opening, tokens):
+    start, turns = 0, [Turn("user", opening), Turn("assistant", "Noted.")]
     while len(engine.chat.encode(turns)) < tokens:
         turns += [Turn("user", FILLER[start : start + 500]), Turn("assistant", "I have read it.")]
         start += 500
@@ -124,15 +128,16 @@ def recall(engine, _):
     for kv in ("auto", "q4"):
         engine.use_kv(kv)
         noise, right = random.Random(0), 0
-        for trial in range(RECALL_TRIALS):
+        for start in range(0, 1000 * RECALL_TRIALS, 1000):
             code = str(noise.randrange(10**5, 10**6))
-            turns = long_chat(
-                engine, f"Remember this: the door code is {code}.", 3000, 1000 * trial
-            )
-            right += (
-                code
-                in say(engine, [*turns, Turn("user", "What is the door code?")], max_tokens=24)[0]
-            )
+            turns = [
+                Turn("user", f"The secret door code is {code}. Remember it."),
+                Turn("assistant", f"I will remember that the secret door code is {code}."),
+                Turn("user", FILLER[start : start + 12_500]),  # about 3,000 tokens in all
+                Turn("assistant", "I have read it."),
+                Turn("user", "What is the secret door code?"),
+            ]
+            right += code in say(engine, turns, max_tokens=10, opening="The secret door code is")[0]
         print(f"{kv}: recalled {right} of {RECALL_TRIALS}")
     engine.use_kv("auto")
 

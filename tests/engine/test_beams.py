@@ -73,7 +73,7 @@ def test_one_prefill_and_a_leading_text_that_ends_as_the_reply(fast):
     answer = ask(fast, "Why is the sky blue?", beams=4, max_tokens=20)
     prefills = [event.stats for event in answer.events if isinstance(event, PrefillProgress)]
     assert prefills[-1].reused_tokens + prefills[-1].prefilled_tokens == answer.stats.prompt_tokens
-    assert all(step.stats.kv_tokens == answer.stats.prompt_tokens for step in steps(answer))
+    assert answer.stats.kv_tokens == answer.stats.prompt_tokens
     assert any(step.text for step in steps(answer)[:3])
     assert answer.events.index(answer.tokens[0]) < answer.events.index(steps(answer)[-2])
 

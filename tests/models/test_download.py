@@ -1,65 +1,23 @@
 """Downloads, against a stand-in for the hub on this machine."""
 
-import hashlib
-import json
 import shutil
+import subprocess
+import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants
 
 from tokenglass.core.errors import Cancelled, ModelError
 from tokenglass.models.catalogue import default_offer
-from tokenglass.models.locate import cached_folder, locate_model
+from tokenglass.models.discovery import models_on_disk
+from tokenglass.models.hub_cache import HubName
+from tokenglass.models.locate import locate_model
+from tokenglass.models.unfinished import begun_bytes, unfinished_downloads
 
-COMMIT = "c" * 40
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        headers, status, body = {"X-Repo-Commit": COMMIT}, 200, b""
-        if "/owner/" not in self.path or "misspelt" in self.path:
-            status, headers = 404, {"X-Error-Code": "RepoNotFound"}
-        elif self.path.startswith("/api/"):
-            siblings = [{"rfilename": name} for name in self.server.files]
-            body = json.dumps({"id": "owner/model", "sha": COMMIT, "siblings": siblings}).encode()
-        elif "gated" in self.path:
-            status, headers = 403, {"X-Error-Code": "GatedRepo"}
-        else:
-            body = self.server.files[self.path.rpartition("/")[2]]
-            headers["ETag"] = hashlib.sha256(body).hexdigest()
-        self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(tiny_folder, tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.requests = []
-    server.files = {file.name: file.read_bytes() for file in tiny_folder.iterdir()}
-    server.files |= {"pytorch_model.bin": b"pickle", "modeling.py": b"code"}
-    url = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setattr(hf_api.api, "endpoint", url)
-    monkeypatch.setattr(constants, "ENDPOINT", url)
-    template = url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+MODEL = HubName("owner/model")
 
 
 def locate(name, report=lambda progress: None, cancel=None):
@@ -79,9 +37,9 @@ def test_fetches_only_what_is_needed_with_progress_then_needs_no_network(hub, ti
 def test_a_cancelled_download_is_not_usable_and_can_be_finished(hub):
     cancel = threading.Event()
     with pytest.raises(Cancelled):
-        locate("owner/model", lambda progress: progress.done and cancel.set(), cancel)
-    assert cached_folder("owner/model") is None
-    assert locate("owner/model") == cached_folder("owner/model")
+        locate("owner/model", lambda progress: progress.total and cancel.set(), cancel)
+    assert MODEL.cached() is None
+    assert locate("owner/model") == MODEL.cached()
 
 
 @pytest.mark.parametrize(
@@ -123,3 +81,53 @@ def test_too_little_disk_is_refused_before_it_starts(hub, monkeypatch):
 def test_the_default_model_follows_memory(monkeypatch, gigabytes, size):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=gigabytes * 10**9))
     assert size in default_offer().name
+
+
+def assert_whole(hub):
+    assert (MODEL.cached() / "model.safetensors").read_bytes() == hub.files["model.safetensors"]
+    assert unfinished_downloads() == []
+
+
+@pytest.mark.parametrize("knows_ranges", [True, False])
+def test_a_dropped_connection_is_taken_up_again(hub, knows_ranges):
+    hub.drops, hub.knows_ranges = [50_000, 70_000], knows_ranges
+    locate("owner/model")
+    assert_whole(hub)
+    assert hub.weight_starts == [0, 50_000, 120_000 if knows_ranges else 70_000]
+
+
+def test_a_server_that_stays_down_leaves_a_download_to_resume(hub):
+    hub.drops = [50_000, 0, 0, 0]
+    with pytest.raises(ModelError, match="broke off"):
+        locate("owner/model")
+    assert not MODEL.cached() and unfinished_downloads() == [MODEL]
+    locate("owner/model")
+    assert_whole(hub)
+    assert hub.weight_starts[-1] == 50_000
+
+
+def test_a_killed_download_is_not_listed_and_resumes(hub, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", constants.ENDPOINT)
+    monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)
+    hub.flowing.clear()
+    pull = subprocess.Popen([sys.executable, "-m", "tokenglass", "models", "pull", "owner/model"])
+    while begun_bytes(MODEL) < 50_000:
+        assert pull.poll() is None
+        time.sleep(0.02)
+    pull.kill()
+    pull.wait()
+    hub.flowing.set()
+    assert models_on_disk() == [] and unfinished_downloads() == [MODEL]
+    locate("owner/model")
+    assert_whole(hub)
+    assert hub.weight_starts[-1] > 30_000
+
+
+def test_damage_on_the_way_is_found(hub):
+    hub.garbles = True
+    with pytest.raises(ModelError, match="arrived damaged"):
+        locate("owner/model")
+    assert not MODEL.cached()
+    hub.garbles = False
+    locate("owner/model")
+    assert_whole(hub)

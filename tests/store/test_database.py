@@ -10,6 +10,7 @@ from tokenglass.core.events import Stats
 from tokenglass.core.settings import Decoding
 from tokenglass.store.database import ChatStore
 from tokenglass.store.records import Chat, Making, Message
+from tokenglass.store.schema import MIGRATIONS
 
 texts = st.text(st.characters(codec="utf-8"))
 
@@ -123,3 +124,19 @@ def test_chats_can_be_read_when_no_file_can_grow(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert len(summaries) == 1
+
+
+def test_the_first_schema_migrates_whole_and_becomes_searchable(tmp_path):
+    making = '{"status": "stop", "model": "m", "settings": [[0, {}]], "stats": '
+    making += '{"context": 9, "prompt_tokens": 3, "reused_tokens": 0}}'
+    with closing(sqlite3.connect(tmp_path / "chats.db")) as old, old:
+        old.executescript(f"{MIGRATIONS[0]}; PRAGMA user_version = 1")
+        old.execute("INSERT INTO chats VALUES ('c', 'Title', '', 'draft', 'm', 1, 2)")
+        old.execute(
+            "INSERT INTO messages VALUES (1, 'm', 'c', NULL, 'assistant', 'Tides', '', ?, 1)",
+            [making],
+        )
+    with closing(ChatStore(tmp_path / "chats.db")) as store:
+        chat = store.load("c")
+        assert chat.draft == "draft" and chat.messages["m"].making.stats.prompt_tokens == 3
+        assert [hit.message_id for hit in store.search(["tide"])] == ["m"]

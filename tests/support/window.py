@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 40_000
 LONG_ANSWER = "Write a long story about a lighthouse."
 
 

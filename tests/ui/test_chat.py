@@ -109,7 +109,6 @@ def test_text_goes_to_its_own_chat_after_a_switch_or_a_delete(launch, smol_folde
 
     app.window.sidebar.items[story.id].setSelected(True)
     assert app.view.body.toPlainText()
-    app.answer_next_dialog("Delete")
     app.window.sidebar.delete.trigger()
     assert not app.chat.messages and list(app.window.sidebar.items) == [other.id]
     app.window.sidebar.items[other.id].setSelected(True)

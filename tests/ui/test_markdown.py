@@ -14,6 +14,7 @@ BLOCKS = [
     SENTENCE * 3,
     "line one\nline *two*\nline three\nline four\n" * 3,
     "# Heading",
+    "For $5 or $10, $x_1 * y_2 * z$ holds:\n$$\na\n- b\n= c\n$$",
     "Underlined\n=====",
     "---",
     "> quoted\n> more",
@@ -139,3 +140,20 @@ def test_an_endless_paragraph_is_broken_up_and_loses_no_word(shown, phrase):
     text = phrase * (12_000 // len(phrase))
     lines = shown(text, step=100).toPlainText().split("\n")
     assert max(map(len, lines)) < 3200 and "".join("".join(lines).split()) == "".join(text.split())
+
+
+PICTURE = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["$5 and $10", "from $5-$10", "5$ or 10$", "US$5, US$7", "$HOME/$USER", r"$\frac{1$", "$$"],
+)
+def test_money_and_broken_latex_stay_text(shown, text):
+    assert shown(text).toPlainText() == text
+
+
+@pytest.mark.parametrize("latex", ["$x^2$", r"\(a_1\)", r"$$\sum_i x_i$$", "\\[\na\n- b\n\\]"])
+def test_latex_is_drawn_but_not_in_code(shown, latex):
+    assert shown(f"So\n{latex}\nfor $5", step=1).toPlainText() == f"So\n{PICTURE}\nfor $5"
+    assert PICTURE not in shown(f"`{latex.split()[0]}`\n```\n{latex}\n```").toPlainText()

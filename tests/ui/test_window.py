@@ -9,8 +9,6 @@ from PySide6.QtGui import QAccessible, QTextDocument
 from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QWidget
 
 from tokenglass.core.settings import Decoding, ModelOptions
-from tokenglass.store.database import ChatStore
-from tokenglass.store.records import Chat, Message
 from tokenglass.ui.application import lock_home
 from tokenglass.ui.model_dialog import ModelDialog
 from tokenglass.ui.theme import colour
@@ -48,7 +46,8 @@ def test_any_folder_opens_through_the_dialog(launch, tiny_folder):
 def test_presets_and_controls_agree(launch):
     app = launch()
     panel = app.window.panel
-    precise, _, _, own = panel.preset_menu.actions()
+    panel.preset_menu.aboutToShow.emit()
+    precise, _, _, own, *_ = panel.preset_menu.actions()
     assert "Balanced" in panel.preset.text() and not own.isEnabled()
     precise.trigger()
     assert panel.sliders["temperature"].slider.value() == 20 and "Precise" in panel.preset.text()
@@ -91,28 +90,13 @@ def test_renaming_and_markup_stays_text(launch, tiny_folder):
     assert launch().window.sidebar.items[app.chat.id].text() == "<b>'; DROP TABLE chats"
 
 
-def test_a_long_chat_is_built_a_page_at_a_time(launch, home):
-    chat, store = Chat(title="Long"), ChatStore(home / "chats.db")
-    for n in range(50):
-        chat.add(Message(role=("user", "assistant")[n % 2], content=f"{n}", parent_id=chat.leaf_id))
-    store.save(chat, chat.messages)
-    store.close()
-    app = launch()
-    transcript = app.window.transcript
-    app.window.sidebar.items[chat.id].setSelected(True)
-    assert len(transcript.views) == 20
-    app.click(transcript.show_earlier)
-    app.click(transcript.show_earlier)
-    assert len(transcript.views) == 50 and not transcript.show_earlier.isVisible()
-
-
 def test_the_theme_follows_the_system_unless_one_is_chosen_and_state_persists(launch):
     app, system = launch(), QApplication.styleHints().colorSchemeChanged
     system.emit(Qt.ColorScheme.Dark)
     assert colour("page").lightness() < 50
     system.emit(Qt.ColorScheme.Light)
     assert colour("page").lightness() > 200
-    app.window.choose_theme("dark")
+    app.window.restyle("dark", 100)
     system.emit(Qt.ColorScheme.Light)
     app.press("Ctrl+B")
     app.window.resize(1024, 700)

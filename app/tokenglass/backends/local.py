@@ -43,6 +43,9 @@ class LocalBackend:
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
         return self._engine.stream(request, cancel)
 
+    def count_tokens(self, text: str) -> int:
+        return self._engine.chat.count(text)
+
     def use_kv(self, kv: str) -> None:
         self._engine.use_kv(kv)
 

@@ -50,6 +50,7 @@ class PendingReply:
         making, trace = self.making, self.trace
         if isinstance(event, PromptTokens):
             trace.prompt_ids, trace.prompt_pieces = event.token_ids, event.pieces
+            trace.opening = trace.opening or event.opening
         elif isinstance(event, Failed):
             making.status, making.error = "failed", event.message
         else:

@@ -11,16 +11,20 @@ MODELS_OWN = "Model's own"
 Preset = dict[str, Any]
 
 
-def presets(model: ModelInfo | None) -> dict[str, Preset]:
+def presets(model: ModelInfo | None, saved: dict[str, Preset]) -> dict[str, Preset]:
     """The model's own is empty when it suggests nothing."""
-    return {**asset_json("presets.json"), MODELS_OWN: model.suggested if model else {}}
+    return {**asset_json("presets.json"), MODELS_OWN: model.suggested if model else {}, **saved}
 
 
 def apply_preset(decoding: Decoding, preset: Preset) -> Decoding:
-    """The reply limit, the seed and the stop text stay."""
-    return replace(decoding, greedy=False, beams=1, **preset)
+    """What it doesn't name stays."""
+    return replace(replace(decoding, greedy=False, beams=1), **preset)
 
 
 def preset_name(decoding: Decoding, known: dict[str, Preset]) -> str:
-    matches = (n for n, each in known.items() if each and apply_preset(decoding, each) == decoding)
+    matches = (
+        n
+        for n, each in reversed(known.items())
+        if each and apply_preset(decoding, each) == decoding
+    )
     return next(matches, "Custom")

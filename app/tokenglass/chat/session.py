@@ -1,9 +1,11 @@
-"""What a user does: send, regenerate, branch, switch, rename, delete."""
+"""What a user does: send, edit, regenerate, branch, search, rename, delete."""
 
 from dataclasses import replace
+from itertools import islice
 
 from tokenglass.chat.autosave import Autosave
 from tokenglass.chat.pending import PendingReply
+from tokenglass.core.attachments import Attachment, with_attachments
 from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Failed, Finished
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Prompt, Request, Turn
@@ -11,9 +13,10 @@ from tokenglass.core.settings import Decoding
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.trace import Trace
 from tokenglass.store.database import ChatStore
-from tokenglass.store.records import Chat, ChatSummary, Making, Message
+from tokenglass.store.records import Chat, ChatSummary, Making, Message, title_from
+from tokenglass.store.search import Hit, words_of
 
-TITLE_LENGTH = 60
+MOST_TITLE_HITS = 20
 
 
 class Session:
@@ -21,12 +24,37 @@ class Session:
         self._store = store
         self._autosave = Autosave(store)
         self._summaries = {summary.id: summary for summary in store.summaries()}
+        for chat_id in store.deleted_ids():  # the app ended while they could be brought back
+            self._autosave.note_deleted(chat_id)
         self.chat = Chat()
         self.new_chat = self.chat  # keeps its draft while other chats are on show
+        self.usual_system_prompt = ""
+        self.just_deleted: Chat | None = None
         self.pending: dict[str, PendingReply] = {}  # by request id, oldest first
 
     def summaries(self) -> list[ChatSummary]:
-        return sorted(self._summaries.values(), key=lambda summary: -summary.updated)
+        return sorted(self._summaries.values(), key=lambda each: (not each.pinned, -each.updated))
+
+    def reload(self) -> None:
+        """Take in what an import has added."""
+        self.save()
+        self._summaries = {summary.id: summary for summary in self._store.summaries()}
+        if self.just_deleted and self.just_deleted.id in self._summaries:
+            self.just_deleted = None
+        if stored := self._store.load(self.chat.id):
+            self.chat.messages = stored.messages | self.chat.messages
+
+    def search(self, query: str) -> list[Hit]:
+        if not (words := words_of(well_formed(query))):
+            return []
+        folded = [word.casefold() for word in words]
+        named = (
+            chat
+            for chat in self.summaries()
+            if all(map(chat.title.casefold().__contains__, folded))
+        )
+        hits = [Hit(chat.id, "", chat.title, "") for chat in islice(named, MOST_TITLE_HITS)]
+        return hits + self._store.search(words)
 
     def pending_in(self, chat: Chat) -> PendingReply | None:
         return next((reply for reply in self.pending.values() if reply.chat is chat), None)
@@ -35,24 +63,38 @@ class Session:
         self.chat = (chat_id and self._find(chat_id)) or self.new_chat
 
     def send(self, text: str, decoding: Decoding) -> PendingReply:
-        if len(text) > MAX_MESSAGE_CHARACTERS:
-            raise PromptError(
-                f"This message has {len(text):,} characters, and the limit is "
-                f"{MAX_MESSAGE_CHARACTERS:,}. Shorten it."
-            )
-        chat, text = self.chat, well_formed(text)
+        chat = self.chat
+        question = _question(text, chat.draft_attachments, chat.leaf_id)
         if chat is self.new_chat:
-            self.new_chat = Chat()
-        chat.title = chat.title or _title_from(text)
-        if text == chat.draft:
-            chat.draft = ""
-        leaf_before = chat.leaf_id
-        question = chat.add(Message(role="user", content=text, parent_id=chat.leaf_id))
-        self._changed(chat, question)
-        return self._reply_to(question.id, decoding, question, leaf_before)
+            self.new_chat = Chat(system_prompt=self.usual_system_prompt)
+        chat.title = chat.title or title_from(question)
+        chat.draft, chat.draft_attachments = (
+            "" if question.content == chat.draft else chat.draft,
+            [],
+        )
+        return self._ask(question, decoding)
+
+    def edit(self, message: Message, text: str, decoding: Decoding) -> None:
+        """As a new version. A question gets a new reply."""
+        if message.role == "user":
+            self._ask(_question(text, message.attachments, message.parent_id), decoding)
+            return
+        edited = Message(role="assistant", content=well_formed(text), parent_id=message.parent_id)
+        edited.reasoning = message.reasoning
+        self._changed(self.chat, self.chat.add(edited))
 
     def regenerate(self, reply: Message, decoding: Decoding) -> PendingReply:
-        return self._reply_to(reply.parent_id, decoding, None, self.chat.leaf_id)
+        """Given a question, which can end an imported chat, it answers that."""
+        question_id = reply.id if reply.role == "user" else reply.parent_id
+        return self._reply_to(question_id, decoding, None, self.chat.leaf_id)
+
+    def go_on(self, reply: Message, decoding: Decoding, vocabulary: str) -> None:
+        """A version that continues this one: from its very tokens, if the model knows them."""
+        trace = self.trace_of(reply)
+        if trace and trace.tokens and trace.vocabulary == vocabulary:
+            self.take_up(reply, len(trace.tokens), None, decoding)
+        else:
+            self.regenerate(reply, decoding).request.opening = reply.content, reply.reasoning
 
     def trace_of(self, message: Message) -> Trace | None:
         if message.making and not message.trace:
@@ -67,9 +109,12 @@ class Session:
         assert trace and stats, "offered only for replies that have a trace"
         branch = self.regenerate(reply, decoding)
         branch.making.taken_tokens, branch.trace.tokens = taken, trace.tokens[: taken or 0]
+        branch.making.chosen_token, branch.trace.opening = token_id, trace.opening
         request = branch.request
         request.prompt = Prompt(trace.prompt_ids, stats.left_out_turns, stats.left_out_tokens)
-        request.begun = [note.chosen.token_id for note in branch.trace.tokens]
+        request.begun = [given for given, _ in trace.opening] + [
+            note.chosen.token_id for note in branch.trace.tokens
+        ]
         request.next_token = token_id
         return branch
 
@@ -81,8 +126,7 @@ class Session:
         decoding = replace(first, seed=making.stats.seed, cache=not first.cache)
         if making.status == "cancelled":
             decoding = replace(decoding, max_tokens=making.stats.decode_steps + 1)
-        chosen = None if taken is None else trace.tokens[taken].chosen.token_id
-        self.take_up(reply, taken, chosen, decoding).making.rerun_of = reply.id
+        self.take_up(reply, taken, making.chosen_token, decoding).making.rerun_of = reply.id
 
     def keep_beam(self, reply: Message, place: int) -> None:
         """Make a version of one of a reply's finished beams."""
@@ -113,6 +157,11 @@ class Session:
         self.chat.draft = well_formed(text)
         self._changed(self.chat)
 
+    def attach(self, chat: Chat, attachments: list[Attachment]) -> None:
+        """These replace those of its draft."""
+        chat.draft_attachments = attachments
+        self._changed(chat)
+
     def set_system_prompt(self, text: str) -> None:
         self.chat.system_prompt = well_formed(text)
         self._changed(self.chat)
@@ -122,15 +171,33 @@ class Session:
             chat.title = " ".join(well_formed(title).split())
             self._changed(chat)
 
+    def pin(self, chat_id: str, pinned: bool) -> None:
+        if chat := self._find(chat_id):
+            chat.pinned = pinned
+            self._changed(chat)
+
     def delete(self, chat_id: str) -> None:
-        for reply in list(self.pending.values()):
-            if reply.chat.id == chat_id:
-                reply.cancel.set()
-                del self.pending[reply.request.id]
-        self._summaries.pop(chat_id, None)
-        self._autosave.note_deleted(chat_id)
-        if self.chat.id == chat_id:
+        """It can be brought back until the next `purge`."""
+        self.purge()
+        if not (chat := self._find(chat_id)):
+            return
+        if reply := self.pending_in(chat):
+            reply.cancel.set()
+            self.apply(Finished(reply.request.id, "cancelled", None))
+        chat.deleted, self.just_deleted = True, chat
+        self._changed(chat)
+        if self.chat is chat:
             self.chat = self.new_chat
+
+    def undo_delete(self) -> None:
+        if chat := self.just_deleted:
+            chat.deleted, self.just_deleted, self.chat = False, None, chat
+            self._changed(chat)
+
+    def purge(self) -> None:
+        if self.just_deleted:
+            self._autosave.note_deleted(self.just_deleted.id)
+            self.just_deleted = None
 
     def apply(self, event: Event) -> PendingReply | None:
         """Record an event in its reply, unless that reply's chat is gone."""
@@ -148,6 +215,11 @@ class Session:
     def save(self) -> None:
         self._autosave.flush()
 
+    def _ask(self, question: Message, decoding: Decoding) -> PendingReply:
+        leaf_before = self.chat.leaf_id
+        self._changed(self.chat, self.chat.add(question))
+        return self._reply_to(question.id, decoding, question, leaf_before)
+
     def _reply_to(
         self,
         question_id: str | None,
@@ -157,7 +229,10 @@ class Session:
     ) -> PendingReply:
         chat = self.chat
         turns = [Turn("system", chat.system_prompt)] if chat.system_prompt.strip() else []
-        turns += [Turn(message.role, message.content) for message in chat.path_to(question_id)]
+        turns += [
+            Turn(each.role, with_attachments(each.content, each.attachments))
+            for each in chat.path_to(question_id)
+        ]
         making, trace = Making(settings=[(0, decoding)]), Trace(vocabulary="")
         message = Message(role="assistant", parent_id=question_id, making=making, trace=trace)
         chat.add(message)
@@ -176,10 +251,17 @@ class Session:
         chat.leaf_id = reply.leaf_before
         if reply.question:
             chat.draft = "\n\n".join(filter(None, [reply.question.content, chat.draft]))
-        unused = self.new_chat
-        if not chat.messages and chat is self.chat and not (unused.draft or unused.system_prompt):
+            chat.draft_attachments[:0] = reply.question.attachments
+        spare = self.new_chat
+        is_used = (
+            spare.draft
+            or spare.draft_attachments
+            or spare.system_prompt != self.usual_system_prompt
+        )
+        if not chat.messages and chat is self.chat and not is_used:
             chat.title, self.new_chat = "", chat
-            self.delete(chat.id)
+            del self._summaries[chat.id]
+            self._autosave.note_deleted(chat.id)
 
     def _find(self, chat_id: str) -> Chat | None:
         """The copy in memory comes first: the store's may be behind."""
@@ -189,10 +271,18 @@ class Session:
 
     def _changed(self, chat: Chat, *messages: Message) -> None:
         if chat is not self.new_chat:
-            self._summaries[chat.id] = ChatSummary(chat.id, chat.title, chat.updated)
+            self._summaries[chat.id] = ChatSummary(chat.id, chat.title, chat.updated, chat.pinned)
+            if chat.deleted:
+                del self._summaries[chat.id]
             self._autosave.note(chat, *messages)
 
 
-def _title_from(text: str) -> str:
-    title = " ".join(text[: 10 * TITLE_LENGTH].split())
-    return title if len(title) <= TITLE_LENGTH else title[: TITLE_LENGTH - 1].rstrip() + "…"
+def _question(text: str, attachments: list[Attachment], parent_id: str | None) -> Message:
+    if (length := len(with_attachments(text, attachments))) > MAX_MESSAGE_CHARACTERS:
+        raise PromptError(
+            f"This message has {length:,} characters, and the limit is "
+            f"{MAX_MESSAGE_CHARACTERS:,}. Shorten it."
+        )
+    return Message(
+        role="user", content=well_formed(text), attachments=list(attachments), parent_id=parent_id
+    )

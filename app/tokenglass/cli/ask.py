@@ -11,9 +11,11 @@ from pathlib import Path
 from threading import Event as CancelFlag
 
 from tokenglass.backends.local import LocalBackend
+from tokenglass.chat.files import read_attachment
 from tokenglass.cli.inputs import clean_argument, read_messages, read_text
 from tokenglass.cli.options import add_decoding_options, add_model_options, model_options
 from tokenglass.cli.progress import StatusLine
+from tokenglass.core.attachments import with_attachments
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import (
     BeamStep,
@@ -36,6 +38,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("question", nargs="?", metavar="PROMPT", help="- reads standard input")
     parser.add_argument("--messages", type=Path, metavar="FILE.json", help="the chat so far")
     parser.add_argument("--system", metavar="TEXT", help="the system prompt")
+    parser.add_argument(
+        "--attach",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="text, code, CSV, Markdown or a PDF; repeatable",
+    )
     parser.add_argument("--json", action="store_true", help="print the reply and its figures")
     add_model_options(parser)
     add_decoding_options(parser)
@@ -76,6 +86,9 @@ def _turns(arguments: argparse.Namespace) -> tuple[Turn, ...]:
         turns.append(Turn("user", read_text(sys.stdin.buffer, "Standard input").strip("\n")))
     elif question is not None:
         turns.append(Turn("user", clean_argument(question)))
+    if attachments := [read_attachment(file) for file in arguments.attach]:
+        asked = turns.pop().content if turns and turns[-1].role == "user" else ""
+        turns.append(Turn("user", with_attachments(asked, attachments)))
     if not turns or turns[-1].role != "user" or not turns[-1].content.strip():
         raise TokenglassError(
             'There is nothing to answer. Give a prompt, as in: tokenglass ask "What is gravity?"'

@@ -7,9 +7,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tokenglass import __version__
-from tokenglass.cli import ask, bench, doctor, window
+from tokenglass.cli import ask, bench, doctor, exporting, importing, models, window
 from tokenglass.core.errors import TokenglassError
 
+COMMANDS = {
+    "ask": ask,
+    "models": models,
+    "import": importing,
+    "export": exporting,
+    "bench": bench,
+    "doctor": doctor,
+}
 INTERRUPTED = 130
 QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -33,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tokenglass {__version__}")
     window.configure(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, command in {"ask": ask, "bench": bench, "doctor": doctor}.items():
+    for name, command in COMMANDS.items():
         summary = command.__doc__
         command.configure(
             commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -16,15 +16,21 @@ from tokenglass.models.catalogue import default_offer
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
+    group = parser.add_argument_group("model", argument_default=argparse.SUPPRESS)
+    add = group.add_argument
     add("--model", metavar="M", help="a Hugging Face id, a folder or a GGUF file")
     add("--device", choices=DEVICES, help="auto takes a GPU where there is one")
     add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
-    add("--weights", choices=WEIGHTS, help="auto is q8 on a CPU, the best that fits on a GPU")
+    add_memory_options(group)
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
+    add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
+
+
+def add_memory_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--weights", choices=WEIGHTS, help="auto is q8 on a CPU, the best that fits on a GPU")
     add("--kv", choices=KV_FORMATS, help="compress the KV cache; auto doesn't, and q3 is lossy")
     add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
-    add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
 
 
 def model_options(arguments: argparse.Namespace) -> ModelOptions:
@@ -44,6 +50,7 @@ def add_decoding_options(parser: argparse.ArgumentParser) -> None:
     add("--beams", type=int, metavar="N", help="beam search with 2 to 8 beams; 1 is off")
     add("--length-penalty", type=float, metavar="L", help="higher favours longer beams (1)")
     add("--no-cache", dest="cache", action="store_false", help="reread everything for each token")
+    add("--no-thinking", dest="thinking", action="store_false", help="where the model has a switch")
     add("--no-speculation", dest="speculation", action="store_false", help="draft no tokens")
     add("--max-tokens", type=int, metavar="N", help=f"the reply limit ({usual.max_tokens})")
     add("--stop", action="append", metavar="TEXT", help="end the reply before TEXT; repeatable")

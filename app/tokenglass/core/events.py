@@ -5,7 +5,7 @@ from typing import Literal
 
 from tokenglass.core.kv import CacheShape
 from tokenglass.core.trace import BeamEnding, BeamNode, TokenNote
-from tokenglass.core.units import format_bytes
+from tokenglass.core.units import format_bytes, format_wait
 
 FinishReason = Literal["stop", "length", "cancelled"]
 Origin = Literal["", "at hand", "memory", "disk"]  # of a chat's cache; empty if it had none
@@ -19,11 +19,16 @@ class LoadProgress:
     done: int = 0
     total: int = 0  # 0 when the length of the step is unknown
     in_bytes: bool = False
+    bytes_s: float = 0
 
     @property
     def amount(self) -> str:
         if self.in_bytes:
-            return f"{format_bytes(self.done)} of {format_bytes(self.total)}"
+            parts = [f"{format_bytes(self.done)} of {format_bytes(self.total)}"]
+            if self.bytes_s:
+                left = format_wait((self.total - self.done) / self.bytes_s)
+                parts += [f"{format_bytes(self.bytes_s)}/s", f"about {left} left"]
+            return " · ".join(parts)
         return f"{self.done / self.total:.0%}" if self.total else ""
 
 
@@ -38,6 +43,7 @@ class ModelInfo:
     gpu_weight_bytes: int = 0
     context: int
     has_chat_template: bool
+    can_think: bool  # its template has a switch for reasoning
     vocabulary: str  # a fingerprint
     cache_shape: CacheShape
     suggested: dict[str, float] = field(default_factory=dict)  # the model's own decoding settings
@@ -130,6 +136,7 @@ class PromptTokens:
     request_id: str
     token_ids: tuple[int, ...]
     pieces: tuple[bytes, ...]
+    opening: tuple[tuple[int, bytes], ...]  # the tokens of the request's, with their pieces
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import sys
 from tokenglass.core.errors import ModelError
 from tokenglass.core.units import format_bytes
 
+SHARE_OF_MEMORY = 0.6  # that 8-bit weights may take before `auto` chooses 4 bits
+
 
 def installed_memory() -> int:
     import psutil

@@ -39,3 +39,4 @@ class Request:
     prompt: Prompt | None = None
     begun: Sequence[int] = ()
     next_token: int | None = None
+    opening: tuple[str, str] = ("", "")  # text and reasoning to go on from, for want of tokens

@@ -58,6 +58,7 @@ class Decoding(_FromMapping):
     beams: int = 1  # 1 is off
     length_penalty: float = 1.0
     cache: bool = True
+    thinking: bool = True  # where the chat template has a switch for it
 
     def __post_init__(self) -> None:
         _check("Temperature", self.temperature, 0, 100)

@@ -71,6 +71,7 @@ class Trace:
     vocabulary: str  # token ids mean the same only to a model with this one
     prompt_ids: tuple[int, ...] = ()
     prompt_pieces: tuple[bytes, ...] = ()
+    opening: tuple[tuple[int, bytes], ...] = ()  # tokens that the reply was given to begin with
     tokens: list[TokenNote] = field(default_factory=list)  # a stop token too
     beams: list[BeamNode] = field(default_factory=list)
     endings: tuple[BeamEnding, ...] = ()  # best first

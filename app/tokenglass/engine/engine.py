@@ -45,7 +45,7 @@ class Engine:
 
     def put_away(self) -> None:
         if self._chat_id and self.model.token_ids:
-            self.shelf.put(self._chat_id, self.kv, self.model.cache.state())
+            self.shelf.put(self._chat_id, self._format, self.model.cache.state())
         self._chat_id = ""
 
     def forget(self, chat_id: str) -> None:
@@ -97,15 +97,23 @@ class Engine:
 
     @cached_property
     def _key_means(self) -> tuple[KeyMean | None, ...]:
-        sample = self.chat.encode([Turn("user", SAMPLE)])[: min(self.context, 256)]
-        return key_means(self.model.runner, sample)
+        return key_means(self.model.runner, self._sample)
+
+    @cached_property
+    def _sample(self) -> list[int]:
+        return self.chat.encode([Turn("user", SAMPLE)])[: min(self.context, 256)]
+
+    @property
+    def _format(self) -> str:
+        """Packed keys are of use only with the same means, and a template can hold the date."""
+        return f"{self.kv} {self._sample}" if self.model.codec else self.kv
 
     def _fetch(self, chat_id: str, token_ids: Sequence[int]) -> Origin:
         if chat_id == self._chat_id:
             return "at hand"
         self.put_away()
         self._chat_id = chat_id
-        if chat_id and (found := self.shelf.take(chat_id, self.kv)):
+        if chat_id and (found := self.shelf.take(chat_id, self._format)):
             state, origin = found
             if reusable(state["token_ids"], token_ids) >= reusable(self.model.token_ids, token_ids):
                 self.model.cache.adopt(state)

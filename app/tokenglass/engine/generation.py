@@ -86,7 +86,9 @@ class Reply:
     def _begin(self) -> Generator[Event, None, None]:
         request, prompt_ids = self._request, tuple(self._prompt.token_ids)
         if request.traced:
-            yield PromptTokens(request.id, prompt_ids, tuple(map(self._chat.piece, prompt_ids)))
+            piece, opening = self._chat.piece, request.begun if any(request.opening) else ()
+            given = tuple((token_id, piece(token_id)) for token_id in opening)
+            yield PromptTokens(request.id, prompt_ids, tuple(map(piece, prompt_ids)), given)
         for token_id in request.begun:
             self._written = self._written.then(self._text.push(token_id))
         if request.begun:
@@ -200,10 +202,11 @@ class Reply:
             self._next_gpu_look = perf_counter() + GPU_LOOK_EVERY_S
             changes["gpu_free_bytes"] = free_gpu_memory()
         layer_bytes = cache.layer_bytes
+        in_rows = self._stats.decode_steps if rows and cache.length else 0
         used = rows.held_bytes if rows else sum(layer_bytes)
         self._stats = replace(
             self._stats,
-            kv_tokens=cache.length,
+            kv_tokens=cache.length + in_rows,
             kv_bytes=used,
             kv_layer_bytes=layer_bytes,
             kv_reserved_bytes=max(cache.reserved_bytes, used),

@@ -82,6 +82,7 @@ def _load(
         gpu_weight_bytes=placement.gpu_weight_bytes,
         context=context,
         has_chat_template=chat.has_template,
+        can_think=chat.can_think,
         vocabulary=chat.vocabulary,
         cache_shape=runner.cache_shape,
         suggested=_suggested_decoding(source.generation),

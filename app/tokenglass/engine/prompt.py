@@ -9,8 +9,13 @@ from tokenglass.engine.template import ChatFormat
 
 
 def prompt_for(request: Request, chat: ChatFormat, context: int) -> Prompt:
-    if not (prompt := request.prompt):
-        return build_prompt(chat, request.turns, context, request.decoding.max_tokens)
+    """A request's opening text becomes tokens that it has begun with."""
+    decoding = request.decoding
+    prompt = request.prompt or build_prompt(
+        chat, request.turns, context, decoding.max_tokens, decoding.thinking
+    )
+    if any(request.opening):
+        request.begun = chat.encode_opening(prompt.token_ids, *request.opening)
     if (length := len(prompt.token_ids) + len(request.begun)) >= context:
         raise PromptError(
             f"The chat up to here takes {length:,} tokens, and the context holds {context:,}. "
@@ -19,20 +24,22 @@ def prompt_for(request: Request, chat: ChatFormat, context: int) -> Prompt:
     return prompt
 
 
-def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_limit: int) -> Prompt:
+def build_prompt(
+    chat: ChatFormat, turns: Sequence[Turn], context: int, reply_limit: int, thinking: bool = True
+) -> Prompt:
     """Keep the system prompt and the newest turns, with room for a reply."""
     _refuse_unusable(turns, context)
     system = list(takewhile(lambda turn: turn.role == "system", turns))
     history = turns[len(system) :]
 
-    shortest = chat.encode([*system, history[-1]])
+    shortest = chat.encode([*system, history[-1]], thinking)
     if len(shortest) >= context:
         raise PromptError(
             f"This message is too long: it takes {len(shortest):,} tokens with the system prompt, "
             f"and the context holds {context:,}. Shorten it, or use a larger context."
         )
     budget = context - min(reply_limit, context // 4)
-    whole = chat.encode(turns)
+    whole = chat.encode(turns, thinking)
     if len(whole) <= budget:
         return Prompt(whole)
 
@@ -42,7 +49,7 @@ def build_prompt(chat: ChatFormat, turns: Sequence[Turn], context: int, reply_li
     first = max(_stable_cut(history, sizes, budget - fixed), 1)
     for start in range(first, len(history) - 1):
         if history[start].role == "user":
-            token_ids = chat.encode([*system, *history[start:]])
+            token_ids = chat.encode([*system, *history[start:]], thinking)
             if len(token_ids) <= budget:
                 return Prompt(token_ids, start, len(whole) - len(token_ids))
     return Prompt(shortest, len(history) - 1, len(whole) - len(shortest))

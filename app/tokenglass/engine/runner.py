@@ -59,7 +59,7 @@ class KVCache(Protocol):
         """[KV heads, tokens, head size] of a plain cache; None if the layer can't be packed."""
 
     def state(self) -> State:
-        """The contents, which nothing done to the cache afterwards changes."""
+        """The contents, to adopt or shelve before the cache is next used."""
 
     def adopt(self, state: State) -> None:
         """Take on the contents of a cache of the same kind, leaving `state` as it is."""

@@ -32,7 +32,7 @@ class Shelf:
 
     def put(self, chat_id: str, kv: str, state: State) -> None:
         self._held.pop((chat_id, kv), None)
-        self._held[chat_id, kv] = with_tensors(torch.Tensor.cpu, state)
+        self._held[chat_id, kv] = with_tensors(_apart, state)
 
     def take(self, chat_id: str, kv: str) -> tuple[State, Origin] | None:
         if state := self._held.pop((chat_id, kv), None):
@@ -82,6 +82,11 @@ class Shelf:
             log.info("A KV cache could not be saved", exc_info=error)
             with suppress(OSError):
                 partial.unlink()
+
+
+def _apart(tensor: torch.Tensor) -> torch.Tensor:
+    """In main memory, and not a view, which would hold and save what it was cut from."""
+    return tensor.to("cpu", copy=tensor.untyped_storage().nbytes() > tensor.nbytes)
 
 
 def _size(state: State) -> int:

@@ -21,6 +21,7 @@ class ChatFormat:
     def __init__(self, tokenizer: Any, declared_stop_ids: Iterable[int | None]) -> None:
         self._tokenizer = tokenizer
         self.has_template = bool(tokenizer.chat_template)
+        self.can_think = "enable_thinking" in str(tokenizer.chat_template)
         self._control_ids = {
             token_id
             for token_id, token in tokenizer.added_tokens_decoder.items()
@@ -33,7 +34,7 @@ class ChatFormat:
         sample = tokenizer.convert_ids_to_tokens(list(range(0, len(tokenizer), 13)))
         self.vocabulary = hashlib.sha256(ascii((len(tokenizer), sample)).encode()).hexdigest()[:16]
 
-    def encode(self, turns: Sequence[Turn]) -> list[int]:
+    def encode(self, turns: Sequence[Turn], thinking: bool = True) -> list[int]:
         """The prompt for the reply that follows. Control tokens in the turns stay text."""
         if not self.has_template:
             return list(self._tokenizer.encode(_plain_text(turns), split_special_tokens=True))
@@ -44,12 +45,24 @@ class ChatFormat:
                     add_generation_prompt=True,
                     sanitize_control_tokens=True,
                     return_dict=False,
+                    **({"enable_thinking": thinking} if self.can_think else {}),
                 )
             )
         except Exception as error:  # a template is a program, and may raise anything
             raise PromptError(
                 f"The model's chat template refused this chat: {first_line(error)}."
             ) from error
+
+    def encode_opening(self, prompt_ids: Sequence[int], text: str, reasoning: str) -> list[int]:
+        """The tokens of a reply's beginning, as the model would have written them."""
+        if reasoning:
+            opener = "" if self._is_left_open(prompt_ids) else f"{THINK_OPEN}\n"
+            text = opener + reasoning + (f"{THINK_CLOSE}\n\n{text}" if text else "")
+        elif self._is_left_open(prompt_ids):
+            text = f"{THINK_CLOSE}\n\n{text}"
+        return list(
+            self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        )
 
     def count(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False))
@@ -62,8 +75,10 @@ class ChatFormat:
         ending = prompt_ids[-8:]
         if not self.has_template:  # a completion goes on from the prompt, leading space and all
             return ReplyText(Detokenizer(self.decode, ending), stop, reasoning=False)
-        left_open = self._tokenizer.decode(ending).rstrip().endswith(THINK_OPEN)
-        return ReplyText(Detokenizer(self.decode), stop, reasoning=left_open)
+        return ReplyText(Detokenizer(self.decode), stop, reasoning=self._is_left_open(prompt_ids))
+
+    def _is_left_open(self, prompt_ids: Sequence[int]) -> bool:
+        return str(self._tokenizer.decode(list(prompt_ids[-8:]))).rstrip().endswith(THINK_OPEN)
 
     def _alternating(self, turns: Sequence[Turn]) -> list[Turn]:
         """Many templates insist that roles alternate, and some know no system role."""

@@ -11,7 +11,8 @@ class Offer:
     hub_id: str
     summary: str
     download_bytes: int
-    memory_bytes: int  # an estimate of what running it takes
+    licence: str
+    memory_bytes: int = 0  # for those on the welcome page: an estimate of what running it takes
 
     @property
     def name(self) -> str:
@@ -23,7 +24,11 @@ def offers() -> list[Offer]:
     return [Offer(**entry) for entry in asset_json("catalogue.json")]
 
 
+def starters() -> list[Offer]:
+    return [offer for offer in offers() if offer.memory_bytes]
+
+
 def default_offer() -> Offer:
     """The largest that leaves half of this machine's memory to everything else."""
     room = installed_memory() / 2
-    return next((offer for offer in offers() if offer.memory_bytes <= room), offers()[-1])
+    return next((offer for offer in starters() if offer.memory_bytes <= room), starters()[-1])

@@ -1,109 +1,175 @@
-"""Fetches a model into the Hugging Face cache."""
+"""Fetches a model into the Hugging Face cache. Its own client can't resume in a later run."""
 
-import re
+import hashlib
+import os
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event as CancelFlag
-from typing import Any, Self
+from time import monotonic
 
-import huggingface_hub as hub
-from huggingface_hub import constants, errors
+from filelock import FileLock, Timeout
+from huggingface_hub.errors import HfHubHTTPError
 
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import Cancelled, ModelError, first_line
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
-from tokenglass.models.folder import no_weights_error
+from tokenglass.models.hub import RemoteFile, explained, look_up, opened
+from tokenglass.models.hub_cache import HubName, cache_root
+from tokenglass.models.unfinished import NAME_FILE, begun_bytes, staging_folder
 
-WEIGHT_FILE = re.compile(r"model([-_.][^/]*)?\.safetensors")
-SMALL_FILE = re.compile(
-    r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab"
-    r"|tekken|chat_template|model\.safetensors\.index)\.json"
-    r"|merges\.txt|tokenizer\.model|chat_template\.jinja"
-)
-LOOKUP_TIMEOUT_S = 20
-
-
-def download_model(hub_id: str, report: Report, cancel: CancelFlag) -> Path:
-    report(LoadProgress(f"Looking up {hub_id}"))
-    try:
-        return _download(hub_id, report, cancel)
-    except (Cancelled, ModelError):
-        raise
-    except Exception as error:
-        raise ModelError(_explain(hub_id, error)) from error
+PIECE_BYTES = 2**20
+TRIES = 3  # in a row that bring nothing new
+REPORT_EVERY_S = 0.2
+SPEED_OVER_S = 5
 
 
-def _download(hub_id: str, report: Report, cancel: CancelFlag) -> Path:
-    listing = hub.model_info(hub_id, timeout=LOOKUP_TIMEOUT_S).siblings or []
-    names = [file.rfilename for file in listing]
-    weights = [name for name in names if WEIGHT_FILE.fullmatch(name)]
-    if not weights:
-        raise no_weights_error(hub_id, names)
-    # Weights come last, so a folder that has them has everything.
-    wanted = [name for name in names if SMALL_FILE.fullmatch(name)] + weights
+class Meter:
+    def __init__(self, total: int, report: Report) -> None:
+        self._total, self._report = total, report
+        self._marks: list[tuple[float, int]] = []
 
-    sizes = {}
-    for name in wanted:
+        self.earlier = 0  # bytes of the files before this one
+
+    def show(self, count: int) -> None:
+        now, done = monotonic(), self.earlier + count
+        if self._marks and now - self._marks[-1][0] < REPORT_EVERY_S and done < self._total:
+            return
+        self._marks = [*(mark for mark in self._marks if now - mark[0] < SPEED_OVER_S), (now, done)]
+        then, before = self._marks[0]
+        speed = max(done - before, 0) / (now - then) if now > then else 0
+        self._report(LoadProgress("Downloading", done, self._total, in_bytes=True, bytes_s=speed))
+
+
+def download_model(name: HubName, report: Report, cancel: CancelFlag) -> Path:
+    """Cancelling keeps what has arrived, and a later call goes on from there."""
+    report(LoadProgress(f"Looking up {name}"))
+    with explained(name):
+        repository = look_up(name.repository)
+        files = repository.needed(name.file)
+        snapshot, staging = name.folder / "snapshots" / repository.commit, staging_folder(name)
+        blobs = name.folder / "blobs"
+        with _alone(name, report, cancel):
+            lacking = [
+                file
+                for file in files
+                if not _is_here(file, blobs / file.digest, snapshot / file.name)
+            ]
+            total = sum(file.size for file in lacking)
+            _check_room(name, total - begun_bytes(name))
+            staging.mkdir(parents=True, exist_ok=True)
+            (staging / NAME_FILE).write_text(str(name), encoding="utf-8")
+            meter = Meter(total, report)
+            for file in lacking:
+                _fetch(
+                    file,
+                    staging / file.digest,
+                    meter.show,
+                    cancel,
+                )
+                _verify(file, staging / file.digest, report, cancel)
+                meter.earlier += file.size
+            meter.show(0)
+            for file in files:
+                _install(staging / file.digest, blobs / file.digest, snapshot / file.name)
+            (name.folder / "refs").mkdir(exist_ok=True)
+            (name.folder / "refs" / "main").write_text(repository.commit)
+            shutil.rmtree(staging)
+    return snapshot / name.file
+
+
+@contextmanager
+def _alone(name: HubName, report: Report, cancel: CancelFlag) -> Iterator[None]:
+    lock = FileLock(
+        cache_root() / ".locks" / name.folder.name / f"{staging_folder(name).name}.lock"
+    )
+    while True:
         if cancel.is_set():
             raise Cancelled
-        planned = hub.hf_hub_download(hub_id, name, dry_run=True)
-        sizes[name] = (planned.file_size or 0) if planned.will_download else 0
-    total = sum(sizes.values())
-    _check_room(hub_id, total)
-
-    done = 0
-
-    class Progress:
-        """Stands in for the hub client's progress bar, its only way out of a download."""
-
-        def __init__(self, **_: Any) -> None: ...
-        def __enter__(self) -> Self:
-            return self
-
-        def __exit__(self, *_: object) -> None: ...
-        def update(self, count: int) -> None:
-            nonlocal done
-            if cancel.is_set():
-                raise Cancelled
-            done += count
-            report(LoadProgress("Downloading", min(done, total), total, in_bytes=True))
-
-    progress: Any = Progress
-    report(LoadProgress("Downloading", 0, total, in_bytes=True))
-    paths = [hub.hf_hub_download(hub_id, name, tqdm_class=progress) for name in wanted]
-    return Path(paths[-1]).parent
+        with suppress(Timeout):
+            lock.acquire(timeout=0.2)
+            break
+        report(LoadProgress("Waiting for another download of this model"))
+    try:
+        yield
+    finally:
+        lock.release()
 
 
-def _check_room(hub_id: str, needed: int) -> None:
-    cache = Path(constants.HF_HUB_CACHE)
-    cache.mkdir(parents=True, exist_ok=True)
-    free = shutil.disk_usage(cache).free
-    if needed > free:
+def _is_here(file: RemoteFile, *places: Path) -> bool:
+    return any(place.is_file() and place.stat().st_size == file.size for place in places)
+
+
+def _check_room(name: HubName, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(cache_root()).free):
         raise ModelError(
-            f"{hub_id} needs {format_bytes(needed)} of disk, and {cache} has "
+            f"{name} needs {format_bytes(needed)} of disk, and {cache_root()} has "
             f"{format_bytes(free)} free. Make room and try again."
         )
 
 
-def _explain(hub_id: str, error: Exception) -> str:
-    if isinstance(error, errors.GatedRepoError):
-        return (
-            f"{hub_id} is gated. Accept its terms at https://huggingface.co/{hub_id}, "
-            "then sign in with `hf auth login` or set HF_TOKEN."
-        )
-    if isinstance(error, errors.HfHubHTTPError):
-        if error.response.status_code in (401, 403, 404):
-            return (
-                f"There is no folder or public Hugging Face model named {hub_id}. "
-                "Check the spelling; for a private model, set HF_TOKEN."
-            )
-        return f"Hugging Face answered {error.response.status_code} for {hub_id}. Try again later."
-    if isinstance(error, errors.HFValidationError):
-        return f"{hub_id} is neither a folder nor a Hugging Face id (owner/name)."
-    if isinstance(error, OSError) and error.errno:
-        return f"{hub_id} can't be saved in {constants.HF_HUB_CACHE}: {error.strerror}."
-    return (
-        f"{hub_id} is not on this machine, and Hugging Face can't be reached "
-        f"({first_line(error)}). Check the network, or choose a model on disk."
-    )
+def _fetch(
+    file: RemoteFile, partial: Path, show: Callable[[int], None], cancel: CancelFlag
+) -> None:
+    fruitless, cause = 0, "the server sent too little"
+    with partial.open("ab") as stream:
+        while (start := stream.tell()) < file.size:
+            if fruitless == TRIES:
+                raise ModelError(
+                    f"The download of {file.name} broke off: {cause}. "
+                    "Try again: it goes on from here."
+                )
+            show(start)
+            if cancel.wait(0.3 * fruitless):
+                raise Cancelled
+            try:
+                with opened(file.url, start) as response:
+                    if response.status_code == 200:
+                        stream.truncate(stream.seek(0))
+                    for piece in response.iter_bytes():
+                        stream.write(piece)
+                        show(min(stream.tell(), file.size))
+                        if cancel.is_set():
+                            raise Cancelled
+                        if stream.tell() > file.size:
+                            break
+            except HfHubHTTPError as error:
+                if error.response.status_code < 500:
+                    raise
+                cause = f"the server answered {error.response.status_code}"
+            except (Cancelled, OSError):
+                raise
+            except Exception as error:  # the HTTP library has its own kinds
+                cause = first_line(error)
+            fruitless = 0 if stream.tell() > start else fruitless + 1
+
+
+def _verify(file: RemoteFile, partial: Path, report: Report, cancel: CancelFlag) -> None:
+    is_git = len(file.digest) == 40
+    digest = hashlib.sha1(b"blob %d\0" % file.size) if is_git else hashlib.sha256()
+    with partial.open("rb") as stream:
+        while piece := stream.read(32 * PIECE_BYTES):
+            if cancel.is_set():
+                raise Cancelled
+            if file.size > len(piece):
+                report(LoadProgress(f"Verifying {file.name}", stream.tell(), file.size))
+            digest.update(piece)
+    can_tell = len(file.digest) == 2 * digest.digest_size
+    if not _is_here(file, partial) or (can_tell and digest.hexdigest() != file.digest):
+        partial.unlink()
+        raise ModelError(f"{file.name} arrived damaged, and was thrown away. Try again.")
+
+
+def _install(fetched: Path, blob: Path, link: Path) -> None:
+    for place in (blob, link):
+        place.parent.mkdir(parents=True, exist_ok=True)
+    if fetched.exists():
+        fetched.replace(blob)
+    if blob.exists():
+        link.unlink(missing_ok=True)
+        try:
+            link.symlink_to(os.path.relpath(blob, link.parent))
+        except OSError:  # Windows allows links only to some users
+            blob.replace(link)

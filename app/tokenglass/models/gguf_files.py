@@ -9,11 +9,19 @@ from tokenglass.core.gguf_header import is_gguf
 SPLIT_NAME = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 
 
+def part_names(name: str) -> list[str]:
+    if not (split := SPLIT_NAME.fullmatch(name)):
+        return [name]
+    return [f"{split[1]}-{n + 1:05}-of-{split[2]}.gguf" for n in range(max(int(split[2]), 1))]
+
+
+def is_first_part(name: str) -> bool:
+    """Of a language model: an "mmproj" file is only its eyes."""
+    return part_names(name)[0] == name and "mmproj" not in name.lower()
+
+
 def gguf_files(chosen: Path) -> list[Path]:
-    files = [chosen]
-    if split := SPLIT_NAME.fullmatch(chosen.name):
-        stem, count = split.groups()
-        files = [chosen.with_name(f"{stem}-{n + 1:05}-of-{count}.gguf") for n in range(int(count))]
+    files = [chosen.with_name(name) for name in part_names(chosen.name)]
     for file in files:
         try:
             if not is_gguf(file):

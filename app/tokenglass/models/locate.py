@@ -1,52 +1,42 @@
-"""From a hub id or a path to a folder on this machine."""
+"""From a model's name to its files on this machine."""
 
-import re
 from pathlib import Path
 from threading import Event as CancelFlag
 
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import ModelError, first_line
 from tokenglass.core.model_files import ModelFiles
+from tokenglass.models.discovery import in_ollama
 from tokenglass.models.folder import check_model_folder, weight_files
 from tokenglass.models.gguf_files import gguf_files
-
-HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
+from tokenglass.models.hub_cache import HUB_NAME, HubName
 
 
 def locate_model(name: str, report: Report, cancel: CancelFlag) -> ModelFiles:
     """A model that is on disk is used as it is, with no call to the network."""
     try:
         path = Path(name).expanduser()
-        is_file = path.is_file()
+        exists = path.is_file() or path.is_dir()
     except (OSError, RuntimeError) as error:
         raise ModelError(f"{name} can't be opened: {first_line(error)}.") from error
-    if is_file:
+    if not exists:
+        path = _by_name(name, report, cancel)
+    if path.is_file():
         return ModelFiles(path, gguf_files(path))
-    if path.is_dir():
-        folder = path
-    elif name.lower().endswith(".gguf"):
+    check_model_folder(path, name)
+    return ModelFiles(path, weight_files(path, name))
+
+
+def _by_name(name: str, report: Report, cancel: CancelFlag) -> Path:
+    if found := next((each for each in in_ollama() if each.model == name), None):
+        return found.path
+    if name.lower().endswith(".gguf") and (
+        not HUB_NAME.fullmatch(name) or Path(name).parent.is_dir()
+    ):
         raise ModelError(f"There is no file {name}. Check the path.")
-    elif not HUB_ID.fullmatch(name):
-        raise ModelError(f"{name} is neither a folder nor a Hugging Face id (owner/name).")
-    elif cached := cached_folder(name):
-        folder = cached
-    else:
-        from tokenglass.models.download import download_model
+    on_hub = HubName.parse(name)
+    if cached := on_hub.cached():
+        return cached
+    from tokenglass.models.download import download_model
 
-        folder = download_model(name, report, cancel)
-    check_model_folder(folder, name)
-    return ModelFiles(folder, weight_files(folder, name))
-
-
-def cached_folder(hub_id: str) -> Path | None:
-    """The model's folder in the Hugging Face cache, if all of it is there."""
-    from huggingface_hub import constants
-
-    repository = Path(constants.HF_HUB_CACHE) / f"models--{hub_id.replace('/', '--')}"
-    try:
-        folder = repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
-        check_model_folder(folder, hub_id)
-    except (OSError, ModelError):
-        return None
-    return folder if any((folder / file).exists() for file in TOKENIZER_FILES) else None
+    return download_model(on_hub, report, cancel)

@@ -7,40 +7,54 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tokenglass.core.errors import StoreError, TokenglassError
-from tokenglass.core.events import Stats
-from tokenglass.core.settings import Decoding
+from tokenglass.core.attachments import Attachment
+from tokenglass.core.errors import StoreError
 from tokenglass.core.trace import Trace
 from tokenglass.core.units import count_of
-from tokenglass.store.records import Chat, ChatSummary, Making, Message
+from tokenglass.store.columns import read_attachments, read_making
+from tokenglass.store.records import Chat, ChatSummary, Message
 from tokenglass.store.recovery import is_damage, recover
 from tokenglass.store.schema import connect
+from tokenglass.store.search import Hit, search
 from tokenglass.store.traces import pack_trace, unpack_trace
 
 Result = TypeVar("Result")
 
-SAVE_CHAT = """
-    INSERT INTO chats VALUES (:id, :title, :system_prompt, :draft, :leaf_id, :created, :updated)
-    ON CONFLICT (id) DO UPDATE SET title = :title, system_prompt = :system_prompt, draft = :draft,
-        leaf_id = :leaf_id, updated = :updated
+FILE_NAME = "chats.db"
+ADD_CHAT = """
+    INSERT INTO chats VALUES (:id, :title, :system_prompt, :draft, :leaf_id, :created, :updated,
+        :draft_attachments, :pinned, :deleted)
+    ON CONFLICT (id) DO UPDATE SET
+"""
+SAVE_CHAT = f"""{ADD_CHAT} title = :title, system_prompt = :system_prompt, draft = :draft,
+    leaf_id = :leaf_id, updated = :updated, draft_attachments = :draft_attachments,
+    pinned = :pinned, deleted = :deleted
+"""
+MERGE_CHAT = f"""{ADD_CHAT} deleted = 0, updated = max(updated, :updated),
+    leaf_id = iif(updated < :updated, :leaf_id, leaf_id)
 """
 SAVE_MESSAGE = """
-    INSERT INTO messages (id, chat_id, parent_id, role, content, reasoning, making, created)
-    VALUES (:id, :chat_id, :parent_id, :role, :content, :reasoning, :making, :created)
+    INSERT INTO messages VALUES (NULL, :id, :chat_id, :parent_id, :role, :content, :reasoning,
+        :making, :created, :attachments)
     ON CONFLICT (id) DO UPDATE SET content = :content, reasoning = :reasoning, making = :making
 """
 
 
 class ChatStore:
-    def __init__(self, file: Path) -> None:
-        self.file = file
+    def __init__(self, file: Path, patience_s: float = 0.5) -> None:
+        self.file, self._patience_s = file, patience_s
         self.notices: list[str] = []  # for the user, once
         self._connection: sqlite3.Connection | None = None
         # After a recovery, the chats written since: any other may be more whole in memory.
         self._whole: set[str] | None = None
 
+    @classmethod
+    def beside_window(cls, home: Path) -> "ChatStore":
+        """For work that can wait its turn to write."""
+        return cls(home / FILE_NAME, patience_s=30)
+
     def summaries(self) -> list[ChatSummary]:
-        query = "SELECT id, title, updated FROM chats"
+        query = "SELECT id, title, updated, pinned FROM chats WHERE NOT deleted"
         return self._transact(lambda db: [ChatSummary(*row) for row in db.execute(query)])
 
     def load(self, chat_id: str) -> Chat | None:
@@ -48,7 +62,11 @@ class ChatStore:
             row = db.execute("SELECT * FROM chats WHERE id = ?", [chat_id]).fetchone()
             rows = db.execute("SELECT * FROM messages WHERE chat_id = ? ORDER BY number", [chat_id])
             messages = {message.id: message for message in map(_message, rows)}
-            return Chat(**row, messages=messages) if row else None
+            if row is None:
+                return None
+            flags: dict[str, Any] = {name: bool(row[name]) for name in ("pinned", "deleted")}
+            flags["draft_attachments"] = _attachments(row["draft_attachments"])
+            return Chat(**dict(row) | flags, messages=messages)
 
         return self._transact(read)
 
@@ -62,7 +80,7 @@ class ChatStore:
         changed = set(changed_ids)
 
         def write(db: sqlite3.Connection) -> None:
-            db.execute(SAVE_CHAT, vars(chat))
+            db.execute(SAVE_CHAT, _chat_values(chat))
             in_doubt = self._whole is not None and chat.id not in self._whole
             for message in chat.messages.values():
                 if in_doubt or message.id in changed:
@@ -73,6 +91,38 @@ class ChatStore:
         self._transact(write)
         if self._whole is not None:
             self._whole.add(chat.id)
+
+    def merge(self, chats: list[Chat]) -> int:
+        """Add what is not here yet, change nothing that is, and count the chats that gained."""
+
+        def write(db: sqlite3.Connection) -> int:
+            db.execute("BEGIN IMMEDIATE")
+            gained = 0
+            for chat in chats:
+                query = "SELECT 1 FROM messages WHERE id = ?"
+                new = [
+                    m for m in chat.messages.values() if not db.execute(query, [m.id]).fetchone()
+                ]
+                if (
+                    new
+                    or db.execute(
+                        "SELECT 1 FROM chats WHERE id = ? AND deleted", [chat.id]
+                    ).fetchone()
+                ):
+                    db.execute(MERGE_CHAT, _chat_values(chat))
+                    gained += 1
+                for message in new:
+                    _save_message(db, chat, message)
+            return gained
+
+        return self._transact(write)
+
+    def search(self, words: list[str]) -> list[Hit]:
+        return self._transact(lambda db: search(db, words))
+
+    def deleted_ids(self) -> list[str]:
+        query = "SELECT id FROM chats WHERE deleted"
+        return self._transact(lambda db: [row[0] for row in db.execute(query)])
 
     def delete(self, chat_id: str) -> None:
         self._transact(lambda db: db.execute("DELETE FROM chats WHERE id = ?", [chat_id]))
@@ -102,7 +152,7 @@ class ChatStore:
     def _open(self) -> sqlite3.Connection:
         if not self._connection:
             self.file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._connection = connect(self.file)
+            self._connection = connect(self.file, self._patience_s)
         return self._connection
 
     def _recover(self) -> None:
@@ -117,25 +167,36 @@ class ChatStore:
 
 def _save_message(db: sqlite3.Connection, chat: Chat, message: Message) -> None:
     making = message.making and json.dumps(asdict(message.making))
-    db.execute(SAVE_MESSAGE, vars(message) | {"chat_id": chat.id, "making": making})
+    db.execute(
+        SAVE_MESSAGE,
+        vars(message)
+        | {"chat_id": chat.id, "making": making, "attachments": _listed(message.attachments)},
+    )
     if message.trace and message.making and message.making.status != "writing":
         db.execute("REPLACE INTO traces VALUES (?, ?)", [message.id, pack_trace(message.trace)])
 
 
-def _message(row: sqlite3.Row) -> Message:
-    plain = ("id", "parent_id", "role", "content", "reasoning", "created")
-    return Message(**{name: row[name] for name in plain}, making=_making(row["making"]))
+def _chat_values(chat: Chat) -> dict[str, Any]:
+    return vars(chat) | {"draft_attachments": _listed(chat.draft_attachments)}
 
 
-def _making(stored: str | None) -> Making | None:
+def _listed(attachments: list[Attachment]) -> str:
+    return json.dumps([vars(each) for each in attachments], ensure_ascii=False)
+
+
+def _attachments(stored: str) -> list[Attachment]:
     try:
-        values: dict[str, Any] = json.loads(stored or "")
-        if stats := values["stats"]:
-            values["stats"] = Stats(**stats | {"kv_layer_bytes": tuple(stats["kv_layer_bytes"])})
-        values["settings"] = [(at, Decoding.from_mapping(used)) for at, used in values["settings"]]
-        making = Making(**values)
-    except (ValueError, TypeError, LookupError, TokenglassError):
-        return None  # a question has none, and a reply's text matters more than its figures
-    if making.status == "writing":
-        making.status = "interrupted"
-    return making
+        return read_attachments(json.loads(stored))
+    except (ValueError, TypeError, LookupError):  # it came from a damaged file
+        return []
+
+
+def _message(row: sqlite3.Row) -> Message:
+    plain = {
+        name: row[name] for name in ("id", "parent_id", "role", "content", "reasoning", "created")
+    }
+    try:
+        making = read_making(json.loads(row["making"])) if row["making"] else None
+    except ValueError:
+        making = None
+    return Message(**plain, making=making, attachments=_attachments(row["attachments"]))

@@ -6,14 +6,22 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tokenglass.core.attachments import Attachment
 from tokenglass.core.errors import StoreError, TokenglassError
 from tokenglass.core.settings import CacheLimits, Decoding, ModelOptions
-from tokenglass.core.textfiles import decode_text
+from tokenglass.core.textfiles import decode_text, well_formed
+from tokenglass.store.columns import read_attachments
 from tokenglass.store.recovery import set_aside
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20
 THEMES = ("system", "light", "dark")
+ZOOMS = (70, 80, 90, 100, 110, 125, 150, 175, 200)
+NOT_IN_PRESETS = ("seed", "stop", "speculation", "cache", "thinking")
+
+
+def as_preset(decoding: Decoding) -> dict[str, Any]:
+    return {name: value for name, value in vars(decoding).items() if name not in NOT_IN_PRESETS}
 
 
 @dataclass(kw_only=True)
@@ -29,9 +37,14 @@ class Preferences:
     inspector_tab: str = "Token"
     show_tokens: bool = False
     cache_limits: CacheLimits = field(default_factory=CacheLimits)
+    zoom: int = 100  # of the chat's text, in per cent
+    presets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    system_prompts: dict[str, str] = field(default_factory=dict)
+    usual_system_prompt: str = ""
     open_chat: str = ""
     draft: str = ""  # of a new chat, which is not in the database yet
     system_prompt: str = ""  # likewise
+    draft_attachments: list[Attachment] = field(default_factory=list)  # likewise
 
 
 class PreferencesFile:
@@ -70,7 +83,14 @@ class PreferencesFile:
         try:
             try:
                 return self._parse()
-            except (ValueError, RecursionError, TokenglassError) as error:
+            except (
+                ValueError,
+                TypeError,
+                LookupError,
+                AttributeError,
+                RecursionError,
+                TokenglassError,
+            ) as error:
                 self._stored = {}
                 self.notices.append(
                     f"The settings file was damaged ({str(error).rstrip('.')}), so the defaults "
@@ -102,7 +122,16 @@ class PreferencesFile:
                 value = default.from_mapping(value)
             elif type(value) is not type(default) or (name == "theme" and value not in THEMES):
                 raise ValueError(f"{name} has a wrong value")
+            elif name == "draft_attachments":
+                value = read_attachments(value)
+            elif name == "presets":
+                value = {
+                    title: as_preset(Decoding.from_mapping(each)) for title, each in value.items()
+                }
+            elif name == "system_prompts":
+                value = {title: well_formed(text) for title, text in value.items()}
             values[name] = value
+        values["zoom"] = min(ZOOMS, key=lambda zoom: abs(zoom - values.get("zoom", 100)))
         return Preferences(**values)
 
     def _leave_alone(self, reason: str) -> None:

@@ -1,14 +1,17 @@
 """A chat is a tree of messages: a regenerated reply is a sibling of the one it replaces."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tokenglass.core.attachments import Attachment
 from tokenglass.core.events import Stats
 from tokenglass.core.requests import new_id
 from tokenglass.core.settings import Decoding
 from tokenglass.core.trace import Trace
 
+TITLE_LENGTH = 60
 Status = Literal["writing", "stop", "length", "cancelled", "failed", "interrupted"]
 
 
@@ -24,7 +27,8 @@ class Making:
     stats: Stats | None = None
     # Each setting in force, with the number of reply tokens written before it took over.
     settings: list[tuple[int, Decoding]] = field(default_factory=list)
-    taken_tokens: int | None = None  # from another version; the user chose the token after them
+    taken_tokens: int | None = None  # from another version
+    chosen_token: int | None = None  # by the user, to follow them
     rerun_of: str = ""  # the version that it repeats, with or without the cache
     beam: int = 0  # its place among another version's finished beams, if it was kept from them
 
@@ -34,6 +38,7 @@ class Message:
     role: str
     content: str = ""
     reasoning: str = ""
+    attachments: list[Attachment] = field(default_factory=list)
     making: Making | None = None
     trace: Trace | None = field(default=None, compare=False)  # read from the store when wanted
     parent_id: str | None = None
@@ -46,6 +51,7 @@ class ChatSummary:
     id: str
     title: str
     updated: float
+    pinned: bool
 
 
 @dataclass(kw_only=True)
@@ -53,6 +59,9 @@ class Chat:
     title: str = ""
     system_prompt: str = ""
     draft: str = ""
+    draft_attachments: list[Attachment] = field(default_factory=list)
+    pinned: bool = False
+    deleted: bool = False  # but it can still be brought back
     leaf_id: str | None = None  # the end of the branch on show
     messages: dict[str, Message] = field(default_factory=dict)  # oldest first
     id: str = field(default_factory=new_id)
@@ -85,3 +94,14 @@ class Chat:
             if other.parent_id in below:
                 below.add(other.id)
                 self.leaf_id = other.id
+
+
+def title_from(message: Message) -> str:
+    """Its first line, up to the end of a sentence or a word if that is too long."""
+    lines = (line for line in message.content[:2000].splitlines() if not line.startswith("```"))
+    first = next(filter(None, (" ".join(line.lstrip("#> ").split()) for line in lines)), "")
+    if len(first) <= TITLE_LENGTH:
+        return first or next((each.name for each in message.attachments), "Chat")
+    if sentence := re.match(r".{15,}?([.?!](?= )|[。？！])", first[:TITLE_LENGTH]):
+        return sentence[0].rstrip(".")
+    return re.sub(r" \S{0,15}$", "", first[: TITLE_LENGTH - 1]) + "…"

@@ -80,9 +80,11 @@ def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[sqlite3.Row]
 
 
 def _insert(fresh: sqlite3.Connection, table: str, row: sqlite3.Row) -> None:
-    values = tuple(row)[1:]
+    values, names = tuple(row)[1:], ",".join(f"[{name}]" for name in row.keys()[1:])
     with suppress(sqlite3.DatabaseError):
-        fresh.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(values))})", values)
+        fresh.execute(
+            f"INSERT INTO {table} ({names}) VALUES ({','.join('?' * len(values))})", values
+        )
 
 
 def _relink(fresh: sqlite3.Connection) -> None:

@@ -32,6 +32,28 @@ MIGRATIONS = [
         created REAL NOT NULL
     );
     CREATE INDEX messages_by_chat ON messages (chat_id);
+    """,
+    """
+    ALTER TABLE chats ADD draft_attachments TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE chats ADD pinned INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE chats ADD deleted INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD attachments TEXT NOT NULL DEFAULT '[]';
+    CREATE VIRTUAL TABLE message_text USING fts5 (
+        content, content = messages, content_rowid = number, tokenize = trigram, columnsize = 0
+    );
+    INSERT INTO message_text (message_text) VALUES ('rebuild');
+    CREATE TRIGGER message_added AFTER INSERT ON messages BEGIN
+        INSERT INTO message_text (rowid, content) VALUES (new.number, new.content);
+    END;
+    CREATE TRIGGER message_removed AFTER DELETE ON messages BEGIN
+        INSERT INTO message_text (message_text, rowid, content)
+        VALUES ('delete', old.number, old.content);
+    END;
+    CREATE TRIGGER message_changed AFTER UPDATE ON messages WHEN old.content != new.content BEGIN
+        INSERT INTO message_text (message_text, rowid, content)
+        VALUES ('delete', old.number, old.content);
+        INSERT INTO message_text (rowid, content) VALUES (new.number, new.content);
+    END;
     CREATE TABLE traces (
         message_id TEXT NOT NULL UNIQUE REFERENCES messages (id) ON DELETE CASCADE,
         data BLOB NOT NULL
@@ -40,21 +62,21 @@ MIGRATIONS = [
 ]
 
 
-def connect(file: Path) -> sqlite3.Connection:
+def connect(file: Path, patience_s: float = 0.2) -> sqlite3.Connection:
     try:
-        return _connect(file, "NORMAL")
+        return _connect(file, "NORMAL", patience_s)
     except sqlite3.OperationalError:
         # On a full disk SQLite can't make its shared index. A sole reader needs none.
-        return _connect(file, "EXCLUSIVE")
+        return _connect(file, "EXCLUSIVE", patience_s)
 
 
 def tolerant_text(stored: bytes) -> str:
     return stored.decode(errors="replace")
 
 
-def _connect(file: Path, locking: str) -> sqlite3.Connection:
+def _connect(file: Path, locking: str, patience_s: float) -> sqlite3.Connection:
     with ExitStack() as on_failure:
-        connection = sqlite3.connect(file, timeout=0.2)
+        connection = sqlite3.connect(file, timeout=patience_s)
         on_failure.callback(connection.close)
         connection.row_factory = sqlite3.Row
         connection.text_factory = tolerant_text

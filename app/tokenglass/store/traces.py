@@ -16,6 +16,7 @@ def pack_trace(trace: Trace) -> bytes:
         "vocabulary": trace.vocabulary,
         "prompt_ids": trace.prompt_ids,
         "prompt_pieces": trace.prompt_pieces,
+        "opening": trace.opening,
         "tokens": [_plain(note) for note in trace.tokens],
         "beams": [
             [*node[:-1], _plain(node.note) if node.note and number in useful else None]
@@ -34,6 +35,7 @@ def unpack_trace(stored: bytes) -> Trace | None:
             vocabulary=values["vocabulary"],
             prompt_ids=tuple(values["prompt_ids"]),
             prompt_pieces=tuple(piece.encode(*BYTES_AS_TEXT) for piece in values["prompt_pieces"]),
+            opening=tuple((i, piece.encode(*BYTES_AS_TEXT)) for i, piece in values["opening"]),
             tokens=[_note(each) for each in values["tokens"]],
             beams=[
                 BeamNode(up, step, piece.encode(*BYTES_AS_TEXT), score, ends, note and _note(note))
@@ -41,7 +43,7 @@ def unpack_trace(stored: bytes) -> Trace | None:
             ],
             endings=tuple(BeamEnding(*each) for each in values["endings"]),
         )
-    except (zlib.error, ValueError, TypeError, LookupError):
+    except (zlib.error, ValueError, TypeError, LookupError, AttributeError):
         return None  # the reply's text doesn't depend on it
 
 

@@ -19,7 +19,7 @@ from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.logs import start_logging
 from tokenglass.models.catalogue import default_offer
 from tokenglass.paths import home_folder
-from tokenglass.store.database import ChatStore
+from tokenglass.store.database import FILE_NAME, ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.markdown.highlight import warm_up
@@ -96,7 +96,7 @@ def open_window(home: Path, given: Mapping[str, Any], prompt: str | None = None)
     usual = _usual_options(preferences.values.model, given.get("model"), needed=bool(prompt))
     options = usual and ModelOptions.from_mapping({**asdict(usual), **given, "model": usual.model})
 
-    controller = Controller(ChatStore(home / "chats.db"), preferences)
+    controller = Controller(ChatStore(home / FILE_NAME), preferences)
     controller.decoding = decoding
     if prompt:
         controller.session.open(None)

@@ -1,19 +1,28 @@
 """Where the user types."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from PySide6.QtCore import QMimeData, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QInputMethodEvent, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS
+from tokenglass.ui.attachments import DraftFiles
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.widgets import Button, ElidedLabel, column, row
 
 MOST_LINES = 8
 
 
+def local_files(source: QMimeData) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in source.urls() if url.isLocalFile()]
+
+
 class MessageBox(QPlainTextEdit):
     submitted = Signal()
     refused = Signal(str)
+    files_given = Signal(list)
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,8 +49,13 @@ class MessageBox(QPlainTextEdit):
         elif not self._composing:
             self.submitted.emit()
 
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        return bool(local_files(source)) or super().canInsertFromMimeData(source)
+
     def insertFromMimeData(self, source: QMimeData) -> None:
-        if (length := len(source.text())) > MAX_MESSAGE_CHARACTERS:
+        if files := local_files(source):
+            self.files_given.emit(files)
+        elif (length := len(source.text())) > MAX_MESSAGE_CHARACTERS:
             self.refused.emit(
                 f"That text has {length:,} characters, and a message can have "
                 f"{MAX_MESSAGE_CHARACTERS:,}. Paste a shorter part."
@@ -59,12 +73,19 @@ class Composer(QFrame):
         self.send = Button("Send", "arrow-up-bold", "primary")
         self.stop = Button("Stop", "stop-fill", name="Stop (Esc)")
         hint = ElidedLabel("Enter sends · Shift+Enter adds a line", "small")
-        footer = row(hint, None, self.send, self.stop, margins=(4, 0, 0, 0))
-        self.setLayout(column(self.box, footer, spacing=2, margins=(10, 10, 10, 10)))
+        self.files, self.attach = DraftFiles(controller), Button("Attach", "paperclip", "quiet")
+        self.think = Button("Think", look="pill", name="Let the model reason before it answers")
+        self.think.setCheckable(True)
+        footer = row(self.attach, self.think, None, hint, self.send, self.stop)
+        self.setLayout(column(self.files, self.box, footer, spacing=2, margins=(10, 10, 10, 10)))
         self.setFocusProxy(self.box)
 
         self.box.submitted.connect(self._submit)
         self.box.refused.connect(controller.report_mistake)
+        self.box.files_given.connect(self.files.attach)
+        self.attach.clicked.connect(self.files.choose)
+        self.think.clicked.connect(self._set_thinking)
+        controller.model_changed.connect(self._refresh)
         self.box.textChanged.connect(self._keep_draft)
         self.send.clicked.connect(self._submit)
         self.stop.clicked.connect(controller.stop)
@@ -72,11 +93,19 @@ class Composer(QFrame):
         self._refresh()
 
     def _submit(self) -> None:
-        self._controller.send(self.box.toPlainText())
+        if not self.files.reading:
+            self._controller.send(self.box.toPlainText())
+
+    def _set_thinking(self, thinking: bool) -> None:
+        self._controller.set_decoding(replace(self._controller.decoding, thinking=thinking))
+
+    def _allow_sending(self) -> None:
+        chat = self._controller.session.chat
+        self.send.setEnabled(bool(chat.draft.strip() or chat.draft_attachments))
 
     def _keep_draft(self) -> None:
         self._controller.session.set_draft(self.box.toPlainText())
-        self.send.setEnabled(bool(self._controller.session.chat.draft.strip()))
+        self._allow_sending()
 
     def _refresh(self) -> None:
         draft = self._controller.session.chat.draft
@@ -88,6 +117,8 @@ class Composer(QFrame):
         busy = self._controller.pending is not None
         if self.send.hasFocus() or self.stop.hasFocus():
             self.box.setFocus()
-        self.send.setEnabled(bool(draft.strip()))
+        self._allow_sending()
+        self.think.setVisible(bool(self._controller.model and self._controller.model.can_think))
+        self.think.setChecked(self._controller.decoding.thinking)
         self.send.setVisible(not busy)
         self.stop.setVisible(busy)

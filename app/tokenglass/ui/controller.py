@@ -15,6 +15,7 @@ from tokenglass.core.settings import CacheLimits, Decoding, ModelOptions
 from tokenglass.store.database import ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.store.records import Message
+from tokenglass.ui.tasks import Tasks
 from tokenglass.ui.worker import Worker
 
 FRAME_MS = 40
@@ -27,6 +28,7 @@ class Controller(QObject):
     chat_changed = Signal()  # another chat, branch or draft is on show, or a reply began or ended
     list_changed = Signal()
     model_changed = Signal()
+    load_began = Signal()
     decoding_changed = Signal()
     problem = Signal(str)
     problem_solved = Signal(str)
@@ -39,6 +41,9 @@ class Controller(QObject):
         self.session = Session(store)
         self.session.new_chat.draft = self.preferences.draft
         self.session.new_chat.system_prompt = self.preferences.system_prompt
+        self.session.new_chat.draft_attachments = list(self.preferences.draft_attachments)
+        self.session.usual_system_prompt = self.preferences.usual_system_prompt
+        self.home, self.tasks = store.file.parent, Tasks(self)
         self.session.open(self.preferences.open_chat)
         self.decoding = self.preferences.decoding
         self.options: ModelOptions | None = None
@@ -85,26 +90,34 @@ class Controller(QObject):
         self.model, self.loading = None, LoadProgress("Opening")
         self.worker.load(options, self._load_flag)
         self.worker.limit_caches(self.preferences.cache_limits)
+        self.load_began.emit()
         self.model_changed.emit()
 
     def cancel_load(self) -> None:
         self._on_load_failed(self._load_flag, "")
 
     def send(self, text: str) -> None:
-        if not text.strip() or self.pending:
-            return
-        if not (self.model or self.loading):
-            self.report_mistake(NO_MODEL)
-            return
-        self.report_mistake("")
-        with self.changing_chats():
-            self.session.send(text, self.decoding)
+        if (text.strip() or self.session.chat.draft_attachments) and self._can_answer():
+            with self.changing_chats():
+                self.session.send(text, self.decoding)
+
+    def edit(self, message: Message, text: str) -> None:
+        allowed = self._can_answer() if message.role == "user" else not self.pending
+        if allowed and (text.strip() or message.attachments):
+            with self.changing_chats():
+                self.session.edit(message, text, self.decoding)
 
     def regenerate(self, reply: Message | None = None) -> None:
-        branch = self.session.chat.branch()
-        if branch and not self.pending and (self.model or self.loading):
+        if (branch := self.session.chat.branch()) and self._can_answer():
             with self.changing_chats():
                 self.session.regenerate(reply or branch[-1], self.decoding)
+
+    def go_on(self, reply: Message) -> None:
+        if self._can_answer():
+            with self.changing_chats():
+                self.session.go_on(
+                    reply, self.decoding, self.model.vocabulary if self.model else ""
+                )
 
     def stop(self) -> None:
         if reply := self.pending:
@@ -172,20 +185,29 @@ class Controller(QObject):
         for reply in list(self.session.pending.values()):
             reply.cancel.set()
             self.session.apply(Finished(reply.request.id, "cancelled", None))
+        self.session.purge()
         self.chat_changed.emit()
         self.save()
 
     def shut_down(self) -> None:
         self._load_flag.set()
         self._autosave.stop()
+        self.tasks.close()
         self.worker.reported.disconnect(self._on_event)
         self.worker.retire()
         self._store.close()
+
+    def _can_answer(self) -> bool:
+        if self.pending:
+            return False
+        self.report_mistake("" if self.model or self.loading else NO_MODEL)
+        return not self.last_mistake
 
     def _save_preferences(self) -> None:
         new_chat, shown = self.session.new_chat, self.session.chat
         self.preferences.open_chat = "" if shown is new_chat else shown.id
         self.preferences.draft = new_chat.draft
+        self.preferences.draft_attachments = list(new_chat.draft_attachments)
         self.preferences.system_prompt = new_chat.system_prompt
         self._preferences_file.save()
 

@@ -9,7 +9,9 @@ from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import QLineEdit, QMenu, QPlainTextEdit, QWidget
 
 from tokenglass.chat.presets import Preset, apply_preset, preset_name, presets
+from tokenglass.store.preferences import as_preset
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.saved_menu import add_choice, add_saving
 from tokenglass.ui.slider import Scale, SettingSlider
 from tokenglass.ui.widgets import (
     ANY_HEIGHT,
@@ -65,9 +67,12 @@ class DecodingPanel(QWidget):
         self.seed.setAccessibleName("Seed")
         self.seed.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,18}"), self))
         self.stop_text = _text_area("Stop text", "One a line", 56)
+        prompts, self.prompt_menu = MenuButton("quiet"), QMenu(self)
+        prompts.show_choice("Saved", "Saved system prompts")
+        prompts.setMenu(self.prompt_menu)
         self._folded = framed(
             column(
-                Label("System prompt of this chat"),
+                row(Label("System prompt of this chat"), None, prompts),
                 self.system_prompt,
                 Label("Seed"),
                 self.seed,
@@ -94,7 +99,7 @@ class DecodingPanel(QWidget):
         self.setLayout(column(self._heading_row, self._pane, spacing=0))
         self._folded.hide()
         self._connect()
-        self._show_model()
+        self._show_decoding()
         self._show_chat()
         decoding = controller.decoding
         self.seed.setText("" if decoding.seed is None else str(decoding.seed))
@@ -122,7 +127,9 @@ class DecodingPanel(QWidget):
         self.stop_text.textChanged.connect(self._set_stop_text)
         self.system_prompt.textChanged.connect(self._set_system_prompt)
         self._controller.decoding_changed.connect(self._show_decoding)
-        self._controller.model_changed.connect(self._show_model)
+        self._controller.model_changed.connect(self._show_decoding)
+        self.preset_menu.aboutToShow.connect(self._list_presets)
+        self.prompt_menu.aboutToShow.connect(self._list_prompts)
         self._controller.chat_changed.connect(self._show_chat)
 
     def _set(self, name: str, value: Any) -> None:
@@ -151,19 +158,27 @@ class DecodingPanel(QWidget):
             self.system_prompt.setFocus()
             QTimer.singleShot(20, self, lambda: self._pane.ensureWidgetVisible(self._folded))
 
-    def _show_model(self) -> None:
-        self._presets = presets(self._controller.model)
-        self.preset_menu.clear()
-        for name, preset in self._presets.items():
-            action = self.preset_menu.addAction(name if preset else f"{name} (it suggests none)")
-            action.setEnabled(bool(preset))
-            action.triggered.connect(lambda _=False, chosen=preset: self._choose_preset(chosen))
-        self._show_decoding()
+    def _list_presets(self) -> None:
+        menu, saved = self.preset_menu, self._controller.preferences.presets
+        menu.clear()
+        for name, preset in presets(self._controller.model, saved).items():
+            title = name if preset else f"{name} (it suggests none)"
+            add_choice(menu, title, partial(self._choose_preset, preset), bool(preset))
+        add_saving(menu, saved, as_preset(self._controller.decoding), self._show_decoding)
+
+    def _list_prompts(self) -> None:
+        menu, saved = self.prompt_menu, self._controller.preferences.system_prompts
+        menu.clear()
+        for name, text in saved.items():
+            add_choice(menu, name, partial(self.system_prompt.setPlainText, text))
+        add_saving(menu, saved, self._controller.session.chat.system_prompt, self._show_chat)
 
     def _show_decoding(self) -> None:
         decoding = self._controller.decoding
-        name = preset_name(decoding, self._presets)
-        self.preset.show_choice(name, f"Preset: {name}")
+        name = preset_name(
+            decoding, presets(self._controller.model, self._controller.preferences.presets)
+        )
+        self.preset.show_choice(name if len(name) < 20 else f"{name[:18]}…", f"Preset: {name}")
         searches = decoding.beams > 1
         self._beams = decoding.beams if searches else self._beams
         (self.beam if searches else self.greedy if decoding.greedy else self.sample).setChecked(

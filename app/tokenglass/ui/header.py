@@ -5,6 +5,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QProgressBar
 
+from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton, column, row
@@ -46,7 +47,7 @@ class Header(QFrame):
         narrow = self.width() < NARROW
         self.show_tokens.set_face("Tokens" if narrow else "Show tokens", name="Show tokens")
         widest = NAME_WIDTH - 70 * narrow
-        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, widest)
+        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, widest)
         self.model.show_choice(short, f"Model: {name}")
         if model:
             self.device.setText(model.device_label)
@@ -58,31 +59,38 @@ class Header(QFrame):
             pill.setVisible(model is not None and room >= 0)
 
 
-class LoadingBar(QFrame):
-    def __init__(self, controller: Controller) -> None:
+class ProgressStrip(QFrame):
+    def __init__(self, cancel_name: str) -> None:
         super().__init__()
         self.setObjectName("loading")
-        self._controller = controller
         self.step = ElidedLabel(look="small")
         self.bar = QProgressBar(textVisible=False)
-        self.bar.setAccessibleName("Loading progress")
-        self.cancel = Button("Cancel", look="quiet", name="Cancel loading")
+        self.bar.setAccessibleName("Progress")
+        self.cancel = Button("Cancel", look="quiet", name=cancel_name)
         progress = column(self.step, self.bar, spacing=5)
         layout = row(progress, self.cancel, spacing=16, margins=(24, 8, 16, 10))
         layout.setStretch(0, 1)
         self.setLayout(layout)
-        self.cancel.clicked.connect(controller.cancel_load)
-        controller.frame.connect(self._refresh)
-        controller.model_changed.connect(self._refresh)
         self.hide()
 
-    def _refresh(self) -> None:
-        progress = self._controller.loading
+    def show_progress(self, progress: LoadProgress | None) -> None:
         self.setVisible(progress is not None)
         if progress:
             self.step.setText(f"{progress.step}… {progress.amount}")
             self.bar.setMaximum(PROGRESS_STEPS if progress.total else 0)
             self.bar.setValue(PROGRESS_STEPS * progress.done // max(progress.total, 1))
+
+
+class LoadingBar(ProgressStrip):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__("Cancel loading")
+        self._controller = controller
+        self.cancel.clicked.connect(controller.cancel_load)
+        controller.frame.connect(self._refresh)
+        controller.model_changed.connect(self._refresh)
+
+    def _refresh(self) -> None:
+        self.show_progress(self._controller.loading)
 
 
 class Banner(QFrame):

@@ -8,28 +8,103 @@ from PySide6.QtWidgets import QWidget
 
 from tokenglass.store.records import Making, Message
 from tokenglass.ui import reply_facts
+from tokenglass.ui.attachments import FileButton
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.token_flow import TokenFlow
 from tokenglass.ui.markdown.view import MarkdownView
+from tokenglass.ui.message_editor import MessageEditor
 from tokenglass.ui.text_view import TextView
-from tokenglass.ui.widgets import Button, CopyButton, ElidedButton, Label, column, framed, row
+from tokenglass.ui.widgets import (
+    Button,
+    CopyButton,
+    ElidedButton,
+    FoldButton,
+    Label,
+    Part,
+    column,
+    framed,
+    row,
+)
 
 LONGEST_SHOWN = 20_000  # characters of a question
 BUBBLE_PADDING = 15
+ROOM_FOR_WORDS = 620  # narrower than this, a reply's buttons are only symbols
 
 
-class QuestionView(QWidget):
-    def __init__(self, message: Message) -> None:
+class MessageView(QWidget):
+    """Any message can be copied and edited, and has versions to step between."""
+
+    def __init__(self, message: Message, controller: Controller, body: TextView) -> None:
         super().__init__()
+        self._message, self._controller, self.body = message, controller, body
+        self.editor: MessageEditor | None = None
+        self.earlier = Button(symbol="caret-left", look="quiet", name="Previous version")
+        self.version = Label(look="small")
+        self.later = Button(symbol="caret-right", look="quiet", name="Next version")
+        self._stepper = framed(row(self.earlier, self.version, self.later, spacing=0))
+        self.copy = CopyButton("Copy the message", lambda: message.content)
+        self.edit = Button("Edit", "pencil-simple", "quiet", "Edit")
+        self.earlier.clicked.connect(lambda: self._step(-1))
+        self.later.clicked.connect(lambda: self._step(1))
+        self.edit.clicked.connect(self._begin_editing)
+
+    @property
+    def is_editing(self) -> bool:
+        return self.editor is not None
+
+    def refresh(self) -> None:
+        idle = self._controller.pending is None
+        versions = self._controller.session.chat.versions(self._message)
+        index = versions.index(self._message)
+        self.version.setText(f"{index + 1} / {len(versions)}")
+        self._stepper.setVisible(len(versions) > 1)
+        self.earlier.setEnabled(idle and index > 0)
+        self.later.setEnabled(idle and index < len(versions) - 1)
+        self.edit.setEnabled(idle)
+
+    def _lay_out(self, *parts: Part, spacing: int) -> None:
+        self._shown = framed(column(*parts, spacing=spacing))
+        self._outer = column(self._shown)
+        self.setLayout(self._outer)
+
+    def _step(self, offset: int) -> None:
+        versions = self._controller.session.chat.versions(self._message)
+        self._controller.show_version(versions[versions.index(self._message) + offset])
+
+    def _begin_editing(self) -> None:
+        message = self._message
+        self.editor = MessageEditor(message.content, "Send" if message.role == "user" else "Save")
+        self.editor.accepted.connect(lambda text: self._controller.edit(message, text))
+        self.editor.dismissed.connect(self._end_editing)
+        self._outer.addWidget(self.editor)
+        self._shown.hide()
+        self.editor.box.setFocus()
+
+    def _end_editing(self) -> None:
+        if self.editor:
+            self.editor.hide()
+            self.editor.deleteLater()
+        self.editor = None
+        self._shown.show()
+
+
+class QuestionView(MessageView):
+    def __init__(self, message: Message, controller: Controller) -> None:
+        super().__init__(message, controller, TextView("Your message"))
         shown, rest = message.content[:LONGEST_SHOWN], len(message.content) - LONGEST_SHOWN
-        self.body = TextView("Your message")
         self.body.setPlainText(shown + f"… (and {rest:,} more characters)" * (rest > 0))
         padding = (BUBBLE_PADDING, 10, BUBBLE_PADDING, 10)
         self._bubble = framed(column(self.body, margins=padding), "bubble")
-        layout = row(None, self._bubble)
-        layout.setStretchFactor(self._bubble, 1000)
-        self.setLayout(layout)
+        bubble = row(None, self._bubble)
+        bubble.setStretchFactor(self._bubble, 1000)
+        files = (row(None, FileButton(each)) for each in message.attachments)
+        for button in (self.copy, self.edit):
+            button.show_words(False)
+        self._lay_out(
+            *files, bubble, row(None, self._stepper, self.copy, self.edit, spacing=0), spacing=0
+        )
+        self._bubble.setVisible(bool(shown))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         if event.size().width() != event.oldSize().width():
@@ -37,46 +112,50 @@ class QuestionView(QWidget):
             document = self.body.document().clone()
             document.setTextWidth(0.85 * self.width() - 2 * BUBBLE_PADDING)
             self._bubble.setMaximumWidth(math.ceil(document.idealWidth()) + 2 * BUBBLE_PADDING + 2)
+            document.deleteLater()
 
 
-class ReplyView(QWidget):
+class ReplyView(MessageView):
+    body: MarkdownView
+
     def __init__(self, message: Message, controller: Controller, inspection: Inspection) -> None:
-        super().__init__()
-        self._message = message
+        super().__init__(message, controller, MarkdownView("Reply"))
         self._making = message.making or Making(status="stop")
-        self._controller, self._inspection = controller, inspection
-        self.tokens = TokenFlow("The reply's tokens")
-        self.no_tokens = Label("This reply has no record of its tokens.", "hint")
+        self._inspection = inspection
+        self._opening_tokens = 0
+        self._is_thinking = False
         self.waiting = Label(look="muted")
+        self.thought = FoldButton("Reasoning", "quiet", False)
         self.reasoning = MarkdownView("The model's reasoning")
         self.reasoning.setObjectName("reasoning")
-        self.body = MarkdownView("Reply")
+        self.tokens = TokenFlow("The reply's tokens")
+        self.no_tokens = Label("This reply has no record of its tokens.", "hint")
         self.error = Label(look="error", wrap=True)
         self.details = Label(look="small", wrap=True)
         self.details.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-
-        self.earlier = Button(symbol="caret-left", look="quiet", name="Previous version")
-        self.version = Label(look="small")
-        self.later = Button(symbol="caret-right", look="quiet", name="Next version")
-        self._stepper = framed(row(self.earlier, self.version, self.later, spacing=0))
-        self.copy = CopyButton("Copy the reply", lambda: message.content)
-        self.regenerate = Button("Regenerate", "arrows-clockwise", "quiet")
+        self.regenerate = Button("Regenerate", "arrows-clockwise", "quiet", "Regenerate")
+        self.go_on = Button("Continue", "arrow-right", "quiet", "Continue this reply")
         self.figures = ElidedButton(look="quiet")
         self.figures.setCheckable(True)
         self.figures.setMinimumWidth(60)
-        self._footer = framed(
-            row(self._stepper, self.copy, self.regenerate, None, self.figures, spacing=2)
-        )
-        parts = self.waiting, self.reasoning, self.body, self.tokens, self.no_tokens
-        self.setLayout(column(*parts, self.error, self._footer, self.details, spacing=6))
+        actions = self._stepper, self.copy, self.edit, self.regenerate, self.go_on
+        self._footer = framed(row(*actions, None, self.figures, spacing=2))
+        self._footer.setMinimumWidth(1)
+        text = row(self.thought, None), self.reasoning, self.body, self.tokens, self.no_tokens
+        self._lay_out(self.waiting, *text, self.error, self._footer, self.details, spacing=6)
         self.details.hide()
 
-        self.earlier.clicked.connect(lambda: self._step(-1))
-        self.later.clicked.connect(lambda: self._step(1))
         self.regenerate.clicked.connect(lambda: controller.regenerate(message))
+        self.go_on.clicked.connect(lambda: controller.go_on(message))
         self.figures.toggled.connect(self.details.setVisible)
-        self.tokens.chosen.connect(lambda index: inspection.choose(message, index))
+        self.thought.clicked.connect(self.stream)
+        self.tokens.chosen.connect(self._choose)
         inspection.changed.connect(self._mark_chosen)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if event.size().width() != event.oldSize().width():
+            for button in (self.copy, self.edit, self.regenerate):
+                button.show_words(self.width() >= ROOM_FOR_WORDS)
 
     def stream(self) -> None:
         """Show the text so far."""
@@ -92,24 +171,25 @@ class ReplyView(QWidget):
         self.waiting.setVisible(silent)
 
         wanted = self._controller.preferences.show_tokens and not searching
-        trace = self._inspection.trace_of(self._message) if wanted else None
-        notes = trace.tokens if trace else []
-        fresh = notes[self.tokens.count :]
-        self.tokens.extend((note.chosen.piece, 1 - note.chance, "") for note in fresh)
-        self.tokens.setVisible(bool(notes))
-        self.no_tokens.setVisible(wanted and bool(content) and not (notes or writing))
-        for view, text in ((self.reasoning, reasoning), (self.body, content)):
-            view.setVisible(bool(text) and not notes)
-            if not notes:
+        as_tokens = wanted and self._show_tokens()
+        self.tokens.setVisible(as_tokens)
+        self.no_tokens.setVisible(wanted and bool(content) and not (as_tokens or writing))
+        if (is_thinking := bool(reasoning) and not content) != self._is_thinking:
+            self._is_thinking = is_thinking  # open until the answer begins
+            self.thought.setChecked(is_thinking)
+        self.thought.setVisible(bool(reasoning) and not as_tokens)
+        for view, text in (
+            (self.reasoning, reasoning * self.thought.isChecked()),
+            (self.body, content),
+        ):
+            view.setVisible(bool(text) and not as_tokens)
+            if text and not as_tokens:
                 view.show_text(text)
 
-    def _mark_chosen(self) -> None:
-        chosen = self._inspection.chosen
-        self.tokens.mark(chosen.place if chosen and chosen.message is self._message else None)
-
     def refresh(self) -> None:
+        super().refresh()
         self.stream()
-        making, controller = self._making, self._controller
+        message, making, controller = self._message, self._making, self._controller
         self.error.setText(making.error)
         self.error.setVisible(bool(making.error))
         self._footer.setVisible(making.status != "writing")
@@ -117,22 +197,34 @@ class ReplyView(QWidget):
         self.figures.set_face(figures, name=f"Show figures and settings: {figures}")
         self.figures.setVisible(bool(figures))
         self.details.setText(reply_facts.details(making))
-
-        idle = controller.pending is None
-        versions = controller.session.chat.versions(self._message)
-        index = versions.index(self._message)
-        self.version.setText(f"{index + 1} / {len(versions)}")
-        self._stepper.setVisible(len(versions) > 1)
-        self.earlier.setEnabled(idle and index > 0)
-        self.later.setEnabled(idle and index < len(versions) - 1)
+        idle, is_last = controller.pending is None, message.id == controller.session.chat.leaf_id
         self.regenerate.setEnabled(idle and bool(controller.model or controller.loading))
+        may_be_cut_off = making.status != "stop" or not message.making
+        self.go_on.setVisible(
+            is_last and may_be_cut_off and bool(message.content or message.reasoning)
+        )
+        self.go_on.setEnabled(self.regenerate.isEnabled())
+
+    def _show_tokens(self) -> bool:
+        if not ((trace := self._inspection.trace_of(self._message)) and trace.tokens):
+            return False
+        if not self.tokens.count:
+            self._opening_tokens = len(trace.opening)
+            self.tokens.extend((piece, 0, "") for _, piece in trace.opening)
+        fresh = trace.tokens[self.tokens.count - self._opening_tokens :]
+        self.tokens.extend((note.chosen.piece, 1 - note.chance, "") for note in fresh)
+        return True
+
+    def _choose(self, place: int) -> None:
+        self._inspection.choose(self._message, max(place - self._opening_tokens, 0))
+
+    def _mark_chosen(self) -> None:
+        chosen = self._inspection.chosen
+        is_here = chosen and chosen.message is self._message
+        self.tokens.mark(chosen.place + self._opening_tokens if chosen and is_here else None)
 
     def _waiting_for(self) -> str:
         running = self._controller.running
         if running and running.message is self._message:
             return "Reading the prompt…"
         return "Waiting for another chat's reply…" if running else "Waiting for the model…"
-
-    def _step(self, offset: int) -> None:
-        versions = self._controller.session.chat.versions(self._message)
-        self._controller.show_version(versions[versions.index(self._message) + offset])

@@ -37,7 +37,7 @@ def details(making: Making) -> str:
                 f"{stats.accepted_tokens:,} accepted"
             )
     if making.taken_tokens is not None:
-        lines.append(f"Branched from another version at token {making.taken_tokens + 1:,}")
+        lines.append(f"Goes on from another version at token {making.taken_tokens + 1:,}")
     for written, decoding in making.settings:
         lines.append(f"{f'After token {written:,}' if written else 'Settings'}: {_said(decoding)}")
     return "\n".join(lines)

@@ -2,19 +2,26 @@
 
 from datetime import date
 
-from PySide6.QtCore import QPoint, QSignalBlocker, Qt, QTimer
+from PySide6.QtCore import QPoint, QSignalBlocker, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QFont
-from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu
+from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QListWidgetItem, QMenu
 
+from tokenglass.core.errors import StoreError
 from tokenglass.store.records import ChatSummary
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.widgets import Button, column, confirm, plain_tooltip
+from tokenglass.ui.search_results import SearchResults
+from tokenglass.ui.widgets import Button, ElidedLabel, column, framed, plain_tooltip, row
 
 CHAT_ID = Qt.ItemDataRole.UserRole
 AGES = ((0, "Today"), (1, "Yesterday"), (7, "Previous 7 days"), (30, "Previous 30 days"))
+AT_A_TIME = 150  # chats listed
+TYPING_MS = 150
+UNDO_MS = 30_000
 
 
 class Sidebar(QFrame):
+    chat_wanted = Signal()
+
     def __init__(self, controller: Controller, menu: QMenu) -> None:
         super().__init__()
         self.setObjectName("sidebar")
@@ -31,17 +38,86 @@ class Sidebar(QFrame):
         self.chats.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.rename = self._list_action("Rename", "F2")
         self.delete = self._list_action("Delete", "Del")
+        self.pin, self.export = self._list_action("Pin", "Ctrl+P"), self._list_action("Export…", "")
+        self._most = AT_A_TIME
+        self.query = QLineEdit(placeholderText="Search chats", clearButtonEnabled=True)
+        self.query.setAccessibleName("Search chats")
+        self.results = SearchResults()
+        self._deleted, self.undo = ElidedLabel(look="small"), Button("Undo", look="pill")
+        self._undo_bar = framed(
+            row(self._deleted, None, self.undo, spacing=2, margins=(8, 0, 0, 0))
+        )
+        self._typing = QTimer(self, singleShot=True, interval=TYPING_MS)
+        self._last_chance = QTimer(self, singleShot=True, interval=UNDO_MS)
+        self.models, self.settings = (
+            Button("Models", "cube", "row"),
+            Button("Settings", "gear", "row"),
+        )
         menu_button = Button("Menu", "list", "row")
-        menu_button.setMenu(menu)
-        self.setLayout(column(self.new_chat, self.chats, menu_button, margins=(12, 12, 12, 12)))
+        menu_button.clicked.connect(
+            lambda: menu.popup(menu_button.mapToGlobal(menu_button.rect().topRight()))
+        )
+        lists, pages = (
+            (self.query, self.chats, self.results),
+            column(self.models, self.settings, menu_button, spacing=0),
+        )
+        self.setLayout(
+            column(self.new_chat, *lists, self._undo_bar, pages, margins=(12, 12, 12, 12))
+        )
+        self.results.hide()
 
         self.rename.triggered.connect(self._edit_title)
         self.delete.triggered.connect(self._delete)
+        self.pin.triggered.connect(self._toggle_pin)
+        self.undo.clicked.connect(self.undo_delete)
+        self._last_chance.timeout.connect(self._purge)
+        self.query.textChanged.connect(lambda: self._typing.start())
+        self.query.returnPressed.connect(self._open_first_hit)
+        self._typing.timeout.connect(self._search)
+        self.chats.verticalScrollBar().valueChanged.connect(self._list_more)
+        self.chats.itemClicked.connect(self.chat_wanted)
         self.chats.itemSelectionChanged.connect(self._open_selected)
         self.chats.itemChanged.connect(self._title_edited)
         self.chats.customContextMenuRequested.connect(self._show_actions)
         controller.list_changed.connect(self._refresh)
         self._refresh()
+
+    def undo_delete(self) -> None:
+        with self._controller.changing_chats():
+            self._controller.session.undo_delete()
+
+    def _purge(self) -> None:
+        with self._controller.changing_chats():
+            self._controller.session.purge()
+
+    def _toggle_pin(self) -> None:
+        with self._controller.changing_chats():
+            chat = self._controller.session.chat
+            self._controller.session.pin(chat.id, not chat.pinned)
+
+    def _search(self) -> None:
+        self._typing.stop()
+        query = self.query.text().strip()
+        try:
+            self.results.show_hits(self._controller.session.search(query))
+        except StoreError as error:
+            self._controller.report_mistake(str(error))
+        self.results.setVisible(bool(query))
+        self.chats.setVisible(not query)
+
+    def _open_first_hit(self) -> None:
+        self._search()
+        if self.results.hits:
+            self.results.setFocus()
+            self.results.setCurrentRow(0)
+
+    def _list_more(self, position: int) -> None:
+        if (
+            position >= self.chats.verticalScrollBar().maximum() - 5
+            and len(self.items) == self._most
+        ):
+            self._most += AT_A_TIME
+            QTimer.singleShot(0, self, self._refresh)
 
     def _list_action(self, text: str, keys: str) -> QAction:
         action = QAction(text, self)
@@ -52,7 +128,12 @@ class Sidebar(QFrame):
 
     def _refresh(self) -> None:
         session = self._controller.session
-        listed = [(each.id, each.title, _age(each)) for each in session.summaries()]
+        listed = [(each.id, each.title, _age(each)) for each in session.summaries()[: self._most]]
+        self._undo_bar.setVisible(session.just_deleted is not None)
+        self._deleted.setText(
+            f"Deleted “{session.just_deleted.title}”" if session.just_deleted else ""
+        )
+        self.pin.setText("Unpin" if session.chat.pinned else "Pin")
         with QSignalBlocker(self.chats):
             if listed != self._listed:
                 self._rebuild(listed)
@@ -62,11 +143,14 @@ class Sidebar(QFrame):
                 self.chats.setCurrentRow(-1)
 
     def _rebuild(self, listed: list[tuple[str, str, str]]) -> None:
-        self._listed, self.items, group = listed, {}, ""
-        self.chats.clear()
+        kept = len(self._listed) if listed[: len(self._listed)] == self._listed else 0
+        self._listed, group = listed, listed[kept - 1][2] if kept else ""
+        if not kept:
+            self.items = {}
+            self.chats.clear()
         heading_font = QFont(self.font().family(), weight=QFont.Weight.DemiBold)
         heading_font.setPixelSize(12)
-        for chat_id, title, age in listed:
+        for chat_id, title, age in listed[kept:]:
             if age != group:
                 group, heading = age, QListWidgetItem(age, self.chats)
                 heading.setFlags(Qt.ItemFlag.NoItemFlags)
@@ -79,6 +163,7 @@ class Sidebar(QFrame):
     def _open_selected(self) -> None:
         if selected := self.chats.selectedItems():
             self._controller.open_chat(selected[0].data(CHAT_ID))
+            self.chat_wanted.emit()
 
     def _edit_title(self) -> None:
         if item := self.items.get(self._controller.session.chat.id):
@@ -92,8 +177,8 @@ class Sidebar(QFrame):
 
     def _delete(self) -> None:
         chat = self._controller.session.chat
-        question = f"Delete “{chat.title}”? This can't be undone."
-        if chat.id in self.items and confirm(self, question, "Delete"):
+        if chat.id in self.items:
+            self._last_chance.start()
             self._controller.delete_chat(chat.id)
 
     def _show_actions(self, position: QPoint) -> None:
@@ -102,10 +187,12 @@ class Sidebar(QFrame):
             self.chats.setCurrentItem(item)
             menu = QMenu(self)
             menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-            menu.addActions([self.rename, self.delete])
+            menu.addActions([self.pin, self.rename, self.export, self.delete])
             menu.popup(self.chats.viewport().mapToGlobal(position))
 
 
 def _age(chat: ChatSummary) -> str:
+    if chat.pinned:
+        return "Pinned"
     days = (date.today() - date.fromtimestamp(chat.updated)).days
     return next((name for most, name in AGES if days <= most), "Older")

@@ -3,9 +3,13 @@
 import math
 from typing import Any
 
-from PySide6.QtCore import QSize, Qt, QUrl
-from PySide6.QtGui import QResizeEvent, QTextOption, QWheelEvent
-from PySide6.QtWidgets import QTextBrowser
+from PySide6.QtCore import QPoint, QSize, Qt, QUrl
+from PySide6.QtGui import QResizeEvent, QTextCursor, QTextOption, QWheelEvent
+from PySide6.QtWidgets import QTextBrowser, QTextEdit
+
+from tokenglass.ui.theme import colour
+
+MOST_MARKED = 300
 
 
 class TextView(QTextBrowser):
@@ -20,6 +24,32 @@ class TextView(QTextBrowser):
         self.setTabStopDistance(32)
         self.document().setDocumentMargin(0)
         self.setFixedHeight(0)
+        self._current = QTextCursor()
+
+    def highlight(self, words: list[str], current: int | None = None) -> None:
+        """Mark where the words are, and one of those places more strongly."""
+        found: list[QTextCursor] = []
+        for word in words:
+            cursor = QTextCursor(self.document())
+            while (
+                len(found) < MOST_MARKED
+                and not (cursor := self.document().find(word, cursor)).isNull()
+            ):
+                found.append(cursor)
+        self._current = (
+            found[min(current, len(found) - 1)] if found and current is not None else QTextCursor()
+        )
+        marks = []
+        for cursor in found:
+            mark, tint = QTextEdit.ExtraSelection(), colour("prefill")
+            tint.setAlpha(170 if cursor is self._current else 60)
+            mark.cursor = cursor
+            mark.format.setBackground(tint)
+            marks.append(mark)
+        self.setExtraSelections(marks)
+
+    def current_match(self) -> QPoint:
+        return QPoint() if self._current.isNull() else self.cursorRect(self._current).topLeft()
 
     def padding(self) -> tuple[int, int]:
         """Room to leave above and below the text."""

@@ -32,6 +32,12 @@ def colour(name: str) -> QColor:
     return QColor(_schemes()["dark" if dark else "light"][name])
 
 
+def zoomed(pixels: int) -> int:
+    """A size in the chat's text."""
+    application = QApplication.instance()
+    return round(pixels * int((application and application.property("zoom")) or 100) / 100)
+
+
 def icon(name: str, tint: str = "muted") -> QIcon:
     drawn: QIcon = qtawesome.icon(f"ph.{name}", color=colour(tint), color_disabled=colour("faint"))
     return drawn
@@ -58,14 +64,14 @@ def _install_fonts() -> None:
 class Theme(QObject):
     """Styles the application, and follows the system unless told otherwise."""
 
-    def __init__(self, choice: str, parent: QObject) -> None:
+    def __init__(self, choice: str, zoom: int, parent: QObject) -> None:
         super().__init__(parent)
         _install_fonts()
-        self.choose(choice)
+        self.choose(choice, zoom)
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
 
-    def choose(self, choice: str) -> None:
-        self._choice = choice
+    def choose(self, choice: str, zoom: int) -> None:
+        self._choice, self._zoom = choice, zoom
         self._follow_system(QApplication.styleHints().colorScheme())
 
     def _follow_system(self, system: Qt.ColorScheme) -> None:
@@ -78,4 +84,8 @@ class Theme(QObject):
         application = QApplication.instance()
         assert isinstance(application, QApplication)
         application.setPalette(palette)
-        application.setStyleSheet(Template(asset("style.qss").read_text()).substitute(colours))
+        application.setProperty("zoom", self._zoom)
+        sizes = {"chat_size": f"{zoomed(15)}px", "reasoning_size": f"{zoomed(13)}px"}
+        application.setStyleSheet(
+            Template(asset("style.qss").read_text()).substitute(colours | sizes)
+        )

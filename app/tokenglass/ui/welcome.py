@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QFrame, QLabel
 
 from tokenglass.core.settings import ModelOptions
 from tokenglass.core.units import format_bytes
-from tokenglass.models.catalogue import Offer, default_offer, offers
-from tokenglass.models.locate import cached_folder
+from tokenglass.models.catalogue import Offer, default_offer, starters
+from tokenglass.models.hub_cache import HubName
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.theme import app_icon
 from tokenglass.ui.widgets import Button, Label, ScrollPane, centred, column, framed, row
@@ -26,15 +26,15 @@ class WelcomePage(ScrollPane):
     def __init__(self, controller: Controller, open_other: Callable[[], None]) -> None:
         self._controller = controller
         self.buttons: dict[Offer, Button] = {}
-        other = Button("Open another model…", "folder-open", "quiet")
-        other.clicked.connect(open_other)
+        other = Button("More models…", "cube", "quiet")
+        other.clicked.connect(lambda: open_other())
         content = column(
             None,
             _centred_text("Welcome to Tokenglass", "title"),
             _centred_text(
                 "Choose a model. It runs on this machine, and your chats stay here.", "muted"
             ),
-            column(*map(self._card, offers()), spacing=10, margins=(0, 12, 0, 0)),
+            column(*map(self._card, starters()), spacing=10, margins=(0, 12, 0, 0)),
             row(None, other, None),
             None,
             spacing=10,
@@ -44,7 +44,7 @@ class WelcomePage(ScrollPane):
 
     def showEvent(self, event: object) -> None:
         for offer, button in self.buttons.items():
-            here = cached_folder(offer.hub_id) is not None
+            here = HubName(offer.hub_id).cached() is not None
             verb, symbol = ("Open", "play") if here else ("Download", "download-simple")
             button.set_face(verb, symbol, f"{verb} {offer.name}")
 

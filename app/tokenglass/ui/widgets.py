@@ -122,7 +122,7 @@ class Button(QPushButton):
 
     def __init__(self, text: str = "", symbol: str = "", look: str = "", name: str = "") -> None:
         super().__init__()
-        self._symbol = ""
+        self._symbol, self._has_words = "", True
         self.setProperty("look", look)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
@@ -130,12 +130,17 @@ class Button(QPushButton):
         self.set_face(text, symbol, name)
 
     def set_face(self, text: str, symbol: str = "", name: str = "") -> None:
-        self.setText(" " * bool(symbol and text) + text.replace("&", "&&"))
+        self._words = " " * bool(symbol and text) + text.replace("&", "&&")
+        self.show_words(self._has_words)
         self.setAccessibleName(name or text)
         set_plain_tooltip(self, name)
         if symbol != self._symbol:
             self._symbol = symbol
             self._tint()
+
+    def show_words(self, shown: bool) -> None:
+        self._has_words = shown
+        self.setText(self._words * shown)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
@@ -247,3 +252,12 @@ class ScrollPane(QScrollArea):
         self.setWidgetResizable(True)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setWidget(framed(layout, "scrolled"))
+
+
+class Page(ScrollPane):
+    """Takes the chat's place until the user goes back."""
+
+    def __init__(self, title: str, *parts: Part) -> None:
+        self.back = Button("Back to the chat", "arrow-left", "quiet")
+        content = column(row(Label(title, "title"), None, self.back), *parts, None, spacing=10)
+        super().__init__(centred(framed(content), (24, 18, 24, 18)), title)

@@ -1,30 +1,38 @@
-"""The main window: lays out the panes, and holds the menu and shortcuts."""
+"""The main window: lays out the panes, and chooses the page."""
 
-from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QSize
-from PySide6.QtGui import QAction, QActionGroup, QCloseEvent, QResizeEvent
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
 from PySide6.QtWidgets import QGridLayout, QMenu, QStackedWidget, QWidget
 
 from tokenglass.core.settings import ModelOptions
-from tokenglass.models.catalogue import offers
-from tokenglass.store.preferences import THEMES
-from tokenglass.ui.composer import Composer
+from tokenglass.models.catalogue import starters
+from tokenglass.models.discovery import models_on_disk
+from tokenglass.store.search import Hit, words_of
+from tokenglass.ui.commands import add_commands
+from tokenglass.ui.composer import Composer, local_files
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.find_bar import FindBar
 from tokenglass.ui.header import Banner, Header, LoadingBar
 from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.library.page import ModelsPage
 from tokenglass.ui.model_dialog import ModelDialog
 from tokenglass.ui.reports import ReportDialog
+from tokenglass.ui.saved_menu import add_choice
+from tokenglass.ui.settings_page import SettingsPage
 from tokenglass.ui.side_panel import SidePanel
 from tokenglass.ui.sidebar import Sidebar
 from tokenglass.ui.strip import Strip
 from tokenglass.ui.theme import Theme, app_icon
 from tokenglass.ui.transcript import Transcript
+from tokenglass.ui.transfers import Transfers
 from tokenglass.ui.welcome import EmptyChat, WelcomePage
-from tokenglass.ui.widgets import Label, centred, column, confirm, framed
+from tokenglass.ui.widgets import Label, Page, centred, column, confirm, framed
 
 FIRST_SIZE = QSize(1360, 860)
+MOST_IN_MENU = 15
 NARROW = 1280  # below this, the strip takes the sidebar's corner too
 
 
@@ -34,7 +42,7 @@ class MainWindow(QWidget):
         self.controller = controller
         self._preferences = controller.preferences
         self._closed = False
-        self.theme = Theme(self._preferences.theme, self)
+        self.theme = Theme(self._preferences.theme, self._preferences.zoom, self)
         self.setWindowTitle("Tokenglass")
         self.setWindowIcon(app_icon())
         self.setMinimumSize(1024, 640)
@@ -45,7 +53,7 @@ class MainWindow(QWidget):
         self.header = Header(controller)
         self.loading = LoadingBar(controller)
         self.banner = Banner()
-        self.welcome = WelcomePage(controller, self.open_model)
+        self.welcome = WelcomePage(controller, lambda: self.show_page(self.models))
         self.empty_chat = EmptyChat(controller)
         self.transcript = Transcript(controller, self.inspection)
         self.notes = Label(look="small", wrap=True)
@@ -53,12 +61,30 @@ class MainWindow(QWidget):
         self.strip = Strip(controller)
         self.side_panel = SidePanel(controller, self.inspection)
         self.panel, self.inspector = self.side_panel.decoding, self.side_panel.inspector
+        self.transfers, self.find_bar = Transfers(controller), FindBar(controller, self.transcript)
+        self.models = ModelsPage(controller, self.open_model)
+        self.settings = SettingsPage(controller, self.inspection, self.transfers, self.restyle)
+        self._page: Page | None = None
+        self.model_menu = QMenu(self)
+        self.header.model.setMenu(self.model_menu)
+        self.setAcceptDrops(True)
         self._lay_out()
-        self._build_menus()
+        add_commands(self)
 
+        for button, page in (
+            (self.sidebar.models, self.models),
+            (self.sidebar.settings, self.settings),
+        ):
+            button.clicked.connect(lambda _=False, page=page: self.show_page(page))
+            page.back.clicked.connect(lambda: self.show_page(None))
+        self.model_menu.aboutToShow.connect(self._list_models)
+        self.sidebar.chat_wanted.connect(lambda: self.show_page(None))
+        self.sidebar.results.chosen.connect(self._open_hit)
+        self.sidebar.export.triggered.connect(lambda: self.transfers.choose_export(False))
+        controller.load_began.connect(lambda: self.show_page(None))
         self.sidebar.new_chat.clicked.connect(self.new_chat)
-        self.header.toggle_sidebar.clicked.connect(partial(self._toggle, "show_sidebar"))
-        self.header.toggle_panel.clicked.connect(partial(self._toggle, "show_panel"))
+        self.header.toggle_sidebar.clicked.connect(partial(self.toggle, "show_sidebar"))
+        self.header.toggle_panel.clicked.connect(partial(self.toggle, "show_panel"))
         self.header.show_tokens.clicked.connect(self.inspection.toggle_tokens)
         self.inspection.tokens_toggled.connect(self._refresh)
         self.inspection.token_chosen.connect(self._reveal_panel)
@@ -73,10 +99,43 @@ class MainWindow(QWidget):
 
     def new_chat(self) -> None:
         self.controller.open_chat(None)
+        self.show_page(None)
         self.composer.setFocus()
 
-    def open_model(self) -> None:
-        dialog = ModelDialog(self.controller.options, self)
+    def show_page(self, page: Page | None) -> None:
+        """None is the chat."""
+        if page is not self._page:
+            self._page = page
+            self.controller.chat_changed.emit()
+
+    def escape(self) -> None:
+        if self._page:
+            self.show_page(None)
+        elif self.find_bar.isVisible():
+            self.find_bar.dismiss()
+            self.composer.setFocus()
+        elif self.sidebar.query.text() and self.sidebar.isAncestorOf(self.focusWidget()):
+            self.sidebar.query.clear()
+        else:
+            self.controller.stop()
+
+    def restyle(self, theme: str, zoom: int) -> None:
+        is_resized = zoom != self._preferences.zoom
+        self._preferences.theme, self._preferences.zoom = theme, zoom
+        self.theme.choose(theme, zoom)
+        if is_resized:
+            self.transcript.rebuild()
+            self.composer.box.fit()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(bool(local_files(event.mimeData())))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.show_page(None)
+        self.composer.files.attach(local_files(event.mimeData()))
+
+    def open_model(self, options: ModelOptions | None = None) -> None:
+        dialog = ModelDialog(options or self.controller.options, self)
         dialog.chosen.connect(self.controller.load)
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
@@ -111,10 +170,11 @@ class MainWindow(QWidget):
 
     def _lay_out(self) -> None:
         self.pages = QStackedWidget()
-        for page in (self.empty_chat, self.welcome, self.transcript):
+        for page in (self.empty_chat, self.welcome, self.transcript, self.models, self.settings):
             self.pages.addWidget(page)
-        below = centred(framed(column(self.notes, self.composer)), (24, 4, 24, 16))
-        middle = column(self.header, self.loading, self.banner, self.pages, below, spacing=0)
+        self._below = framed(centred(framed(column(self.notes, self.composer)), (24, 4, 24, 16)))
+        bars = self.loading, self.transfers, self.banner, self.find_bar
+        middle = column(self.header, *bars, self.pages, self._below, spacing=0)
         middle.setStretchFactor(self.pages, 1)
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
@@ -126,63 +186,47 @@ class MainWindow(QWidget):
         self._grid.setColumnStretch(1, 1)
         self._grid.setRowStretch(0, 1)
 
-    def _build_menus(self) -> None:
-        self._command("New chat", "Ctrl+N", self.new_chat)
-        open_model = self._command("Open a model…", "Ctrl+O", self.open_model)
-        self.menu.addSeparator()
-        self._command("Write a message", "Ctrl+L", self.composer.setFocus)
-        self._command("Regenerate the last reply", "Ctrl+R", self.controller.regenerate)
-        self._command("Stop", "Esc", self.controller.stop)
-        self.menu.addSeparator()
-        self._command("Chat list", "Ctrl+B", partial(self._toggle, "show_sidebar"))
-        self._command("Decoding panel", "Ctrl+D", partial(self._toggle, "show_panel"))
-        self._command("Show tokens", "Ctrl+T", self.inspection.toggle_tokens)
-        appearance, themes = self.menu.addMenu("Appearance"), QActionGroup(self)
-        for name in THEMES:
-            action = themes.addAction(appearance.addAction(name.title()))
-            action.setCheckable(True)
-            action.setChecked(name == self._preferences.theme)
-            action.triggered.connect(lambda _=False, chosen=name: self.choose_theme(chosen))
-        self._command("Diagnostics…", "F1", self.show_diagnostics, self.menu.addMenu("Help"))
-        self.menu.addSeparator()
-        self._command("Quit", "Ctrl+Q", self.close)
+    def _list_models(self) -> None:
+        menu = self.model_menu
+        menu.clear()
+        names = [each.model for each in models_on_disk()][:MOST_IN_MENU]
+        for name in names or [offer.hub_id for offer in starters()]:
+            add_choice(
+                menu, Path(name).name, partial(self.controller.load, ModelOptions(model=name))
+            )
+        menu.addSeparator()
+        add_choice(menu, "All models, and downloads…", partial(self.show_page, self.models))
+        add_choice(menu, "Open with options…", self.open_model)
 
-        models = QMenu(self)
-        for offer in offers():
-            load = partial(self.controller.load, ModelOptions(model=offer.hub_id))
-            models.addAction(offer.name).triggered.connect(lambda _=False, load=load: load())
-        models.addSeparator()
-        models.addAction(open_model)
-        self.header.model.setMenu(models)
+    def _open_hit(self, hit: Hit) -> None:
+        self.controller.open_chat(hit.chat_id)
+        self.show_page(None)
+        chat = self.controller.session.chat
+        if message := chat.messages.get(hit.message_id):
+            if not any(message is each for each in chat.branch()):
+                if self.controller.pending:
+                    return
+                self.controller.show_version(message)
+            self.transcript.highlight(words_of(self.sidebar.query.text()))
+            self.transcript.reveal(message)
 
-    def choose_theme(self, name: str) -> None:
-        self._preferences.theme = name
-        self.theme.choose(name)
-
-    def _command(
-        self, text: str, keys: str, run: Callable[[], object], menu: QMenu | None = None
-    ) -> QAction:
-        action = (menu or self.menu).addAction(text)
-        action.setShortcut(keys)
-        action.triggered.connect(lambda: run())
-        self.addAction(action)  # so that it works with the sidebar hidden
-        return action
-
-    def _toggle(self, preference: str, *_: object) -> None:
+    def toggle(self, preference: str, *_: object) -> None:
         setattr(self._preferences, preference, not getattr(self._preferences, preference))
         self._refresh()
 
     def _reveal_panel(self) -> None:
         if not self._preferences.show_panel:
-            self._toggle("show_panel")
+            self.toggle("show_panel")
 
     def _refresh(self) -> None:
         controller = self.controller
         has_model = controller.model or controller.loading
         blank: QWidget = self.empty_chat if has_model else self.welcome
-        self.pages.setCurrentWidget(self.transcript if controller.session.chat.messages else blank)
+        chat = self.transcript if controller.session.chat.messages else blank
+        self.pages.setCurrentWidget(self._page or chat)
+        self._below.setVisible(not self._page)
         self.notes.setText(" ".join(controller.model.notes) if controller.model else "")
         self.notes.setVisible(bool(self.notes.text()))
         self.sidebar.setVisible(self._preferences.show_sidebar)
-        self.side_panel.setVisible(self._preferences.show_panel)
+        self.side_panel.setVisible(self._preferences.show_panel and not self._page)
         self.header.show_tokens.setChecked(self._preferences.show_tokens)

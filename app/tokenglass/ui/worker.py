@@ -12,6 +12,7 @@ from PySide6.QtCore import QThread, QTimer, Signal
 from tokenglass.backends.diagnostics import as_table, diagnostics
 from tokenglass.backends.local import LocalBackend
 from tokenglass.cache_files import delete_cache_files, trim_cache_files
+from tokenglass.core.attachments import Attachment
 from tokenglass.core.errors import Cancelled, TokenglassError, first_line
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import CacheLimits, ModelOptions
@@ -29,6 +30,7 @@ class Worker(QThread):
     load_failed = Signal(object, str)
     reported = Signal(object)
     diagnosed = Signal(str)
+    counted = Signal(object, int)
     kv_refused = Signal(str)
     # With a measurement's flag: its progress, then its results, or a message that says why none.
     measured = Signal(object, object)
@@ -47,6 +49,9 @@ class Worker(QThread):
 
     def generate(self, request: Request, cancel: CancelFlag) -> None:
         self._submit(partial(self._generate, request, cancel))
+
+    def count_tokens(self, file: Attachment) -> None:
+        self._with_model(lambda model: self.counted.emit(file, model.count_tokens(file.for_model)))
 
     def use_kv(self, kv: str) -> None:
         self._with_model(lambda backend: backend.use_kv(kv), self.kv_refused.emit)

@@ -5,7 +5,7 @@ from threading import Event as CancelFlag
 import torch
 
 from tokenglass.core.backend import Report
-from tokenglass.core.memory import installed_memory, refuse_if_too_large
+from tokenglass.core.memory import SHARE_OF_MEMORY, installed_memory, refuse_if_too_large
 from tokenglass.engine.decoder import Decoder, Unsupported
 from tokenglass.engine.devices import release_memory
 from tokenglass.engine.runners.cpu_runner import CpuRunner
@@ -15,8 +15,6 @@ from tokenglass.engine.weights.source import ModelSource
 from tokenglass.kernels.cpu.attention import LARGEST_HEAD
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.vectors import LANES
-
-SHARE_OF_MEMORY = 0.6  # that 8-bit weights may take before `auto` chooses 4 bits
 
 
 def load_cpu_runner(

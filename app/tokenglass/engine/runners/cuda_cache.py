@@ -83,7 +83,7 @@ class DeviceCache:
         return self.layers[layer][0, :, : self.length]
 
     def state(self) -> State:
-        layers = [layer[:, :, : self.length].clone() for layer in self.layers]
+        layers = [layer[:, :, : self.length] for layer in self.layers]
         return {"token_ids": list(self.token_ids), "long_rope": self.long_rope, "layers": layers}
 
     @torch.inference_mode()

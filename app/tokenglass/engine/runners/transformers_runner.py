@@ -186,10 +186,22 @@ def _placement(model: Any, notes: tuple[str, ...]) -> Placement:
         ),
         weights=str(model.dtype).removeprefix("torch."),
         weight_bytes=sum(bytes_at.values()),
-        step_bytes=sum(bytes_at.values()) - (0 if tied else embeddings.nbytes),
+        step_bytes=sum(bytes_at.values()) - (0 if tied else embeddings.nbytes) - _idle_bytes(model),
         gpu_weight_bytes=sum(bytes_at[place] for place in gpus),
         notes=notes,
     )
+
+
+def _idle_bytes(model: Any) -> int:
+    """Of the experts that a token doesn't use."""
+    config = model.config.get_text_config()
+    names = "num_local_experts", "num_experts", "n_routed_experts"
+    experts = next((count for name in names if (count := getattr(config, name, None))), 0)
+    used = getattr(config, "num_experts_per_tok", None)
+    if not (isinstance(experts, int) and isinstance(used, int) and experts):
+        return 0
+    held = sum(weight.nbytes for name, weight in model.named_parameters() if ".experts." in name)
+    return int(held * (1 - used / experts))
 
 
 def _label(place: str) -> str:

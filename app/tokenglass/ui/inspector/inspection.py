@@ -65,7 +65,7 @@ class Inspection(QObject):
         model, trace = self._controller.model, self.trace_of(reply)
         if self._controller.pending:
             return "Wait for the reply to end, or stop it."
-        if not (reply and reply.making and trace and trace.tokens):
+        if not (reply and reply.making and reply.making.stats and trace and trace.tokens):
             return "This needs a reply with a record of its tokens."
         if not (model and model.vocabulary == trace.vocabulary):
             return f"Open {reply.making.model} first: these are its tokens."
@@ -105,7 +105,11 @@ class Inspection(QObject):
         if self._allows(self.last_reply) and (trace := self.trace_of(self.last_reply)):
             self._measuring, self.measurement = CancelFlag(), LoadProgress("Waiting")
             self._measured = controller.session.chat.id, controller.model
-            token_ids = [*trace.prompt_ids, *(note.chosen.token_id for note in trace.tokens)]
+            token_ids = [
+                *trace.prompt_ids,
+                *(given for given, _ in trace.opening),
+                *(note.chosen.token_id for note in trace.tokens),
+            ]
             controller.worker.measure_compression(token_ids, self._measuring)
             self.changed.emit()
 

@@ -1,5 +1,6 @@
 """What each turn reused, and how much is kept for other chats."""
 
+from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QDoubleSpinBox, QFrame
 
 from tokenglass.chat.turn_costs import TurnCost, turn_costs
@@ -71,14 +72,17 @@ class LimitsView(View):
         self.memory = self._size("In memory", limits.memory_gib)
         self.disk = self._size("On disk", limits.disk_gib)
         self.lay_out(
-            "Other chats",
+            "Saved caches",
             "Recent chats keep their caches, in memory and then on disk, so that going back to "
             "one doesn't mean reading it again.",
             form(self.memory, self.disk),
         )
 
     def refresh(self) -> None:
-        """Only the user changes these."""
+        limits = self.controller.preferences.cache_limits
+        for box, value in ((self.memory, limits.memory_gib), (self.disk, limits.disk_gib)):
+            with QSignalBlocker(box):
+                box.setValue(value)
 
     def _size(self, name: str, value: float) -> QDoubleSpinBox:
         box = QDoubleSpinBox(decimals=1, maximum=4096, suffix=" GiB")

@@ -52,7 +52,7 @@ class SpeedView(View):
         self._show_share(making.stats if making and reply and _is_cached(reply) else None)
         obstacle = self.inspection.why_not_again(reply)
         self.rerun.set_face(f"Run with{'out' * (not reply or _is_cached(reply))} the cache")
-        self.rerun.setEnabled(not obstacle)
+        self.rerun.setEnabled(not obstacle and not (making and making.beam > 1))
         self.rerun.setToolTip("Writes the last reply again, with the same settings and seed.")
 
     def _show_share(self, stats: Stats | None) -> None:
@@ -84,9 +84,14 @@ def _is_cached(reply: Message) -> bool:
 def _verdict(one: list[TokenNote], other: list[TokenNote], making: Making) -> str:
     for place, (first, second) in enumerate(zip(one, other, strict=False)):
         if first.chosen.token_id != second.chosen.token_id:
+            cause = (
+                "rounding"
+                if not making.stats or making.stats.kv_format == "auto"
+                else "compression"
+            )
             return (
                 f"The texts part at token {place + 1:,}: a setting or the model has changed, "
-                "or rounding decided a close call."
+                f"or {cause} decided a close call."
             )
     is_whole = len(one) == len(other) and making.status != "writing"
     return "The same text." if is_whole else "The same text so far."

@@ -50,7 +50,9 @@ def form(*controls: QWidget) -> QFormLayout:
     layout = QFormLayout()
     layout.setVerticalSpacing(4)
     for control in controls:
-        layout.addRow(Label(control.accessibleName(), "plain"), control)
+        label = Label(control.accessibleName(), "plain")
+        label.setMinimumHeight(26)
+        layout.addRow(label, control)
     return layout
 
 

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from tokenglass.ui.markdown.highlight import highlight
+from tokenglass.ui.markdown.math_rules import block_math, inline_math
 from tokenglass.ui.markdown.units import Kind, Line, Run, Runs, Table, Unit
 
 LINK_SCHEMES = ("http://", "https://", "mailto:")
@@ -24,6 +25,8 @@ class SafeMarkdown(MarkdownIt):
     def __init__(self) -> None:
         super().__init__("gfm-like", {"html": False})
         self.disable("reference")  # a definition at the end would change text long since shown
+        self.inline.ruler.before("escape", "math", inline_math)
+        self.block.ruler.before("fence", "math", block_math, {"alt": ["paragraph", "list"]})
         if self.linkify:
             self.linkify.set({"fuzzy_link": False})  # or "main.py" would be a site in Paraguay
 
@@ -86,6 +89,8 @@ class _Flattener:
                     self._add_code(token)
                 case "table_open":
                     self._add_table()
+                case "math_block":
+                    self._add("formula", (_formula(token, "display"),))
                 case "hr":
                     self._add("rule")
         return self._parsed
@@ -163,6 +168,10 @@ class _Flattener:
         self._parsed.units.append(table)
 
 
+def _formula(token: Token, style: str) -> Run:
+    return Run(token.markup.replace("\n", " "), frozenset([style]), latex=token.content)
+
+
 def _inline_lines(tokens: Sequence[Token]) -> Iterator[Runs]:
     runs: list[Run] = []
     styles: list[str] = []
@@ -177,6 +186,8 @@ def _inline_lines(tokens: Sequence[Token]) -> Iterator[Runs]:
             styles.append(token.tag)
         elif token.nesting < 0:
             styles.pop()
+        elif token.type == "math":
+            runs.append(_formula(token, token.info))
         elif token.type == "image":
             runs.append(Run(f"![{token.content}]({token.attrGet('src')})", frozenset(styles)))
         elif token.content:

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Kind = Literal["text", "heading", "rule", "code_title", "code"]
+Kind = Literal["text", "heading", "rule", "formula", "code_title", "code"]
 
 
 class Run(NamedTuple):
     text: str
-    styles: frozenset[str] = frozenset()  # strong, em, s, code
+    styles: frozenset[str] = frozenset()  # strong, em, s, code; math or display
     colour: str = ""  # a name from the theme
     link: str = ""
+    latex: str = ""  # drawn in place of the text, if it can be
 
 
 Runs = tuple[Run, ...]

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 from PySide6.QtCore import Qt
 from PySide6.QtGui import (
     QFont,
+    QGuiApplication,
     QTextBlockFormat,
     QTextCharFormat,
     QTextCursor,
     QTextDocument,
     QTextFormat,
+    QTextImageFormat,
     QTextOption,
     QTextTable,
     QTextTableCellFormat,
     QTextTableFormat,
 )
 
+from tokenglass.ui.markdown.formulas import formula
 from tokenglass.ui.markdown.units import Line, Run, Runs, Table, Unit, is_code
-from tokenglass.ui.theme import MONO_FAMILIES, colour
+from tokenglass.ui.theme import MONO_FAMILIES, colour, zoomed
 
 INDENT = 28
 QUOTE_INDENT = 16
@@ -141,13 +144,30 @@ class DocumentWriter:
                 char_format = QTextCharFormat(char_format)
                 char_format.setAnchor(True)
                 char_format.setAnchorHref(run.link)
-            cursor.insertText(run.text, char_format)
+            if not (run.latex and _insert_formula(cursor, run)):
+                cursor.insertText(run.text, char_format)
 
     def _char_format(self, run: Run, line: Line) -> QTextCharFormat:
         key = run.styles, run.colour, bool(run.link), line.kind, line.level
         if key not in self._formats:
             self._formats[key] = _char_format(run, line)
         return self._formats[key]
+
+
+def _insert_formula(cursor: QTextCursor, run: Run) -> bool:
+    sharpness = max(screen.devicePixelRatio() for screen in QGuiApplication.screens())
+    image = formula(
+        run.latex, "display" in run.styles, zoomed(17), colour("text").name(), sharpness
+    )
+    if image is not None:
+        style, size = QTextImageFormat(), image.deviceIndependentSize()
+        style.setName(f"formula:{image.cacheKey()}")
+        style.setWidth(size.width())
+        style.setHeight(size.height())
+        style.setVerticalAlignment(QTextCharFormat.VerticalAlignment.AlignMiddle)
+        cursor.document().addResource(QTextDocument.ResourceType.ImageResource, style.name(), image)
+        cursor.insertImage(style)
+    return image is not None
 
 
 def left_edge(unit: Unit) -> int:
@@ -174,6 +194,8 @@ def _block_format(line: Line, above: Unit | None) -> QTextBlockFormat:
     block.setLineHeight(
         2 if padding else 4, QTextBlockFormat.LineHeightTypes.LineDistanceHeight.value
     )
+    if line.kind == "formula" and not line.marker:
+        block.setAlignment(Qt.AlignmentFlag.AlignHCenter)
     if line.marker:
         block.setTextIndent(-INDENT)
         stops = (INDENT - 7, QTextOption.TabType.RightTab), (INDENT, QTextOption.TabType.LeftTab)
@@ -191,7 +213,7 @@ def _char_format(run: Run, line: Line) -> QTextCharFormat:
         size = size or 13
         style.setBackground(colour("raised"))
     if size:
-        style.setProperty(QTextFormat.Property.FontPixelSize, size)
+        style.setProperty(QTextFormat.Property.FontPixelSize, zoomed(size))
     if line.kind == "heading" or "strong" in run.styles:
         style.setFontWeight(QFont.Weight.DemiBold)
     style.setFontItalic("em" in run.styles)

@@ -1,0 +1,106 @@
+"""List, find, download and remove models."""
+
+import argparse
+import json
+import sys
+from threading import Event as CancelFlag
+
+from tokenglass.cli.options import add_memory_options, model_options
+from tokenglass.cli.progress import StatusLine
+from tokenglass.core.units import format_bytes
+from tokenglass.models.catalogue import offers
+from tokenglass.models.discovery import models_on_disk, remove_model
+from tokenglass.models.hub_cache import HubName
+from tokenglass.models.unfinished import begun_bytes, unfinished_downloads
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_list, json=False)
+    add = parser.add_subparsers(metavar="ACTION").add_parser
+    listing = add("list", help="those on this machine, and a catalogue")
+    listing.add_argument("--json", action="store_true", help="print only those on this machine")
+    search = add("search", help="search Hugging Face")
+    search.add_argument("query", metavar="TEXT")
+    search.set_defaults(run=_search)
+    for name, run, summary in (
+        ("show", _show, "its size, licence, fit and runner, without downloading it"),
+        ("pull", _pull, "download it; after Ctrl+C, the same command goes on"),
+        ("remove", lambda arguments: remove_model(arguments.model) or 0, "delete a download"),  # type: ignore[func-returns-value]
+    ):
+        action = add(name, help=summary, description=summary)
+        action.add_argument("model", metavar="M", help="owner/name, or owner/name/file.gguf")
+        action.set_defaults(run=run)
+        if name != "remove":
+            add_memory_options(
+                action.add_argument_group("for the estimate", argument_default=argparse.SUPPRESS)
+            )
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    here = models_on_disk()
+    if arguments.json:
+        print(
+            json.dumps(
+                [
+                    {"model": m.model, "source": m.source, "path": str(m.path), "bytes": m.size}
+                    for m in here
+                ]
+            )
+        )
+        return 0
+    sections = {
+        "On this machine": [(each.size, each.model, each.source) for each in here],
+        "Unfinished: pull to go on": [(begun_bytes(n), str(n), "") for n in unfinished_downloads()],
+        "To pull": [
+            (each.download_bytes, each.hub_id, f"{each.licence}. {each.summary}")
+            for each in offers()
+            if each.hub_id not in {model.model for model in here}
+        ],
+    }
+    for title, lines in sections.items():
+        if lines:
+            print(title)
+        for size, model, remark in lines:
+            print(f"{format_bytes(size):>10}  {model:<40}  {remark}".rstrip())
+    return 0
+
+
+def _search(arguments: argparse.Namespace) -> int:
+    from tokenglass.models.hub import search_hub
+
+    found = search_hub(arguments.query)
+    print(
+        "\n".join(f"{count:>12,} downloads  {model}" for model, count in found)
+        or "No model has that name."
+    )
+    return 0
+
+
+def _described(arguments: argparse.Namespace, may_choose: bool) -> tuple[str, list[str]]:
+    from tokenglass.models.fit import estimate
+    from tokenglass.models.preview import preview
+
+    options = model_options(arguments)
+    found = preview(HubName.parse(options.model), may_choose)
+    fit = found.without_fit or (found.shape and estimate(found.shape, options))
+    return f"{found.name}: {found}\n{fit}", found.choices
+
+
+def _show(arguments: argparse.Namespace) -> int:
+    text, choices = _described(arguments, may_choose=True)
+    print(text, *(f"  {each}" for each in choices if each), sep="\n")
+    return 0
+
+
+def _pull(arguments: argparse.Namespace) -> int:
+    from tokenglass.models.download import download_model
+
+    name, status = HubName.parse(arguments.model), StatusLine()
+    if not (path := name.cached()):
+        print(_described(arguments, may_choose=False)[0], file=sys.stderr)
+        try:
+            path = download_model(name, status.loading, CancelFlag())
+        finally:
+            status.clear()
+    print(path)
+    return 0

@@ -1,0 +1,74 @@
+"""What there is to know of a model before downloading it."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenglass.core.errors import ModelError
+from tokenglass.core.gguf_header import GgufHeader, read_header
+from tokenglass.core.model_files import DENSE_FAMILIES
+from tokenglass.core.units import format_bytes
+from tokenglass.models.fit import Shape, shape_of_config, shape_of_gguf
+from tokenglass.models.hub import RemoteFile, explained, look_up, opened
+from tokenglass.models.hub_cache import HubName
+
+HEADER_BYTES = 16 * 2**20  # room for the largest vocabularies
+USUAL_GGUF = ("q4_k_m", "q8_0", "q4_0")
+
+
+@dataclass(frozen=True)
+class Preview:
+    name: HubName
+    size: int
+    licence: str
+    choices: list[str]  # of a file; "" is the safetensors model
+    shape: Shape | None
+
+    def __str__(self) -> str:
+        return f"{format_bytes(self.size)} to download. Licence: {self.licence}."
+
+    @property
+    def without_fit(self) -> str:
+        """Why there is no estimate; empty if there is one."""
+        if not self.shape:
+            return "Its memory can't be estimated."
+        if self.name.file and not self.shape.is_dense:
+            return f"Tokenglass can't run this: as GGUF it opens {', '.join(DENSE_FAMILIES)}."
+        return ""
+
+
+def preview(name: HubName, may_choose: bool = False) -> Preview:
+    with explained(name):
+        repository = look_up(name.repository)
+        ggufs = repository.gguf_choices
+        if may_choose and ggufs and not (name.file or repository.has_safetensors):
+            usual = (each for kind in USUAL_GGUF for each in ggufs if kind in each.lower())
+            name = HubName(name.repository, next(usual, ggufs[0]))
+        files = repository.needed(name.file)
+        size, shape = sum(file.size for file in files), None
+        try:
+            if name.file:
+                shape = shape_of_gguf([_header(file) for file in files])
+            else:
+                (config,) = (file for file in files if file.name == "config.json")
+                shape = shape_of_config(json.loads(_start_of(config)), size)
+        except (ModelError, ValueError, TypeError, LookupError, ArithmeticError):
+            pass  # loading it will say what is wrong
+    return Preview(name, size, repository.licence, [""] * repository.has_safetensors + ggufs, shape)
+
+
+def _start_of(file: RemoteFile) -> bytes:
+    data = bytearray()
+    with opened(file.url, 0, HEADER_BYTES if file.size > HEADER_BYTES else None) as response:
+        for piece in response.iter_bytes():
+            data += piece
+            if len(data) >= HEADER_BYTES:
+                break
+    return bytes(data)
+
+
+def _header(file: RemoteFile) -> GgufHeader:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "start").write_bytes(_start_of(file))
+        return read_header(Path(folder, "start"))

@@ -1,0 +1,46 @@
+"""The parts of chats and messages that are kept as JSON."""
+
+from typing import Any
+
+from tokenglass.core.attachments import Attachment
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.events import Stats
+from tokenglass.core.settings import Decoding
+from tokenglass.core.textfiles import well_formed
+from tokenglass.store.records import Making
+
+
+def read_making(stored: Any) -> Making | None:
+    try:
+        values = dict(stored)
+        if stats := values["stats"]:
+            layers = tuple(map(int, stats.get("kv_layer_bytes", ())))
+            values["stats"] = _of_usual_types(
+                Stats(**stats | {"kv_layer_bytes": layers}), USUAL_STATS
+            )
+        settings = values["settings"]
+        values["settings"] = [(int(at), Decoding.from_mapping(used)) for at, used in settings]
+        making: Making = _of_usual_types(Making(**values), USUAL_MAKING)
+    except (ValueError, TypeError, LookupError, AttributeError, TokenglassError):
+        return None  # a question has none, and a reply's text matters more than its figures
+    if making.status == "writing":
+        making.status = "interrupted"
+    return making
+
+
+def read_attachments(stored: Any) -> list[Attachment]:
+    return [Attachment(well_formed(each["name"]), well_formed(each["text"])) for each in stored]
+
+
+USUAL_STATS = vars(Stats(context=0, prompt_tokens=0, reused_tokens=0))
+USUAL_MAKING = vars(Making())
+
+
+def _of_usual_types(record: Any, usual: dict[str, Any]) -> Any:
+    """An imported file can hold anything."""
+    for name, value in vars(record).items():
+        if type(value) is not type(usual[name]) and not (
+            isinstance(value, int | float | Stats) and isinstance(usual[name], float | None)
+        ):
+            raise TypeError(name)
+    return record

@@ -1,0 +1,88 @@
+"""Writes chats out, as JSON or Markdown."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from threading import Event as CancelFlag
+
+from tokenglass.core.backend import Report
+from tokenglass.core.errors import Cancelled, TokenglassError
+from tokenglass.core.events import LoadProgress
+from tokenglass.store.database import ChatStore
+from tokenglass.store.formats import own
+from tokenglass.store.records import Chat
+
+SPEAKERS = {"user": "You", "assistant": "Assistant"}
+
+
+def format_for(file: Path) -> str:
+    return "markdown" if file.suffix.lower() in (".md", ".markdown") else "json"
+
+
+def file_name_for(title: str) -> str:
+    """Without its suffix, and safe on every system."""
+    return "chat " + " ".join(re.sub(r"[^\w\- ]", " ", title).split())[:60].strip()
+
+
+def exported(
+    store: ChatStore, chat_ids: list[str], kind: str, report: Report, cancel: CancelFlag
+) -> Iterator[str]:
+    def chats() -> Iterator[Chat]:
+        for done, chat_id in enumerate(chat_ids):
+            if cancel.is_set():
+                raise Cancelled
+            if done % 20 == 0:
+                report(LoadProgress("Exporting", done, len(chat_ids)))
+            if chat := store.load(chat_id):
+                for message in chat.messages.values() if kind == "json" else ():
+                    message.trace = store.load_trace(message.id) if message.making else None
+                yield chat
+
+    if kind == "markdown":
+        yield from (
+            "\n" * bool(n) + "\n\n".join(_markdown(chat)) + "\n" for n, chat in enumerate(chats())
+        )
+        return
+    yield f'{{"version": {own.VERSION}, "chats": ['
+    for number, chat in enumerate(chats()):
+        yield "," * bool(number) + "\n" + json.dumps(own.as_record(chat), ensure_ascii=False)
+    yield "\n]}\n"
+
+
+def write_whole(file: Path, pieces: Iterable[str]) -> None:
+    """A failure leaves any older file as it was."""
+    partial = file.parent / f".tokenglass-{os.getpid()}.partial"
+    try:
+        if file.exists() and not file.is_file():
+            raise TokenglassError(f"{file} is not an ordinary file. Name the file to write.")
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            stream.writelines(pieces)
+        partial.replace(file)
+    except OSError as error:
+        raise TokenglassError(f"{file} can't be written: {error.strerror}.") from error
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+
+
+def _markdown(chat: Chat) -> Iterator[str]:
+    """The branch on show."""
+    yield f"# {_literal(chat.title)}"
+    if chat.system_prompt.strip():
+        yield from ("## System prompt", chat.system_prompt)
+    for message in chat.branch():
+        yield f"## {SPEAKERS[message.role]}"
+        for each in message.attachments:
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", each.text)), default=0))
+            yield from (f"Attached: {_literal(each.name)}", f"{fence}\n{each.text}\n{fence}")
+        if message.reasoning:
+            yield re.sub("(?m)^", "> ", message.reasoning.strip())
+        yield message.content
+        if len(re.findall("(?m)^```", message.content)) % 2:  # a reply that was cut off in code
+            yield "```"
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,1 @@
+"""Reads the chats of other apps, and reads and writes our own."""

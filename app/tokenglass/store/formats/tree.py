@@ -1,0 +1,132 @@
+"""From another app's messages to a chat."""
+
+import hashlib
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from tokenglass.core.attachments import Attachment
+from tokenglass.core.textfiles import well_formed
+from tokenglass.store.records import Chat, Message, title_from
+
+ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+LATEST_DATE = 2**32
+
+
+class BadRecord(Exception):
+    """Its message completes "… was skipped: "."""
+
+
+@dataclass
+class Node:
+    id: str
+    parent: str | None
+    role: str = ""  # one that is neither the user nor the assistant is left out
+    text: str = ""
+    reasoning: str = ""
+    created: Any = None
+    attachments: list[Attachment] = field(default_factory=list)
+
+
+def stable_id(*parts: object) -> str:
+    """The same for the same record, so that importing it again adds nothing."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def seconds(moment: Any) -> float | None:
+    """From seconds, milliseconds or an ISO date."""
+    try:
+        value = float(moment)
+    except (TypeError, ValueError, OverflowError):
+        try:
+            value = datetime.fromisoformat(moment).timestamp()
+        except (TypeError, ValueError, OverflowError, OSError):
+            return None
+    value /= 1000 if value > LATEST_DATE else 1
+    return value if 86_400 < value < LATEST_DATE else None
+
+
+def text_of(content: Any) -> str:
+    """A string, or a list of parts. A picture leaves a mark."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(text_of, content)))
+    if not isinstance(content, dict):
+        raise BadRecord("a message's content is not text")
+    if "text" in content:
+        return text_of(content["text"])
+    return "[image]" * ("image" in str(content.get("type") or content.get("content_type")))
+
+
+def in_a_row(turns: list[tuple[Any, Any]]) -> list[Node]:
+    """From roles and contents."""
+    return [Node(str(n), str(n - 1), role, text_of(text)) for n, (role, text) in enumerate(turns)]
+
+
+def parents_first(parents: dict[str, str | None]) -> list[str]:
+    """In their own order, as far as that allows."""
+    ordered: dict[str, None] = {}
+    waiting = defaultdict(list)
+    for first, parent in parents.items():
+        if parent in parents and parent not in ordered:
+            waiting[parent].append(first)
+            continue
+        ready = [first]
+        for each in ready:
+            ordered[each] = None
+            ready += waiting.pop(each, ())
+    if waiting:
+        raise BadRecord("its messages form a loop")
+    return list(ordered)
+
+
+def build_chat(
+    key: object,
+    nodes: list[Node],
+    *,
+    title: Any = None,
+    system: Any = None,
+    current: Any = None,
+    created: Any = None,
+    updated: Any = None,
+) -> Chat:
+    by_id = {node.id: node for node in nodes}
+    dates = [date for node in nodes if (date := seconds(node.created))]
+    began = seconds(created) or min(dates, default=time.time())
+    chat = Chat(id=stable_id(key), system_prompt=well_formed(text_of(system)), created=began)
+    kept: dict[str | None, str | None] = {}  # for each node, the message that stands for it
+    thoughts: dict[str | None, str] = {}  # of nodes without text, for the reply that follows
+    parents = {node.parent for node in nodes}
+    for node in (by_id[each] for each in parents_first({n.id: n.parent for n in nodes})):
+        role, above = ROLES.get(node.role, node.role), kept.get(node.parent)
+        reasoning = "\n\n".join(filter(None, [thoughts.get(node.parent), node.reasoning]))
+        text, kept[node.id] = well_formed(node.text), above
+        if role == "system":
+            chat.system_prompt = chat.system_prompt or text
+        says = text.strip() or node.attachments or (reasoning and node.id not in parents)
+        if role not in ("user", "assistant") or not says:
+            thoughts[node.id] = reasoning
+            continue
+        if role == "assistant" and text.startswith("<think>") and "</think>" in text:
+            reasoning, _, text = map(str.strip, text.removeprefix("<think>").partition("</think>"))
+        kept[node.id] = chat.add(
+            Message(
+                id=stable_id(key, node.id),
+                parent_id=above,
+                role=role,
+                content=text,
+                reasoning=well_formed(reasoning) * (role == "assistant"),
+                attachments=node.attachments,
+                created=seconds(node.created) or (chat.messages[above].created if above else began),
+            )
+        ).id
+    if not chat.messages:
+        raise BadRecord("it has no messages")
+    chat.leaf_id = kept.get(str(current)) or chat.leaf_id
+    chat.updated = seconds(updated) or max([began, *dates])
+    named = " ".join(well_formed(title).split()) if isinstance(title, str) else ""
+    chat.title = named or title_from(next(iter(chat.messages.values())))
+    return chat

@@ -1,0 +1,58 @@
+"""Finds messages by any part of their text."""
+
+import re
+import sqlite3
+from typing import NamedTuple
+
+MOST_HITS = 100
+MOST_WORDS = 12
+SHORTEST_INDEXED = 3  # the index holds runs of three characters, so it needs no word boundaries
+BEFORE, AFTER = 14, 70  # characters around a match
+
+
+class Hit(NamedTuple):
+    chat_id: str
+    message_id: str  # empty where the title matches
+    title: str
+    excerpt: str
+
+
+def words_of(query: str) -> list[str]:
+    """Words, and phrases in double quotes. Nothing else is special."""
+    found = re.findall(r'(?:^|(?<=\s))"([^"]+)"(?=\s|$)|(\S+)', query[:1000].replace("\0", " "))
+    return [phrase or word for phrase, word in found][:MOST_WORDS]
+
+
+def search(db: sqlite3.Connection, words: list[str]) -> list[Hit]:
+    """Messages with all the words, the last saved first."""
+    source, order, tests, values = "messages", "number", [], []
+    if indexed := [word for word in words if len(word) >= SHORTEST_INDEXED]:
+        source, order = (
+            "message_text CROSS JOIN messages ON number = message_text.rowid",
+            "message_text.rowid",
+        )
+        tests.append("message_text MATCH ?")
+        values.append(" ".join('"' + word.replace('"', '""') + '"' for word in indexed))
+    for word in (word for word in words if len(word) < SHORTEST_INDEXED):
+        tests.append("messages.content GLOB ?")
+        values.append(f"*{''.join(map(_either_case, word))}*")
+    rows = db.execute(
+        f"SELECT chat_id, messages.id, title, messages.content FROM {source}"
+        f" CROSS JOIN chats ON chats.id = chat_id WHERE {' AND '.join(tests)} AND NOT deleted"
+        f" ORDER BY {order} DESC LIMIT {MOST_HITS}",
+        values,
+    )
+    return [
+        Hit(chat, message, title, _excerpt(text, words[0])) for chat, message, title, text in rows
+    ]
+
+
+def _either_case(letter: str) -> str:
+    cases = {each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1}
+    return f"[{''.join(cases)}]" if len(cases) > 1 or letter in "*?[" else letter
+
+
+def _excerpt(text: str, word: str) -> str:
+    found = re.search(re.escape(word), text, re.IGNORECASE)
+    start = max(found.start() - BEFORE, 0) if found else 0
+    return "…" * bool(start) + " ".join(text[start : start + BEFORE + AFTER].split())

@@ -1,0 +1,206 @@
+"""Lists the models on this machine, downloads, a catalogue, and what a search finds."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFrame, QLineEdit, QProgressBar, QWidget
+
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.settings import ModelOptions
+from tokenglass.core.units import format_bytes
+from tokenglass.models.catalogue import offers
+from tokenglass.models.discovery import HUB, LocalModel, models_on_disk, remove_model
+from tokenglass.models.hub_cache import HUB_NAME, HubName
+from tokenglass.models.unfinished import unfinished_downloads
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.library.downloads import Downloads
+from tokenglass.ui.widgets import (
+    Button,
+    ElidedLabel,
+    Label,
+    Page,
+    column,
+    confirm,
+    row,
+    set_plain_tooltip,
+)
+
+Actions = dict[str, Callable[[], object]]
+
+
+class Card(QFrame):
+    def __init__(self, title: str, about: str, actions: Actions) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self.about, self.bar = Label(about, "small", wrap=True), QProgressBar(textVisible=False)
+        self.about.setMinimumWidth(1)
+        self.bar.setAccessibleName("Progress")
+        self.buttons = {text: Button(text, name=f"{text} {title}") for text in actions}
+        for text, act in actions.items():
+            self.buttons[text].clicked.connect(lambda _=False, act=act: act())
+        set_plain_tooltip(name := ElidedLabel(title, "heading"), title)
+        layout = row(
+            column(name, self.about, self.bar, spacing=2),
+            *self.buttons.values(),
+            spacing=6,
+            margins=(14, 9, 12, 9),
+        )
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+        self.bar.hide()
+
+
+class Shelf(QWidget):
+    """A heading and its cards, hidden while it has none."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__()
+        self.cards: dict[str, Card] = {}
+        self._list = column(Label(title, "section"), spacing=6, margins=(0, 6, 0, 0))
+        self.setLayout(self._list)
+
+    def show_cards(self, cards: dict[str, Card]) -> None:
+        for old in self.cards.values():
+            old.hide()
+            old.deleteLater()
+        self.cards = cards
+        for card in cards.values():
+            self._list.addWidget(card)
+        self.setVisible(bool(cards))
+
+
+class ModelsPage(Page):
+    def __init__(
+        self, controller: Controller, open_with_options: Callable[[ModelOptions | None], None]
+    ) -> None:
+        self._controller, self._open_with_options = controller, open_with_options
+        self.downloads = Downloads(controller)
+        self.query = QLineEdit(placeholderText="Search Hugging Face, or give an id (owner/name)")
+        self.query.setAccessibleName("Search Hugging Face")
+        search, other = (
+            Button("Search", "magnifying-glass"),
+            Button("Open a folder or a GGUF file…", "folder-open", "quiet"),
+        )
+        self.remark = Label(look="small", wrap=True)
+        self.found, self.fetching = Shelf("On Hugging Face"), Shelf("Downloads")
+        self.here, self.offered = Shelf("On this machine"), Shelf("Good ones to start with")
+        super().__init__(
+            "Models",
+            row(self.query, search),
+            self.remark,
+            self.found,
+            self.fetching,
+            self.here,
+            row(other, None),
+            self.offered,
+        )
+        for part in (self.found, self.remark):
+            part.hide()
+        self.query.returnPressed.connect(self._search)
+        search.clicked.connect(self._search)
+        other.clicked.connect(lambda: open_with_options(None))
+        self.downloads.changed.connect(self._refresh)
+        self.downloads.progressed.connect(self._show_progress)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def _refresh(self) -> None:
+        if not self.isVisible():
+            return
+        here, downloads = models_on_disk(), self.downloads
+        downloads.take_in(unfinished_downloads())
+        self.here.show_cards({each.model: self._local_card(each) for each in here})
+        self.fetching.show_cards(
+            {
+                str(name): Card(
+                    str(name),
+                    "",
+                    (
+                        {"Pause": partial(downloads.pause, name)}
+                        if each.flag
+                        else {"Resume": partial(downloads.start, name)}
+                    )
+                    | {"Cancel": partial(downloads.cancel, name)},
+                )
+                for name, each in downloads.all.items()
+            }
+        )
+        self._show_progress()
+        abouts = {
+            each.hub_id: f"{each.summary} {format_bytes(each.download_bytes)} · {each.licence}"
+            for each in reversed(offers())
+            if each.hub_id not in self.here.cards | self.fetching.cards
+        }
+        self.offered.show_cards(self._hub_cards(abouts))
+
+    def _local_card(self, local: LocalModel) -> Card:
+        last = self._controller.options
+        options = last if last and last.model == local.model else ModelOptions(model=local.model)
+        actions: Actions = {"Remove": partial(self._remove, local)} if local.source == HUB else {}
+        actions["Options…"] = partial(self._open_with_options, options)
+        actions["Open"] = partial(self._controller.load, options)
+        owner = f"{local.model.partition('/')[0]} · " * (local.source == HUB)
+        return Card(
+            Path(local.model).name,
+            f"{format_bytes(local.size)} · {owner}in {local.source}'s folder",
+            actions,
+        )
+
+    def _hub_cards(self, abouts: dict[str, str]) -> dict[str, Card]:
+        return {
+            name: Card(name, about, {"Get…": partial(self._offer, name)})
+            for name, about in abouts.items()
+        }
+
+    def _show_progress(self) -> None:
+        for name, download in self.downloads.all.items():
+            if card := self.fetching.cards.get(str(name)):
+                card.about.setText(download.status)
+                card.bar.setValue(round(100 * download.share))
+                card.bar.show()
+
+    def _offer(self, name: str) -> None:
+        from tokenglass.ui.library.download_dialog import DownloadDialog
+
+        dialog = DownloadDialog(HubName.parse(name), self._controller.tasks, self)
+        dialog.chosen.connect(self.downloads.start)
+        dialog.chosen.connect(lambda: self._show_found([], ""))
+        dialog.open()
+
+    def _remove(self, local: LocalModel) -> None:
+        question = (
+            f"Delete {local.model} from this machine? "
+            "Other programs that use the Hugging Face cache lose it too."
+        )
+        if confirm(self, question, "Delete"):
+            try:
+                remove_model(local.model)
+            except TokenglassError as error:
+                self._controller.report_mistake(str(error))
+            self._refresh()
+
+    def _search(self) -> None:
+        def find(*_: object) -> list[tuple[str, int]]:
+            from tokenglass.models.hub import search_hub
+
+            return search_hub(query)
+
+        query = self.query.text().strip().removeprefix("https://huggingface.co/")
+        if "/" in query and HUB_NAME.fullmatch(query):
+            self._offer(query)
+        elif query:
+            self._show_found([], "Searching…")
+            self._controller.tasks.start(
+                find,
+                lambda found: self._show_found(found, "No model has that name." * (not found)),
+                partial(self._show_found, []),
+            )
+
+    def _show_found(self, found: list[tuple[str, int]], remark: str) -> None:
+        self.remark.setText(remark)
+        self.remark.setVisible(bool(remark))
+        abouts = {name: f"{count:,} downloads" for name, count in found if HUB_NAME.fullmatch(name)}
+        self.found.show_cards(self._hub_cards(abouts))

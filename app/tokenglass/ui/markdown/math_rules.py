@@ -1,0 +1,50 @@
+"""Tells LaTeX from money, for markdown-it."""
+
+import re
+
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+
+# Between single dollars, as in Pandoc: no space inside either, and no digit after the second.
+INLINE = re.compile(
+    r"\$\$([^$]{1,2000})\$\$|\\\[(.{1,2000}?)\\\]|\\\((.{1,2000}?)\\\)"
+    r"|(?<![A-Za-z0-9])\$(?![\s$])((?:\\.|[^$\\\n`]){1,500})(?<![\s(])\$(?![A-Za-z0-9{(])",
+    re.DOTALL,
+)
+CLOSERS = {"$$": "$$", "\\[": "\\]"}
+MOST_LINES = 60
+
+
+def inline_math(state: StateInline, silent: bool) -> bool:
+    found = state.src[state.pos] in "$\\" and INLINE.match(state.src, state.pos, state.posMax)
+    if not found or re.fullmatch(r"[\d,.]+[-–/]", found[4] or ""):  # as in 5-$ or "$5/$"
+        return False
+    if not silent:
+        token = state.push("math", "", 0)
+        token.content, token.markup = found[found.lastindex or 0].strip(), found[0]
+        token.info = "display" if found[1] or found[2] else "math"
+    state.pos = found.end()
+    return True
+
+
+def block_math(state: StateBlock, first: int, end: int, silent: bool) -> bool:
+    """Its lines may look like a list or a heading. Like a fence, it is open until it is closed."""
+
+    def line(number: int) -> str:
+        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].strip()
+
+    opener, last = line(first)[:2], first
+    if opener not in CLOSERS or state.is_code_block(first):
+        return False
+    closer, text = CLOSERS[opener], line(first)[2:]
+    while closer not in text and last + 1 < min(end, first + MOST_LINES) and line(last + 1):
+        last += 1
+        text += "\n" + line(last)
+    is_closed = text.endswith(closer) and text.count(closer) == 1
+    if not is_closed and (closer in text or line(first) != opener):
+        return False
+    if not silent:
+        token = state.push("math_block", "", 0)
+        token.content, token.markup = text.removesuffix(closer).strip() * is_closed, opener + text
+        token.map, state.line = [first, last + 1], last + 1
+    return True

@@ -1,0 +1,100 @@
+"""Imports and exports, with a bar for their progress."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from threading import Event as CancelFlag
+from typing import Any
+
+from PySide6.QtWidgets import QFileDialog
+
+from tokenglass.core.backend import Report
+from tokenglass.core.events import LoadProgress
+from tokenglass.core.units import count_of
+from tokenglass.store.database import ChatStore
+from tokenglass.store.exporting import exported, file_name_for, format_for, write_whole
+from tokenglass.store.importing import Imported, import_chats
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.header import ProgressStrip
+from tokenglass.ui.reports import ReportDialog
+
+EXPORTS = {
+    "Markdown, the branch on show (*.md)": ".md",
+    "JSON, with every branch (*.json)": ".json",
+}
+
+
+class Transfers(ProgressStrip):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__("Stop the import or export")
+        self._controller, self._cancel = controller, CancelFlag()
+        self.cancel.clicked.connect(lambda: self._cancel.set())
+
+    def choose_import(self) -> None:
+        kinds = "Chats (*.json *.jsonl *.zip);;All files (*)"
+        files, _ = QFileDialog.getOpenFileNames(self, "Import chats", str(Path.home()), kinds)
+        if files:
+            self.import_files([Path(file) for file in files])
+
+    def choose_export(self, everything: bool) -> None:
+        session = self._controller.session
+        chat_ids = [
+            each.id for each in session.summaries() if everything or each.id == session.chat.id
+        ]
+        if not chat_ids:
+            self._controller.report_mistake("There is no chat to export yet.")
+            return
+        name = "Tokenglass chats" if everything else file_name_for(session.chat.title)
+        dialog = QFileDialog(self, "Export", str(Path.home() / name))
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        kinds = [*EXPORTS][:: -1 if everything else 1]
+        dialog.setNameFilters(kinds)
+        dialog.setDefaultSuffix(EXPORTS[kinds[0]])
+        dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(EXPORTS[kind]))
+        if dialog.exec():
+            self.export(chat_ids, Path(dialog.selectedFiles()[0]))
+        dialog.deleteLater()
+
+    def import_files(self, paths: list[Path]) -> None:
+        self._start(partial(import_chats, paths), self._imported)
+
+    def export(self, chat_ids: list[str], file: Path) -> None:
+        def write(store: ChatStore, report: Report, cancel: CancelFlag) -> None:
+            write_whole(file, exported(store, chat_ids, format_for(file), report, cancel))
+
+        self._start(
+            write, lambda _: self._end(f"Exported {count_of(len(chat_ids), 'chat')} to {file}.")
+        )
+
+    def _start(
+        self, work: Callable[[ChatStore, Report, CancelFlag], Any], done: Callable[[Any], None]
+    ) -> None:
+        controller = self._controller
+        if not self.isHidden():
+            controller.report_mistake("An import or export is under way. Wait for it to end.")
+            return
+
+        def with_store(report: Report, cancel: CancelFlag) -> Any:
+            with closing(ChatStore.beside_window(controller.home)) as store:
+                return work(store, report, cancel)
+
+        controller.save()
+        self.show_progress(LoadProgress("Reading"))
+        self._cancel = controller.tasks.start(with_store, done, self._end, self.show_progress)
+
+    def _imported(self, result: Imported) -> None:
+        self._end(result.summary)
+        if result.skipped:
+            ReportDialog(
+                "Some records were skipped",
+                result.summary,
+                "\n".join(result.skipped),
+                self.window(),
+            ).show()
+
+    def _end(self, message: str) -> None:
+        self.show_progress(None)
+        self._controller.report_mistake(message)
+        with self._controller.changing_chats():
+            self._controller.session.reload()

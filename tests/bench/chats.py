@@ -1,0 +1,265 @@
+"""The window with 10,000 chats, under kills, and over a long day.
+
+python tests/bench/chats.py [scale] [kills] [creep] [fit]
+"""
+
+import json
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from pydoc_data.topics import topics
+from statistics import median, quantiles
+
+from tokenglass.core.events import Stats
+from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.store.database import ChatStore
+from tokenglass.store.records import Chat, Making, Message
+
+SMALL, LARGER = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+PROSE = " ".join(" ".join(topics.values()).replace("`", "").replace("*", "").split())
+QUERIES = ("the", "exception handler", "nothinglikethis", "重力", "zq", "e", '"of the class"', "x[")
+
+
+def some_text(noise, length):
+    start = noise.randrange(len(PROSE) - length)
+    return PROSE[start : start + length]
+
+
+def made_up_chat(noise, messages):
+    chat = Chat(title=some_text(noise, 30))
+    for n in range(messages):
+        stats = Stats(context=8192, prompt_tokens=90, reused_tokens=0, kv_layer_bytes=(9999,) * 32)
+        making = Making(status="stop", stats=stats, settings=[(0, Decoding())]) if n % 2 else None
+        text = some_text(noise, 700 if making else 100)
+        chat.add(
+            Message(
+                role=("user", "assistant")[n % 2],
+                content=text,
+                making=making,
+                parent_id=chat.leaf_id,
+            )
+        )
+    return chat
+
+
+def open_app(home, **given):
+    from PySide6.QtWidgets import QApplication
+
+    from tokenglass.ui.application import GIL_TURN_S, open_window
+
+    QApplication.instance() or QApplication([])
+    sys.setswitchinterval(GIL_TURN_S)
+    window = open_window(home, given)
+    wait(lambda: window.windowHandle().isExposed() and not window.controller.loading)
+    return window, window.controller
+
+
+def wait(condition):
+    from PySide6.QtCore import QEventLoop, QTimer
+
+    loop, timer = QEventLoop(), QTimer(interval=5)
+    timer.timeout.connect(lambda: condition() and loop.quit())
+    timer.start()
+    loop.exec()
+
+
+def ask(controller, text):
+    controller.send(text)
+    wait(lambda: not controller.running and not controller.pending)
+    return controller.session.chat.branch()[-1].making.stats
+
+
+def milliseconds(work, *arguments):
+    from PySide6.QtWidgets import QApplication
+
+    began = time.perf_counter()
+    work(*arguments)
+    for _ in range(3):  # layout, then painting
+        QApplication.processEvents()
+    return 1000 * (time.perf_counter() - began)
+
+
+def start_up(home):
+    began = time.time()
+    return float(subprocess.check_output([sys.executable, __file__, "--open", home])) - began
+
+
+def scale(home):
+    noise = random.Random(0)
+    long = made_up_chat(noise, 2000)
+    with closing(ChatStore(home / "chats.db")) as store:
+        store.merge([*(made_up_chat(noise, 6) for _ in range(9999)), long])
+    with tempfile.TemporaryDirectory() as empty:
+        pairs = [(start_up(home), start_up(empty)) for _ in range(5)]
+    print(f"start-up: {median(a for a, _ in pairs):.2f} s, {median(a / b for a, b in pairs):.2f}x")
+
+    window, controller = open_app(
+        home, model=SMALL, context=512, greedy=True, max_tokens=100, speculation=False
+    )
+    ask(controller, "Hi")
+    openings = []
+    for _ in range(5):
+        milliseconds(controller.open_chat, None)
+        openings.append(milliseconds(controller.open_chat, long.id))
+    print(f"opening 2,000 messages: median {median(openings):.0f} ms, worst {max(openings):.0f}")
+    for query in QUERIES:
+        window.sidebar.query.setText(query)
+        print(
+            f"search for {query}: {median(milliseconds(window.sidebar._search) for _ in range(3)):.0f} ms"
+        )
+    window.sidebar.query.clear()
+
+    bar, frames = window.transcript.verticalScrollBar(), []
+    for _ in range(400):
+        frames.append(milliseconds(bar.setValue, bar.value() - 40))
+        time.sleep(max(0.016 - frames[-1] / 1000, 0))
+    print(
+        f"scrolling: median frame {median(frames):.0f} ms, 95th {quantiles(frames, n=20)[-1]:.0f}, worst {max(frames):.0f}"
+    )
+
+    short, shares = made_up_chat(noise, 6), []  # enough to fill the same context
+    with closing(ChatStore(home / "chats.db")) as store:
+        store.merge([short])
+    for _ in range(7):
+        rates = []
+        for chat in (long, short):
+            controller.open_chat(chat.id)
+            rates.append(ask(controller, "Write a long story about a lighthouse.").decode_tok_s)
+        shares.append(rates[0] / rates[1])
+    print(f"streaming in the long chat, against a short one: {median(shares):.0%}")
+    close(window)
+
+
+def close(window):
+    window.close()
+    window.controller.worker.wait()
+
+
+def live_until_killed(home, export, log):
+    """Replies and an import at once. What the store has taken goes to the log."""
+    save, merge = ChatStore.save, ChatStore.merge
+
+    def note(*chats):
+        lengths = {m.id: len(m.content) for chat in chats for m in chat.messages.values()}
+        os.write(log, json.dumps(lengths).encode() + b"\n")
+
+    ChatStore.save = lambda store, chat, changed: (save(store, chat, changed), note(chat))
+    ChatStore.merge = lambda store, chats: (merge(store, chats), note(*chats))[0]
+    window, controller = open_app(home, model=SMALL, max_tokens=30)
+    controller.open_chat(None)
+    window.transfers.import_files([export])
+    while True:
+        ask(controller, "Tell me a story.")
+
+
+def kills(home):
+    from tokenglass.backends.heavy_imports import import_engine
+    from tokenglass.engine.weights.preparing import require_cpu_kernels
+
+    import_engine()  # once, so that each child starts quickly
+    require_cpu_kernels()
+    noise, export, journal, saved = random.Random(0), home / "export.jsonl", home / "journal", {}
+    for _ in range(50):
+        records = (
+            [{"role": role, "content": some_text(noise, 300)} for role in ("user", "assistant")]
+            for _ in range(3000)
+        )
+        export.write_text(
+            "\n".join(json.dumps({"messages": each, "title": "In"}) for each in records)
+        )
+        log = os.open(journal, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+        if not (child := os.fork()):
+            live_until_killed(home, export, log)
+        while not journal.stat().st_size:
+            time.sleep(0.02)
+        time.sleep(noise.uniform(0, 2))
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        os.close(log)
+        for line in journal.read_text().split("\n")[:-1]:
+            saved |= json.loads(line)
+        with closing(sqlite3.connect(home / "chats.db")) as db:
+            assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert not db.execute("PRAGMA foreign_key_check").fetchall()
+            found = dict(db.execute("SELECT id, length(content) FROM messages"))
+            assert all(found[name] >= length for name, length in saved.items())
+            halves = "SELECT 1 FROM messages JOIN chats ON chats.id = chat_id WHERE title = 'In'"
+            assert not db.execute(f"{halves} GROUP BY chat_id HAVING count(*) != 2").fetchall()
+    with closing(sqlite3.connect(home / "chats.db")) as db:
+        db.execute("INSERT INTO message_text (message_text, rank) VALUES ('integrity-check', 1)")
+        (cut_off,) = db.execute(
+            "SELECT count(*) FROM messages WHERE making LIKE '%\"writing\"%'"
+        ).fetchone()
+    print(f"50 kills, {cut_off} in mid-reply: all {len(saved):,} saved messages are there")
+
+
+def creep(home):
+    import psutil
+
+    window, controller = open_app(home, model=SMALL, max_tokens=8)
+    for switch in range(10):
+        for turn in range(20):
+            if turn % 10 == 0:
+                controller.open_chat(None)
+            ask(controller, f"What is {switch} and {turn}?")
+        if switch % 2 == 0:
+            print(
+                f"after {20 * (switch + 1)} turns: {psutil.Process().memory_info().rss >> 20} MiB"
+            )
+        controller.load(ModelOptions(model=SMALL if switch % 2 else LARGER))
+        wait(lambda: not controller.loading)
+    ask(controller, "Hi")
+    print(f"after 200 turns and 10 switches: {psutil.Process().memory_info().rss >> 20} MiB")
+    close(window)
+
+
+def fit(home):
+    """Each in a window of its own, with its context nearly full."""
+    for model, weights, context in (
+        (SMALL, "original", 1024),
+        (LARGER, "q8", 2048),
+        (LARGER.replace("360M", "1.7B"), "q4", 1024),
+    ):
+        subprocess.check_call(
+            [sys.executable, __file__, "--fit", home, model, weights, str(context)]
+        )
+
+
+def fit_of(home, model, weights, context):
+    import psutil
+
+    from tokenglass.models.fit import estimate
+    from tokenglass.models.hub_cache import HubName
+    from tokenglass.models.preview import preview
+
+    given = {"model": model, "weights": weights, "context": int(context)}
+    expected = estimate(preview(HubName(model)).shape, ModelOptions(**given)).full_bytes
+    window, controller = open_app(Path(home), max_tokens=8, **given)
+    controller.open_chat(None)
+    ask(controller, "word " * (int(context) - 60))
+    taken = psutil.Process().memory_info().rss
+    print(
+        f"{model} {weights}: estimated {expected >> 20} MiB, took {taken >> 20}: {expected / taken - 1:+.0%}"
+    )
+    close(window)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--open"]:
+        open_app(Path(sys.argv[2]))[0].repaint()
+        print(time.time(), flush=True)
+        os._exit(0)
+    if sys.argv[1:2] == ["--fit"]:
+        fit_of(*sys.argv[2:])
+        sys.exit()
+    for part in (kills, scale, creep, fit):  # kills first, since it forks
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))

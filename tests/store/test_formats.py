@@ -1,0 +1,207 @@
+"""Imports and exports, through the command line."""
+
+import json
+import zipfile
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenglass.cli.main import main
+from tokenglass.store.database import ChatStore
+from tokenglass.store.formats.reading import _from_text
+
+WHEN = 1_700_000_000
+
+
+def node(parent, role, at, **content):
+    message = {"author": {"role": role}, "create_time": WHEN + at, "content": content}
+    return {"parent": parent, "message": message}
+
+
+def said(text):
+    return [{"type": "text", "text": text}]
+
+
+def version(text, *steps):
+    return {
+        "type": "multiStep",
+        "role": "assistant",
+        "steps": [*steps, {"type": "contentBlock", "content": said(text)}],
+    }
+
+
+CHATGPT = {
+    "title": "Größe",
+    "create_time": WHEN,
+    "current_node": "first",
+    "mapping": {
+        "second": node("q", "assistant", 4, content_type="text", parts=["Other"]),
+        "root": {"parent": None, "message": None},
+        "hidden": {
+            "parent": "root",
+            "message": node("", "user", 0, parts=["x"])["message"]
+            | {"metadata": {"is_visually_hidden_from_conversation": True}},
+        },
+        "q": node(
+            "hidden", "user", 1, content_type="multimodal_text", parts=[{"size": 1}, "Größe?"]
+        ),
+        "think": node("q", "assistant", 2, content_type="thoughts", thoughts=[{"content": "Hm"}]),
+        "first": node("think", "assistant", 3, content_type="text", parts=["Size"]),
+    },
+}
+WEBUI = {
+    "title": "Größe",
+    "history": {
+        "currentId": "a",
+        "messages": {
+            "q": {"parentId": None, "role": "user", "content": "Größe?", "timestamp": WHEN},
+            "a": {
+                "parentId": "q",
+                "role": "assistant",
+                "content": "",
+                "output": [
+                    {"type": "reasoning", "content": said("Hm")},
+                    {"type": "message", "content": said("Size")},
+                ],
+            },
+            "b": {"parentId": "q", "role": "assistant", "content": "Other"},
+        },
+    },
+}
+THINKING = {"type": "contentBlock", "style": {"type": "thinking"}, "content": said("Hm")}
+LM_STUDIO = {
+    "name": "Größe",
+    "createdAt": WHEN * 1000,
+    "messages": [
+        {"versions": [{"type": "singleStep", "role": "user", "content": said("Größe?")}]},
+        {"versions": [version("Size", THINKING), version("Other")], "currentlySelected": 0},
+    ],
+}
+OPENAI = [
+    {"role": "system", "content": "Be brief"},
+    {"role": "user", "content": said("Größe?")},
+    {"role": "assistant", "content": "Size"},
+]
+SHAREGPT = {
+    "system": "Be brief",
+    "conversations": [{"from": "human", "value": "Größe?"}, {"from": "gpt", "value": "Size"}],
+}
+
+
+@pytest.fixture
+def bring(tmp_path, home, capsys):
+    def run(contents, encoding="utf-8", code=0):
+        file = tmp_path / "chats"
+        if contents is not None:
+            text = (
+                contents
+                if isinstance(contents, str)
+                else json.dumps(contents, ensure_ascii=False, indent=1)
+            )
+            file.write_text(text, encoding=encoding)
+        assert main(["import", str(file)]) == code
+        with closing(ChatStore(home / "chats.db")) as store:
+            return [store.load(each.id) for each in store.summaries()], "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize("contents", [[CHATGPT], [{"chat": WEBUI}], [WEBUI], LM_STUDIO])
+def test_branches_dates_and_reasoning_survive_and_arrive_once(bring, contents):
+    (chat,), _ = bring(contents)
+    question, answer = chat.branch()
+    assert (chat.title, chat.created, question.content) == ("Größe", WHEN, "Größe?")
+    assert WHEN <= answer.created <= chat.updated < WHEN + 9 and answer.reasoning == "Hm"
+    assert [each.content for each in chat.versions(answer)] == ["Size", "Other"]
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        assert bring(contents, encoding) == ([chat], "Imported 0 chats, 1 already here.\n")
+
+
+@pytest.mark.parametrize("contents", [OPENAI, [OPENAI], {"messages": OPENAI}, SHAREGPT, [SHAREGPT]])
+def test_plain_lists(bring, contents):
+    bring(contents)
+    (chat,), _ = bring(contents)
+    assert [chat.system_prompt, *(each.content for each in chat.branch())] == [
+        "Be brief",
+        "Größe?",
+        "Size",
+    ]
+
+
+def test_a_later_export_adds_only_its_new_messages(bring):
+    bring([CHATGPT | {"id": "x"}])
+    more = CHATGPT["mapping"] | {"next": node("first", "user", 50, parts=["More"])}
+    (chat,), _ = bring([CHATGPT | {"id": "x", "mapping": more, "current_node": "next"}])
+    assert len(chat.messages) == 4 and chat.branch()[-1].content == "More"
+
+
+def test_a_zip_in_parts(bring, tmp_path):
+    with zipfile.ZipFile(tmp_path / "chats", "w") as archive:
+        archive.writestr("user.json", "{}")
+        for n in range(2):
+            archive.writestr(f"../conversations-00{n}.json", json.dumps([CHATGPT | {"id": n + 1}]))
+    assert bring(None)[1] == "Imported 2 chats.\n"
+
+
+def test_bad_records_are_named_and_the_rest_arrive(bring):
+    loop = {"title": "Loop", "mapping": {"a": node("b", "user", 0), "b": node("a", "user", 0)}}
+    chats, told = bring([loop, 7, CHATGPT, {"title": "Odd", "mapping": 3}])
+    assert len(chats) == 1 and all(
+        part in told for part in ("'Loop'", "Record 2", "'Odd'", "3 skipped")
+    )
+    chats, told = bring(f'{{"messages": [oops\n{json.dumps({"messages": OPENAI})}\n')
+    assert len(chats) == 2 and "Record 1 of chats was skipped: it is not valid JSON" in told
+    chats, told = bring(json.dumps([WEBUI, WEBUI])[:-40])
+    assert len(chats) == 3 and "cut short" in told
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "not JSON"),
+        ("Dear diary", "not JSON"),
+        ("[]", "No chats"),
+        ('{"a": 1}', "not a chat"),
+        ('{"version": 2, "chats": []}', "newer"),
+        ("[" * 10**5, "damaged"),
+    ],
+    ids=range(6),
+)
+def test_other_files_are_refused_in_a_line(bring, text, cause):
+    chats, told = bring(text, code=1)
+    assert not chats and cause in told and told.count("\n") == 1
+
+
+def damaged(value, data):
+    if isinstance(value, dict | list) and value and data.draw(st.integers(0, 9)):
+        key = data.draw(
+            st.sampled_from(list(value if isinstance(value, dict) else range(len(value))))
+        )
+        copy = value.copy()
+        copy[key] = damaged(value[key], data)
+        return copy
+    return data.draw(st.sampled_from([None, 0, -1, 1e300, "\ud83e", [], {}, [None], True]))
+
+
+@given(st.sampled_from([CHATGPT, WEBUI, LM_STUDIO, {"messages": OPENAI}, SHAREGPT]), st.data())
+def test_any_damaged_field_gives_a_sound_chat_or_a_note(tmp_path_factory, record, data):
+    for found, _ in _from_text(json.dumps([damaged(record, data)]), "file"):
+        if not isinstance(found, str):
+            with closing(ChatStore(tmp_path_factory.mktemp("db") / "chats.db")) as store:
+                store.merge([found])
+                assert store.load(found.id).branch()
+
+
+def test_export_as_markdown_and_as_json_that_other_programs_wrote(bring, capsys, tmp_path):
+    messages = [{"id": 1, "parent": None, "role": "user", "content": "Hi"}]
+    chats, _ = bring(
+        {"chats": [{"title": t, "messages": messages} for t in ("<a>", "b")], "version": 1}
+    )
+    assert [len(chat.messages) for chat in chats] == [1, 1]
+    assert main(["export", "--chat", "<a>", "--output", str(tmp_path / "a.md")]) == 0
+    assert (tmp_path / "a.md").read_text() == "# \\<a\\>\n\n## You\n\nHi\n"
+    assert main(["export"]) == 0
+    assert {chat["title"] for chat in json.loads(capsys.readouterr().out)["chats"]} == {"<a>", "b"}
+    assert main(["export", "--output", str(tmp_path / "no" / "a.json")]) == 1

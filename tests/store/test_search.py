@@ -1,0 +1,54 @@
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenglass.store.database import ChatStore
+from tokenglass.store.records import Chat, Message
+from tokenglass.store.search import words_of
+
+TEXTS = [
+    "重力とは何ですか",
+    "Use C++ or a[0]*b, 100%",
+    'She said "NEAR" OR not',
+    "Größe der ÄPFEL",
+    "a_b",
+]
+
+
+@pytest.fixture(scope="module")
+def find(tmp_path_factory):
+    with closing(ChatStore(tmp_path_factory.mktemp("search") / "chats.db")) as store:
+        chat = Chat()
+        for number, text in enumerate(TEXTS):
+            chat.add(Message(id=str(number), role="user", content="at first"))
+            store.save(chat, chat.messages)
+            chat.messages[str(number)].content = text
+        store.save(chat, chat.messages)
+        yield lambda query: {int(hit.message_id) for hit in store.search(words_of(query))}
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("重力", {0}),
+        ("何", {0}),
+        ("c++ 100%", {1}),
+        ("%", {1}),
+        ("_", {4}),
+        ("äpfel", {3}),
+        ("äp", {3}),
+        ('"or not"', {2}),
+        ('"not or"', set()),
+        ("first", set()),
+    ],
+)
+def test_examples(find, query, found):
+    assert find(query) == found
+
+
+@given(st.integers(0, len(TEXTS) - 1), st.integers(0, 2), st.integers(1, 20), st.text(min_size=1))
+def test_any_part_is_found_and_no_query_is_syntax(find, number, start, length, noise):
+    assert number in find(TEXTS[number][start : start + length].strip() or TEXTS[number])
+    assert not words_of(noise) or find(noise) <= {*range(len(TEXTS))}
