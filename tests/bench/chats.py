@@ -112,7 +112,8 @@ def scale(home):
     for query in QUERIES:
         window.sidebar.query.setText(query)
         print(
-            f"search for {query}: {median(milliseconds(window.sidebar._search) for _ in range(3)):.0f} ms"
+            f"search for {query}: "
+            f"{median(milliseconds(window.sidebar._search) for _ in range(3)):.0f} ms"
         )
     window.sidebar.query.clear()
 
@@ -121,7 +122,8 @@ def scale(home):
         frames.append(milliseconds(bar.setValue, bar.value() - 40))
         time.sleep(max(0.016 - frames[-1] / 1000, 0))
     print(
-        f"scrolling: median frame {median(frames):.0f} ms, 95th {quantiles(frames, n=20)[-1]:.0f}, worst {max(frames):.0f}"
+        f"scrolling: median frame {median(frames):.0f} ms, 95th "
+        f"{quantiles(frames, n=20)[-1]:.0f}, worst {max(frames):.0f}"
     )
 
     short, shares = made_up_chat(noise, 6), []  # enough to fill the same context
@@ -246,7 +248,8 @@ def fit_of(home, model, weights, context):
     ask(controller, "word " * (int(context) - 60))
     taken = psutil.Process().memory_info().rss
     print(
-        f"{model} {weights}: estimated {expected >> 20} MiB, took {taken >> 20}: {expected / taken - 1:+.0%}"
+        f"{model} {weights}: estimated {expected >> 20} MiB, took "
+        f"{taken >> 20}: {expected / taken - 1:+.0%}"
     )
     close(window)
 

@@ -66,7 +66,7 @@ def _reasons(making: Making, stats: Stats, before: Stats | None, again: int) -> 
     elif stats.reuse == "rewound":
         yield "A compressed, sliding or recurrent layer had to go back further than the change."
     elif again:
-        yield "The cache ended before the last reply did, as it does after a beam search."
+        yield "The cache lacked some of the last reply: it came from beams, or is another version."
     else:
         yield "Only the new text was read."
     if stats.left_out_turns:

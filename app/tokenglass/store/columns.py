@@ -1,5 +1,7 @@
 """The parts of chats and messages that are kept as JSON."""
 
+import json
+from functools import lru_cache
 from typing import Any
 
 from tokenglass.core.attachments import Attachment
@@ -19,13 +21,19 @@ def read_making(stored: Any) -> Making | None:
                 Stats(**stats | {"kv_layer_bytes": layers}), USUAL_STATS
             )
         settings = values["settings"]
-        values["settings"] = [(int(at), Decoding.from_mapping(used)) for at, used in settings]
+        values["settings"] = [(int(at), _decoding(json.dumps(used))) for at, used in settings]
         making: Making = _of_usual_types(Making(**values), USUAL_MAKING)
     except (ValueError, TypeError, LookupError, AttributeError, TokenglassError):
         return None  # a question has none, and a reply's text matters more than its figures
     if making.status == "writing":
         making.status = "interrupted"
     return making
+
+
+@lru_cache(16)
+def _decoding(stored: str) -> Decoding:
+    """A long chat has the same settings a thousand times."""
+    return Decoding.from_mapping(json.loads(stored))
 
 
 def read_attachments(stored: Any) -> list[Attachment]:

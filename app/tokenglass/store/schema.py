@@ -38,21 +38,24 @@ MIGRATIONS = [
     ALTER TABLE chats ADD pinned INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE chats ADD deleted INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD attachments TEXT NOT NULL DEFAULT '[]';
+    -- Padded, so that a run of three characters begins at every character.
+    CREATE VIEW padded_text AS SELECT number, content || '  ' AS content FROM messages;
     CREATE VIRTUAL TABLE message_text USING fts5 (
-        content, content = messages, content_rowid = number, tokenize = trigram, columnsize = 0
+        content, content = padded_text, content_rowid = number, tokenize = trigram, columnsize = 0
     );
+    CREATE VIRTUAL TABLE message_runs USING fts5vocab (message_text, instance);
     INSERT INTO message_text (message_text) VALUES ('rebuild');
     CREATE TRIGGER message_added AFTER INSERT ON messages BEGIN
-        INSERT INTO message_text (rowid, content) VALUES (new.number, new.content);
+        INSERT INTO message_text (rowid, content) VALUES (new.number, new.content || '  ');
     END;
     CREATE TRIGGER message_removed AFTER DELETE ON messages BEGIN
         INSERT INTO message_text (message_text, rowid, content)
-        VALUES ('delete', old.number, old.content);
+        VALUES ('delete', old.number, old.content || '  ');
     END;
     CREATE TRIGGER message_changed AFTER UPDATE ON messages WHEN old.content != new.content BEGIN
         INSERT INTO message_text (message_text, rowid, content)
-        VALUES ('delete', old.number, old.content);
-        INSERT INTO message_text (rowid, content) VALUES (new.number, new.content);
+        VALUES ('delete', old.number, old.content || '  ');
+        INSERT INTO message_text (rowid, content) VALUES (new.number, new.content || '  ');
     END;
     CREATE TABLE traces (
         message_id TEXT NOT NULL UNIQUE REFERENCES messages (id) ON DELETE CASCADE,

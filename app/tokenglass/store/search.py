@@ -7,6 +7,7 @@ from typing import NamedTuple
 MOST_HITS = 100
 MOST_WORDS = 12
 SHORTEST_INDEXED = 3  # the index holds runs of three characters, so it needs no word boundaries
+RARE = 10_000  # occurrences
 BEFORE, AFTER = 14, 70  # characters around a match
 
 
@@ -34,6 +35,8 @@ def search(db: sqlite3.Connection, words: list[str]) -> list[Hit]:
         tests.append("message_text MATCH ?")
         values.append(" ".join('"' + word.replace('"', '""') + '"' for word in indexed))
     for word in (word for word in words if len(word) < SHORTEST_INDEXED):
+        if not indexed and (numbers := _few_with(db, word)) is not None:
+            tests.append(f"number IN ({','.join(map(str, numbers))})")
         tests.append("messages.content GLOB ?")
         values.append(f"*{''.join(map(_either_case, word))}*")
     rows = db.execute(
@@ -45,6 +48,14 @@ def search(db: sqlite3.Connection, words: list[str]) -> list[Hit]:
     return [
         Hit(chat, message, title, _excerpt(text, words[0])) for chat, message, title, text in rows
     ]
+
+
+def _few_with(db: sqlite3.Connection, short: str) -> set[int] | None:
+    """The messages with a rare short word. A common one is found soon enough by reading them."""
+    query = f"SELECT doc FROM message_runs WHERE term >= ?1 AND term <= ?1 || ?2 LIMIT {RARE}"
+    starts = {short.lower(), short.casefold()}
+    found = [row[0] for start in starts for row in db.execute(query, [start, "\U0010ffff"])]
+    return set(found) if len(found) < RARE else None
 
 
 def _either_case(letter: str) -> str:

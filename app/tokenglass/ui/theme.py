@@ -4,7 +4,7 @@ from functools import cache
 from string import Template
 
 import qtawesome
-from PySide6.QtCore import QObject, Qt
+from PySide6.QtCore import QObject, QSize, Qt
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QIcon, QPalette, QPixmap
 from PySide6.QtWidgets import QApplication
 
@@ -39,7 +39,17 @@ def zoomed(pixels: int) -> int:
 
 
 def icon(name: str, tint: str = "muted") -> QIcon:
-    drawn: QIcon = qtawesome.icon(f"ph.{name}", color=colour(tint), color_disabled=colour("faint"))
+    return _icon(name, colour(tint).name(), colour("faint").name())
+
+
+@cache
+def _icon(name: str, usual: str, disabled: str) -> QIcon:
+    """Drawn once: QtAwesome's own icons paint themselves in Python every time."""
+    source = qtawesome.icon(f"ph.{name}", color=usual, color_disabled=disabled)
+    drawn, sharpness = QIcon(), max(screen.devicePixelRatio() for screen in QApplication.screens())
+    for mode in (QIcon.Mode.Normal, QIcon.Mode.Disabled):
+        for ratio in {1.0, sharpness}:
+            drawn.addPixmap(source.pixmap(QSize(16, 16), ratio, mode), mode)
     return drawn
 
 

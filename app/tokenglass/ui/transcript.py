@@ -10,7 +10,7 @@ from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.message_views import MessageView, QuestionView, ReplyView
 from tokenglass.ui.widgets import Button, Label, ScrollPane, centred, column, framed
 
-AT_FIRST, AT_A_TIME, MOST_BUILT = 8, 2, 40  # messages
+AT_FIRST, AT_A_TIME, MOST_BUILT = 4, 1, 40  # messages
 BUILD_AHEAD = 700  # pixels
 NEAR_BOTTOM = 8
 
@@ -76,9 +76,15 @@ class Transcript(ScrollPane):
         self._build(first, end)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Move and isinstance(watched, MessageView):
+        if not isinstance(watched, MessageView):
+            return super().eventFilter(watched, event)
+        if (
+            event.type() == QEvent.Type.Move
+            and self._anchor
+            and watched is self.views.get(self._anchor[0])
+        ):
             self._hold_position()
-        return super().eventFilter(watched, event)
+        return False
 
     def _refresh(self) -> None:
         chat = self._controller.session.chat
