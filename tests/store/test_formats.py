@@ -205,3 +205,9 @@ def test_export_as_markdown_and_as_json_that_other_programs_wrote(bring, capsys,
     assert main(["export"]) == 0
     assert {chat["title"] for chat in json.loads(capsys.readouterr().out)["chats"]} == {"<a>", "b"}
     assert main(["export", "--output", str(tmp_path / "no" / "a.json")]) == 1
+
+
+def test_a_role_is_read_in_any_case_and_an_unknown_one_is_named(bring):
+    records = [{"messages": [{"role": role, "content": "Hi"}]} for role in (" User", "narrator")]
+    (chat,), told = bring(records)
+    assert chat.branch()[0].role == "user" and "unknown role 'narrator'" in told

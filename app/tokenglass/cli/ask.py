@@ -1,7 +1,6 @@
 """Answer one prompt in the terminal. Saves no chat."""
 
 import argparse
-import io
 import json
 import signal
 import sys
@@ -56,8 +55,6 @@ def run(arguments: argparse.Namespace) -> int:
     options = model_options(arguments)
     decoding = Decoding.from_mapping(vars(arguments))
     request = Request(_turns(arguments), decoding)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # a Windows pipe would refuse most scripts
     status = StatusLine()
     try:
         backend = LocalBackend(options, status.loading, CancelFlag())

@@ -1,7 +1,6 @@
 """Write out all chats, or one."""
 
 import argparse
-import io
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -34,8 +33,6 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.output:
             write_whole(arguments.output, pieces)
         else:
-            if isinstance(sys.stdout, io.TextIOWrapper):
-                sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
             sys.stdout.writelines(pieces)
     for notice in store.notices:
         print(notice, file=sys.stderr)

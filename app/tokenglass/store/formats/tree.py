@@ -1,7 +1,9 @@
 """From another app's messages to a chat."""
 
 import hashlib
+import re
 import time
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,7 +13,16 @@ from tokenglass.core.attachments import Attachment
 from tokenglass.core.textfiles import well_formed
 from tokenglass.store.records import Chat, Message, title_from
 
-ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "model": "assistant",
+    "chatgpt": "assistant",
+    "bing": "assistant",
+    "bard": "assistant",
+    "developer": "system",
+}
+UNSPOKEN = re.compile("$|tool|function|observation|ipython")
 LATEST_DATE = 2**32
 
 
@@ -83,6 +94,13 @@ def parents_first(parents: dict[str, str | None]) -> list[str]:
     return list(ordered)
 
 
+def _role(stated: str) -> str:
+    name = unicodedata.normalize("NFKC", stated).strip(" .").lower()
+    if (role := ROLES.get(name, name)) in ("user", "assistant", "system") or UNSPOKEN.match(name):
+        return role
+    raise BadRecord(f"a message has the unknown role {stated[:30]!r}")
+
+
 def build_chat(
     key: object,
     nodes: list[Node],
@@ -101,7 +119,7 @@ def build_chat(
     thoughts: dict[str | None, str] = {}  # of nodes without text, for the reply that follows
     parents = {node.parent for node in nodes}
     for node in (by_id[each] for each in parents_first({n.id: n.parent for n in nodes})):
-        role, above = ROLES.get(node.role, node.role), kept.get(node.parent)
+        role, above = _role(node.role), kept.get(node.parent)
         reasoning = "\n\n".join(filter(None, [thoughts.get(node.parent), node.reasoning]))
         text, kept[node.id] = well_formed(node.text), above
         if role == "system":
