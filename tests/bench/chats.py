@@ -227,6 +227,8 @@ def fit(home):
     for model, weights, context in (
         (SMALL, "original", 1024),
         (LARGER, "q8", 2048),
+        (LARGER, "original", 1024),
+        (SMALL, "q4", 4096),
         (LARGER.replace("360M", "1.7B"), "q4", 1024),
     ):
         subprocess.check_call(

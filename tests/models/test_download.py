@@ -1,5 +1,6 @@
 """Downloads, against a stand-in for the hub on this machine."""
 
+import hashlib
 import shutil
 import subprocess
 import sys
@@ -129,5 +130,15 @@ def test_damage_on_the_way_is_found(hub):
         locate("owner/model")
     assert not MODEL.cached()
     hub.garbles = False
+    locate("owner/model")
+    assert_whole(hub)
+
+
+def test_resuming_leaves_alone_what_another_program_has_fetched_since(hub):
+    hub.drops, weights = [50_000, 0, 0, 0], hub.files["model.safetensors"]
+    with pytest.raises(ModelError):
+        locate("owner/model")
+    (MODEL.folder / "blobs").mkdir()
+    (MODEL.folder / "blobs" / hashlib.sha256(weights).hexdigest()).write_bytes(weights)
     locate("owner/model")
     assert_whole(hub)

@@ -14,7 +14,7 @@ from tokenglass.core.model_files import DENSE_FAMILIES
 from tokenglass.core.settings import ModelOptions
 from tokenglass.engine.decoder import FAMILIES
 from tokenglass.models.discovery import OLLAMA_WEIGHTS, models_on_disk
-from tokenglass.models.fit import PROGRAM_BYTES, estimate, shape_of_config
+from tokenglass.models.fit import PROGRAM_BYTES, TRANSFORMERS_BYTES, estimate, shape_of_config
 from tokenglass.models.hub import save_token
 
 
@@ -95,7 +95,8 @@ def test_the_estimate_follows_the_engine(smol_folder, chosen, monkeypatch):
         open_backend(smol_folder, **chosen).info,
     )
     assert (fit.runner, fit.context) == (info.runner, info.context)
-    assert fit.empty_bytes - PROGRAM_BYTES == pytest.approx(info.weight_bytes, rel=0.02)
+    besides = PROGRAM_BYTES + TRANSFORMERS_BYTES * (info.runner == "transformers")
+    assert fit.empty_bytes - besides == pytest.approx(info.weight_bytes, rel=0.02)
     assert (
         estimate(shape._replace(parameters=10**13), ModelOptions(model="m")).verdict
         == "Doesn't fit"

@@ -211,3 +211,23 @@ def test_a_role_is_read_in_any_case_and_an_unknown_one_is_named(bring):
     records = [{"messages": [{"role": role, "content": "Hi"}]} for role in (" User", "narrator")]
     (chat,), told = bring(records)
     assert chat.branch()[0].role == "user" and "unknown role 'narrator'" in told
+
+
+def test_a_chat_that_has_grown_shows_its_new_end(bring):
+    bring(LM_STUDIO)
+    (chat,), _ = bring(LM_STUDIO | {"messages": LM_STUDIO["messages"] * 2})
+    assert len(chat.branch()) == 4
+
+
+def test_a_file_cut_short_inside_a_character_keeps_its_encoding(bring, tmp_path):
+    whole = json.dumps([WEBUI, WEBUI], ensure_ascii=False).encode()
+    (tmp_path / "chats").write_bytes(whole[: whole.rindex("ß".encode()) + 1])
+    assert bring(None)[0][0].title == "Größe"
+
+
+def test_a_database_that_a_window_has_open_is_never_replaced(bring, home, capsys):
+    bring([WEBUI])
+    (home / "window.lock").touch()
+    (home / "chats.db").write_bytes(b"damaged" * 1000)
+    assert main(["export"]) == 1 and "Close the window" in capsys.readouterr().err
+    assert not list(home.glob("*damaged*"))

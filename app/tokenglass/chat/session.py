@@ -6,7 +6,7 @@ from itertools import islice
 from tokenglass.chat.autosave import Autosave
 from tokenglass.chat.pending import PendingReply
 from tokenglass.core.attachments import Attachment, with_attachments
-from tokenglass.core.errors import PromptError
+from tokenglass.core.errors import PromptError, StoreError
 from tokenglass.core.events import Event, Failed, Finished
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Prompt, Request, Turn
 from tokenglass.core.settings import Decoding
@@ -42,7 +42,21 @@ class Session:
         if self.just_deleted and self.just_deleted.id in self._summaries:
             self.just_deleted = None
         if stored := self._store.load(self.chat.id):
-            self.chat.messages = stored.messages | self.chat.messages
+            chat = self.chat
+            chat.messages = stored.messages | chat.messages
+            chat.updated = max(chat.updated, stored.updated)
+            if chat.leaf_id in chat.messages and not self.pending_in(chat):
+                chat.show(chat.messages[chat.leaf_id])
+
+    def recover(self) -> None:
+        try:
+            self._store.recover()
+        except OSError as error:
+            raise StoreError(f"The damaged chats can't be recovered: {error.strerror}.") from error
+
+    def present_copy(self, chat: Chat) -> Chat:
+        """A chat that was left and opened again is another object."""
+        return self._find(chat.id) or chat
 
     def search(self, query: str) -> list[Hit]:
         if not (words := words_of(well_formed(query))):
@@ -60,7 +74,8 @@ class Session:
         return next((reply for reply in self.pending.values() if reply.chat is chat), None)
 
     def open(self, chat_id: str | None) -> None:
-        self.chat = (chat_id and self._find(chat_id)) or self.new_chat
+        found = self._find(chat_id) if chat_id else None
+        self.chat = found if found and not found.deleted else self.new_chat
 
     def send(self, text: str, decoding: Decoding) -> PendingReply:
         chat = self.chat
@@ -84,8 +99,9 @@ class Session:
         self._changed(self.chat, self.chat.add(edited))
 
     def regenerate(self, reply: Message, decoding: Decoding) -> PendingReply:
-        """Given a question, which can end an imported chat, it answers that."""
-        question_id = reply.id if reply.role == "user" else reply.parent_id
+        """An imported chat can end in a question, or have several replies in a row."""
+        asked = (each.id for each in reversed(self.chat.path_to(reply.id)) if each.role == "user")
+        question_id = next(asked, None)
         return self._reply_to(question_id, decoding, None, self.chat.leaf_id)
 
     def go_on(self, reply: Message, decoding: Decoding, vocabulary: str) -> None:

@@ -72,8 +72,11 @@ def download_model(name: HubName, report: Report, cancel: CancelFlag) -> Path:
                 _verify(file, staging / file.digest, report, cancel)
                 meter.earlier += file.size
             meter.show(0)
+            blobs.mkdir(exist_ok=True)
+            for digest in {file.digest for file in lacking}:
+                (staging / digest).replace(blobs / digest)
             for file in files:
-                _install(staging / file.digest, blobs / file.digest, snapshot / file.name)
+                _link(blobs / file.digest, snapshot / file.name)
             (name.folder / "refs").mkdir(exist_ok=True)
             (name.folder / "refs" / "main").write_text(repository.commit)
             shutil.rmtree(staging)
@@ -162,11 +165,8 @@ def _verify(file: RemoteFile, partial: Path, report: Report, cancel: CancelFlag)
         raise ModelError(f"{file.name} arrived damaged, and was thrown away. Try again.")
 
 
-def _install(fetched: Path, blob: Path, link: Path) -> None:
-    for place in (blob, link):
-        place.parent.mkdir(parents=True, exist_ok=True)
-    if fetched.exists():
-        fetched.replace(blob)
+def _link(blob: Path, link: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
     if blob.exists():
         link.unlink(missing_ok=True)
         try:

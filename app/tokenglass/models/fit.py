@@ -15,7 +15,8 @@ from tokenglass.core.model_files import DENSE_FAMILIES
 from tokenglass.core.settings import DEFAULT_CONTEXT, ModelOptions
 from tokenglass.core.units import format_bytes
 
-PROGRAM_BYTES = 500 * 2**20  # Python, torch, transformers and working memory, as measured
+PROGRAM_BYTES = 640 * 2**20  # the window, torch, transformers and working memory, as measured
+TRANSFORMERS_BYTES = 150 * 2**20  # what that runner takes besides
 BITS = {"q8": 8.5, "q4": 4.75}
 ROOMY = 0.85
 NARROW_GGUF_TYPES = {2, 3, 10, 11, 12, *range(16, 24), 29, 34, 35}  # those that become q4
@@ -140,7 +141,7 @@ def estimate(shape: Shape, options: ModelOptions) -> Fit:
         weights = "q4"
     runner = ("cuda" if gpu else "cpu") if is_fast else "transformers"
     named = ("q4" if shape.narrow else "q8") if weights == "auto" else weights
-    empty = PROGRAM_BYTES + size(weights)
+    empty = PROGRAM_BYTES + (0 if is_fast else TRANSFORMERS_BYTES) + size(weights)
     return Fit(
         runner, named, context, empty, empty + cache, gpu if is_fast and gpu else gpu + memory
     )

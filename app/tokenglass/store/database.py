@@ -20,7 +20,8 @@ from tokenglass.store.traces import pack_trace, unpack_trace
 
 Result = TypeVar("Result")
 
-FILE_NAME = "chats.db"
+FILE_NAME, WINDOW_LOCK = "chats.db", "window.lock"
+DAMAGED = "The chat database is damaged. Close the window and try again, to recover it."
 ADD_CHAT = """
     INSERT INTO chats VALUES (:id, :title, :system_prompt, :draft, :leaf_id, :created, :updated,
         :draft_attachments, :pinned, :deleted)
@@ -30,9 +31,7 @@ SAVE_CHAT = f"""{ADD_CHAT} title = :title, system_prompt = :system_prompt, draft
     leaf_id = :leaf_id, updated = :updated, draft_attachments = :draft_attachments,
     pinned = :pinned, deleted = :deleted
 """
-MERGE_CHAT = f"""{ADD_CHAT} deleted = 0, updated = max(updated, :updated),
-    leaf_id = iif(updated < :updated, :leaf_id, leaf_id)
-"""
+MERGE_CHAT = f"""{ADD_CHAT} deleted = 0, updated = max(updated, :updated), leaf_id = :leaf_id"""
 SAVE_MESSAGE = """
     INSERT INTO messages VALUES (NULL, :id, :chat_id, :parent_id, :role, :content, :reasoning,
         :making, :created, :attachments)
@@ -41,17 +40,18 @@ SAVE_MESSAGE = """
 
 
 class ChatStore:
-    def __init__(self, file: Path, patience_s: float = 0.5) -> None:
-        self.file, self._patience_s = file, patience_s
+    def __init__(self, file: Path, patience_s: float = 0.5, may_recover: bool = True) -> None:
+        self.file, self._patience_s, self._may_recover = file, patience_s, may_recover
         self.notices: list[str] = []  # for the user, once
         self._connection: sqlite3.Connection | None = None
         # After a recovery, the chats written since: any other may be more whole in memory.
         self._whole: set[str] | None = None
 
     @classmethod
-    def beside_window(cls, home: Path) -> "ChatStore":
-        """For work that can wait its turn to write."""
-        return cls(home / FILE_NAME, patience_s=30)
+    def beside_window(cls, home: Path, is_open: bool = False) -> "ChatStore":
+        """It waits its turn to write, and never replaces a file that a window is writing to."""
+        is_open = is_open or (home / WINDOW_LOCK).exists()
+        return cls(home / FILE_NAME, patience_s=30, may_recover=not is_open)
 
     def summaries(self) -> list[ChatSummary]:
         query = "SELECT id, title, updated, pinned FROM chats WHERE NOT deleted"
@@ -140,7 +140,7 @@ class ChatStore:
             except sqlite3.DatabaseError as error:
                 if not is_damage(error):
                     raise
-            self._recover()
+            self.recover()
             with self._open() as db:
                 return work(db)
         except (sqlite3.Error, OSError) as error:
@@ -155,7 +155,9 @@ class ChatStore:
             self._connection = connect(self.file, self._patience_s)
         return self._connection
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
+        if not self._may_recover:
+            raise StoreError(DAMAGED)
         self.close()
         damaged, saved = recover(self.file)
         self._whole = set()

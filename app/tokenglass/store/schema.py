@@ -87,7 +87,7 @@ def _connect(file: Path, locking: str, patience_s: float) -> sqlite3.Connection:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             raise StoreError(f"{file} was saved by a newer Tokenglass. Update the app to open it.")
-        # A commit survives a killed process without waiting for the disk; deleted text is wiped.
+        # A commit survives a killed process without waiting for the disk; deleted rows are wiped.
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"

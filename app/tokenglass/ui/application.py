@@ -19,7 +19,7 @@ from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.logs import start_logging
 from tokenglass.models.catalogue import default_offer
 from tokenglass.paths import home_folder
-from tokenglass.store.database import FILE_NAME, ChatStore
+from tokenglass.store.database import FILE_NAME, WINDOW_LOCK, ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.markdown.highlight import warm_up
@@ -76,7 +76,7 @@ def lock_home(home: Path) -> QLockFile:
         raise StoreError(
             f"The folder for chats, {home}, can't be made: {error.strerror}."
         ) from error
-    file = home / "window.lock"
+    file = home / WINDOW_LOCK
     lock = QLockFile(str(file))
     lock.setStaleLockTime(0)  # stale only when its process is gone
     with suppress(OSError):

@@ -75,11 +75,12 @@ class DraftFiles(QWidget):
             return
 
         def add(attachment: Attachment) -> None:
+            present = chat
             with controller.changing_chats():
-                controller.session.attach(
-                    chat, [*dict.fromkeys([*chat.draft_attachments, attachment])]
-                )
-            self._read(chat, files[1:], problems)
+                present = controller.session.present_copy(chat)
+                attached = dict.fromkeys([*present.draft_attachments, attachment])
+                controller.session.attach(present, [*attached])
+            self._read(present, files[1:], problems)
 
         controller.tasks.start(
             lambda *_: read_attachment(files[0]),

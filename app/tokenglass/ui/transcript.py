@@ -71,9 +71,10 @@ class Transcript(ScrollPane):
         self._hold_position()
 
     def rebuild(self) -> None:
-        first, end = self._first, self._end
-        self._build(0, 0)
-        self._build(first, end)
+        if not any(view.is_editing for view in self.views.values()):
+            first, end = self._first, self._end
+            self._build(0, 0)
+            self._build(first, end)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if not isinstance(watched, MessageView):

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QFileDialog
 from tokenglass.core.backend import Report
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import count_of
-from tokenglass.store.database import ChatStore
+from tokenglass.store.database import DAMAGED, ChatStore
 from tokenglass.store.exporting import exported, file_name_for, format_for, write_whole
 from tokenglass.store.importing import Imported, import_chats
 from tokenglass.ui.controller import Controller
@@ -76,7 +76,7 @@ class Transfers(ProgressStrip):
             return
 
         def with_store(report: Report, cancel: CancelFlag) -> Any:
-            with closing(ChatStore.beside_window(controller.home)) as store:
+            with closing(ChatStore.beside_window(controller.home, is_open=True)) as store:
                 return work(store, report, cancel)
 
         controller.save()
@@ -97,4 +97,7 @@ class Transfers(ProgressStrip):
         self.show_progress(None)
         self._controller.report_mistake(message)
         with self._controller.changing_chats():
+            if message == DAMAGED:
+                self._controller.report_mistake("The database was damaged. Try again.")
+                self._controller.session.recover()
             self._controller.session.reload()

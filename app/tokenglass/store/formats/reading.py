@@ -1,12 +1,13 @@
 """Finds the records in a file, a zip or a folder, and tells their format by their content."""
 
+import codecs
 import json
 import re
 import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -102,6 +103,8 @@ def _text(part: Part) -> str:
         raise TokenglassError(f"{part.name} can't be read: {first_line(error)}.") from error
     if data.startswith(b"PK\3\4"):
         raise TokenglassError(f"{part.name} is a zip that is cut short. Get it again.")
+    with suppress(UnicodeDecodeError):  # cut short inside a character, it is still UTF-8
+        data = data[: codecs.utf_8_decode(data)[1]]
     return decode_text(data, part.name)
 
 

@@ -132,7 +132,7 @@ def build_chat(
             reasoning, _, text = map(str.strip, text.removeprefix("<think>").partition("</think>"))
         kept[node.id] = chat.add(
             Message(
-                id=stable_id(key, node.id),
+                id=stable_id(chat.id, node.id),
                 parent_id=above,
                 role=role,
                 content=text,

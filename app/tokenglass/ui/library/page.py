@@ -111,7 +111,10 @@ class ModelsPage(Page):
         if not self.isVisible():
             return
         here, downloads = models_on_disk(), self.downloads
-        downloads.take_in(unfinished_downloads())
+        opening = (
+            self._controller.loading and self._controller.options and self._controller.options.model
+        )
+        downloads.take_in([name for name in unfinished_downloads() if str(name) != opening])
         self.here.show_cards({each.model: self._local_card(each) for each in here})
         self.fetching.show_cards(
             {
@@ -178,6 +181,9 @@ class ModelsPage(Page):
         if confirm(self, question, "Delete"):
             try:
                 remove_model(local.model)
+                preferences = self._controller.preferences
+                if preferences.model and preferences.model.model == local.model:
+                    preferences.model = None  # or the next start would download it again
             except TokenglassError as error:
                 self._controller.report_mistake(str(error))
             self._refresh()
