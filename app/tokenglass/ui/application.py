@@ -22,6 +22,7 @@ from tokenglass.paths import home_folder
 from tokenglass.store.database import FILE_NAME, WINDOW_LOCK, ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.markdown.formulas import load_typesetter
 from tokenglass.ui.markdown.highlight import warm_up
 from tokenglass.ui.reports import ErrorReporter
 from tokenglass.ui.screenshot import Screenshot
@@ -30,6 +31,7 @@ from tokenglass.ui.window import MainWindow
 
 WORKER_GRACE_MS = 2000
 CACHE_SAVING_MS = 60_000
+AFTER_START_MS = 1000
 GIL_TURN_S = 0.0005  # the GUI thread waits this long for each call into Python
 
 
@@ -56,6 +58,7 @@ def run_window(given: Mapping[str, Any], prompt: str | None, screenshot: Path | 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
     threading.Thread(target=warm_up, daemon=True).start()
+    QTimer.singleShot(AFTER_START_MS, threading.Thread(target=load_typesetter, daemon=True).start)
     gc.freeze()
     application.exec()
     lock.unlock()

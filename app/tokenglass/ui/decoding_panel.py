@@ -111,7 +111,7 @@ class DecodingPanel(QWidget):
         shown, top = self.heading.isChecked(), self._heading_row.height()
         for slider in self.sliders.values():
             slider.hint.setVisible(not inspector_shown)
-            slider.adjustSize()
+            slider.updateGeometry()
         self._pane.setVisible(shown)
         self.setMaximumHeight(ANY_HEIGHT if shown else top)
         content = self._pane.widget()

@@ -25,10 +25,6 @@ class Tasks(QObject):
         self._closed = False
         self._call.connect(self._on_gui_thread, Qt.ConnectionType.QueuedConnection)
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._running
-
     def start(
         self,
         work: Callable[[Report, CancelFlag], Any],

@@ -9,7 +9,12 @@ from PySide6.QtSvg import QSvgRenderer
 
 LONGEST = 2000  # characters
 LARGEST = 4000  # pixels
-AXIS = 0.11  # of the font's size: how far above the baseline Qt puts a picture's middle
+AXIS = 0.16  # of the font's size: how far above the baseline Qt puts a picture's middle
+
+
+def load_typesetter() -> None:
+    """For a background thread: it would hold up the first formula for a fifth of a second."""
+    import ziamath  # noqa: F401
 
 
 @lru_cache(256)
