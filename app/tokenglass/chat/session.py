@@ -83,10 +83,9 @@ class Session:
         if chat is self.new_chat:
             self.new_chat = Chat(system_prompt=self.usual_system_prompt)
         chat.title = chat.title or title_from(question)
-        chat.draft, chat.draft_attachments = (
-            "" if question.content == chat.draft else chat.draft,
-            [],
-        )
+        if question.content == chat.draft:
+            chat.draft = ""
+        chat.draft_attachments = []
         return self._ask(question, decoding)
 
     def edit(self, message: Message, text: str, decoding: Decoding) -> None:
@@ -128,9 +127,7 @@ class Session:
         branch.making.chosen_token, branch.trace.opening = token_id, trace.opening
         request = branch.request
         request.prompt = Prompt(trace.prompt_ids, stats.left_out_turns, stats.left_out_tokens)
-        request.begun = [given for given, _ in trace.opening] + [
-            note.chosen.token_id for note in branch.trace.tokens
-        ]
+        request.begun = branch.trace.reply_ids()
         request.next_token = token_id
         return branch
 

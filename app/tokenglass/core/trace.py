@@ -76,6 +76,9 @@ class Trace:
     beams: list[BeamNode] = field(default_factory=list)
     endings: tuple[BeamEnding, ...] = ()  # best first
 
+    def reply_ids(self) -> list[int]:
+        return [given for given, _ in self.opening] + [note.chosen.token_id for note in self.tokens]
+
     def path_to(self, node: int | None) -> list[int]:
         path = []
         while node is not None:

@@ -54,7 +54,7 @@ class Reply:
         self._cancel, self._first_settings = cancel, request.decoding
         self.stop_ids: Collection[int] = chat.stop_ids
         self._prompt_ids = [*prompt.token_ids, *request.begun]
-        self._started = self._last_choice = self._next_gpu_look = started
+        self._last_choice = self._next_gpu_look = started
         self._step_s = 0.0
         self._sampler = Sampler(self._prompt_ids, request.decoding.seed)
         self._text = chat.reply_text(prompt.token_ids, request.decoding.stop)

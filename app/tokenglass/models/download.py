@@ -20,7 +20,7 @@ from tokenglass.models.hub import RemoteFile, explained, look_up, opened
 from tokenglass.models.hub_cache import HubName, cache_root
 from tokenglass.models.unfinished import NAME_FILE, begun_bytes, staging_folder
 
-PIECE_BYTES = 2**20
+HASHED_AT_A_TIME = 32 * 2**20
 TRIES = 3  # in a row that bring nothing new
 REPORT_EVERY_S = 0.2
 SPEED_OVER_S = 5
@@ -30,7 +30,6 @@ class Meter:
     def __init__(self, total: int, report: Report) -> None:
         self._total, self._report = total, report
         self._marks: list[tuple[float, int]] = []
-
         self.earlier = 0  # bytes of the files before this one
 
     def show(self, count: int) -> None:
@@ -63,12 +62,7 @@ def download_model(name: HubName, report: Report, cancel: CancelFlag) -> Path:
             (staging / NAME_FILE).write_text(str(name), encoding="utf-8")
             meter = Meter(total, report)
             for file in lacking:
-                _fetch(
-                    file,
-                    staging / file.digest,
-                    meter.show,
-                    cancel,
-                )
+                _fetch(file, staging / file.digest, meter.show, cancel)
                 _verify(file, staging / file.digest, report, cancel)
                 meter.earlier += file.size
             meter.show(0)
@@ -153,7 +147,7 @@ def _verify(file: RemoteFile, partial: Path, report: Report, cancel: CancelFlag)
     is_git = len(file.digest) == 40
     digest = hashlib.sha1(b"blob %d\0" % file.size) if is_git else hashlib.sha256()
     with partial.open("rb") as stream:
-        while piece := stream.read(32 * PIECE_BYTES):
+        while piece := stream.read(HASHED_AT_A_TIME):
             if cancel.is_set():
                 raise Cancelled
             if file.size > len(piece):

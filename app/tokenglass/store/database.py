@@ -32,6 +32,8 @@ SAVE_CHAT = f"""{ADD_CHAT} title = :title, system_prompt = :system_prompt, draft
     pinned = :pinned, deleted = :deleted
 """
 MERGE_CHAT = f"""{ADD_CHAT} deleted = 0, updated = max(updated, :updated), leaf_id = :leaf_id"""
+HAS_MESSAGE = "SELECT 1 FROM messages WHERE id = ?"
+IS_DELETED = "SELECT 1 FROM chats WHERE id = ? AND deleted"
 SAVE_MESSAGE = """
     INSERT INTO messages VALUES (NULL, :id, :chat_id, :parent_id, :role, :content, :reasoning,
         :making, :created, :attachments)
@@ -93,22 +95,17 @@ class ChatStore:
             self._whole.add(chat.id)
 
     def merge(self, chats: list[Chat]) -> int:
-        """Add what is not here yet, change nothing that is, and count the chats that gained."""
+        """Add the messages that are not here yet, and count the chats that gained."""
 
         def write(db: sqlite3.Connection) -> int:
             db.execute("BEGIN IMMEDIATE")
             gained = 0
             for chat in chats:
-                query = "SELECT 1 FROM messages WHERE id = ?"
+                messages = chat.messages.values()
                 new = [
-                    m for m in chat.messages.values() if not db.execute(query, [m.id]).fetchone()
+                    each for each in messages if not db.execute(HAS_MESSAGE, [each.id]).fetchone()
                 ]
-                if (
-                    new
-                    or db.execute(
-                        "SELECT 1 FROM chats WHERE id = ? AND deleted", [chat.id]
-                    ).fetchone()
-                ):
+                if new or db.execute(IS_DELETED, [chat.id]).fetchone():
                     db.execute(MERGE_CHAT, _chat_values(chat))
                     gained += 1
                 for message in new:

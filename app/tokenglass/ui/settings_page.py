@@ -12,9 +12,8 @@ from tokenglass.store.preferences import THEMES, ZOOMS
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.reuse_view import LimitsView
-from tokenglass.ui.inspector.view import form
 from tokenglass.ui.transfers import Transfers
-from tokenglass.ui.widgets import Button, Choice, Label, Page, row
+from tokenglass.ui.widgets import Button, Choice, Label, Page, form, row
 
 
 class SettingsPage(Page):

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
     QBoxLayout,
     QButtonGroup,
     QComboBox,
+    QFormLayout,
     QFrame,
     QHBoxLayout,
     QLabel,
@@ -67,6 +68,17 @@ def centred(widget: QWidget, margins: Margins, width: int = READING_WIDTH) -> QH
     widget.setMaximumWidth(width)
     layout = row(None, widget, None, spacing=0, margins=margins)
     layout.setStretchFactor(widget, 1000)
+    return layout
+
+
+def form(*controls: QWidget) -> QFormLayout:
+    """Each beside its accessible name."""
+    layout = QFormLayout()
+    layout.setVerticalSpacing(4)
+    for control in controls:
+        label = Label(control.accessibleName(), "plain")
+        label.setMinimumHeight(26)
+        layout.addRow(label, control)
     return layout
 
 

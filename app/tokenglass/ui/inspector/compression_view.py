@@ -7,8 +7,8 @@ from tokenglass.core.events import Compression, LoadProgress
 from tokenglass.core.units import count_of, format_bytes
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
-from tokenglass.ui.inspector.view import View, form, say
-from tokenglass.ui.widgets import Button, Choice, Label, framed
+from tokenglass.ui.inspector.view import View, say
+from tokenglass.ui.widgets import Button, Choice, Label, form, framed
 
 FORMATS = {
     "auto": "Uncompressed",

@@ -105,11 +105,7 @@ class Inspection(QObject):
         if self._allows(self.last_reply) and (trace := self.trace_of(self.last_reply)):
             self._measuring, self.measurement = CancelFlag(), LoadProgress("Waiting")
             self._measured = controller.session.chat.id, controller.model
-            token_ids = [
-                *trace.prompt_ids,
-                *(given for given, _ in trace.opening),
-                *(note.chosen.token_id for note in trace.tokens),
-            ]
+            token_ids = [*trace.prompt_ids, *trace.reply_ids()]
             controller.worker.measure_compression(token_ids, self._measuring)
             self.changed.emit()
 

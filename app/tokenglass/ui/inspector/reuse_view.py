@@ -8,8 +8,8 @@ from tokenglass.core.settings import CacheLimits
 from tokenglass.ui.charts import StackedBar
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
-from tokenglass.ui.inspector.view import View, form
-from tokenglass.ui.widgets import Button, Label, column, ignore_passing_wheel, row
+from tokenglass.ui.inspector.view import View
+from tokenglass.ui.widgets import Button, Label, column, form, ignore_passing_wheel, row
 
 TURNS_AT_FIRST, MORE_TURNS = 3, 20
 

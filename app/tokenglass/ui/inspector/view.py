@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFormLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
@@ -43,17 +43,6 @@ class View(QWidget):
     def _refresh_if_in_sight(self) -> None:
         if not self.visibleRegion().isEmpty():
             self.refresh()
-
-
-def form(*controls: QWidget) -> QFormLayout:
-    """Each beside its accessible name."""
-    layout = QFormLayout()
-    layout.setVerticalSpacing(4)
-    for control in controls:
-        label = Label(control.accessibleName(), "plain")
-        label.setMinimumHeight(26)
-        layout.addRow(label, control)
-    return layout
 
 
 def say(label: Label, text: str) -> None:
