@@ -29,6 +29,7 @@ WINDOWS_CUDA_INDEX = "https://download.pytorch.org/whl/cu126"  # PyPI's Windows 
 OLDEST_PYTHON = (3, 11)
 WITHOUT_WINDOW = {
     "ask",
+    "serve",
     "models",
     "import",
     "export",

@@ -31,6 +31,11 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_system_keyring(monkeypatch):
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """Shared, so that kernels compile once."""
@@ -65,3 +70,18 @@ def hub(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
     monkeypatch.delenv("OLLAMA_MODELS", raising=False)
     yield from serving(tiny_folder, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def stand_in():
+    from tests.support.stand_in import serving
+
+    yield from serving()
+
+
+@pytest.fixture(scope="session")
+def llama_server(smol_folder, tmp_path_factory):
+    """The URL of llama.cpp's server, with SmolLM2-135M."""
+    from tests.support.llama_server import serving
+
+    yield from serving(smol_folder, tmp_path_factory.mktemp("llama"))

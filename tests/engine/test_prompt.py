@@ -48,7 +48,7 @@ def test_typed_control_tokens_reach_the_model_as_text():
 
 def test_a_model_without_a_template_completes_the_text_and_says_so():
     backend = open_backend("distilbert/distilgpt2")
-    assert not backend.info.has_chat_template and "no chat template" in backend.info.notes[-1]
+    assert "no chat template" in backend.info.notes[-1]
     answer = ask(backend, "Once upon a", max_tokens=1)
     assert (answer.text, answer.stats.prompt_tokens) == (" time", 3)
 

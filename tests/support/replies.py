@@ -91,3 +91,9 @@ def open_backend(model, **options):
 
     options = ModelOptions(model=str(model), **{"device": "cpu"} | options)
     return LocalBackend(options, lambda progress: None, Event())
+
+
+def open_remote(url, model="", key=""):
+    from tokenglass.backends.remote.backend import RemoteBackend
+
+    return RemoteBackend(ModelOptions(model=model, endpoint=url), key, Event())

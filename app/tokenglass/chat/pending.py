@@ -27,15 +27,19 @@ class PendingReply:
     # What the leading beam has beyond the message. Another may yet overtake it.
     lead_text: str = ""
     lead_reasoning: str = ""
+    is_remote: bool = False
 
     def begin(self, model: ModelInfo) -> None:
         making = self.making
         making.model, making.device, making.weights = model.name, model.device_label, model.weights
         self.trace.vocabulary = model.vocabulary
+        if model.endpoint:
+            self.request.decoding = replace(self.request.decoding, beams=1, cache=True)
+            making.settings, self.is_remote = [(0, self.request.decoding)], True
 
     def change_decoding(self, decoding: Decoding) -> None:
         making, now = self.making, self.request.decoding
-        if making.rerun_of:  # it must match the first run
+        if making.rerun_of or self.is_remote:  # it must match the first run, or has been sent
             return
         if making.stats and now.beams > 1:
             decoding = replace(now, max_tokens=decoding.max_tokens)

@@ -1,6 +1,5 @@
 """What a user does: send, edit, regenerate, branch, search, rename, delete."""
 
-from dataclasses import replace
 from itertools import islice
 
 from tokenglass.chat.autosave import Autosave
@@ -8,7 +7,7 @@ from tokenglass.chat.pending import PendingReply
 from tokenglass.core.attachments import Attachment, with_attachments
 from tokenglass.core.errors import PromptError, StoreError
 from tokenglass.core.events import Event, Failed, Finished
-from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Prompt, Request, Turn
+from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Request, Turn
 from tokenglass.core.settings import Decoding
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.trace import Trace
@@ -95,7 +94,7 @@ class Session:
             return
         edited = Message(role="assistant", content=well_formed(text), parent_id=message.parent_id)
         edited.reasoning = message.reasoning
-        self._changed(self.chat, self.chat.add(edited))
+        self.add(edited)
 
     def regenerate(self, reply: Message, decoding: Decoding) -> PendingReply:
         """An imported chat can end in a question, or have several replies in a row."""
@@ -103,64 +102,13 @@ class Session:
         question_id = next(asked, None)
         return self._reply_to(question_id, decoding, None, self.chat.leaf_id)
 
-    def go_on(self, reply: Message, decoding: Decoding, vocabulary: str) -> None:
-        """A version that continues this one: from its very tokens, if the model knows them."""
-        trace = self.trace_of(reply)
-        if trace and trace.tokens and trace.vocabulary == vocabulary:
-            self.take_up(reply, len(trace.tokens), None, decoding)
-        else:
-            self.regenerate(reply, decoding).request.opening = reply.content, reply.reasoning
-
     def trace_of(self, message: Message) -> Trace | None:
         if message.making and not message.trace:
             message.trace = self._store.load_trace(message.id)
         return message.trace
 
-    def take_up(
-        self, reply: Message, taken: int | None, token_id: int | None, decoding: Decoding
-    ) -> PendingReply:
-        """A new version from the very same prompt: its first `taken` tokens, then `token_id`."""
-        trace, stats = self.trace_of(reply), reply.making and reply.making.stats
-        assert trace and stats, "offered only for replies that have a trace"
-        branch = self.regenerate(reply, decoding)
-        branch.making.taken_tokens, branch.trace.tokens = taken, trace.tokens[: taken or 0]
-        branch.making.chosen_token, branch.trace.opening = token_id, trace.opening
-        request = branch.request
-        request.prompt = Prompt(trace.prompt_ids, stats.left_out_turns, stats.left_out_tokens)
-        request.begun = branch.trace.reply_ids()
-        request.next_token = token_id
-        return branch
-
-    def rerun(self, reply: Message) -> None:
-        """The same reply again: without the cache if it had one, and with it if not."""
-        making, trace = reply.making, self.trace_of(reply)
-        assert making and making.stats and trace, "as for take_up"
-        first, taken = making.settings[0][1], making.taken_tokens
-        decoding = replace(first, seed=making.stats.seed, cache=not first.cache)
-        if making.status == "cancelled":
-            decoding = replace(decoding, max_tokens=making.stats.decode_steps + 1)
-        self.take_up(reply, taken, making.chosen_token, decoding).making.rerun_of = reply.id
-
-    def keep_beam(self, reply: Message, place: int) -> None:
-        """Make a version of one of a reply's finished beams."""
-        making, trace = reply.making, self.trace_of(reply)
-        assert making and making.stats and trace, "as for take_up"
-        ending = trace.endings[place]
-        for version in self.chat.versions(reply):
-            if (version.content, version.reasoning) == (ending.text, ending.reasoning):
-                self.show_version(version)
-                return
-        notes = [note for node in trace.path_to(ending.node) if (note := trace.beams[node].note)]
-        stats = replace(making.stats, reply_tokens=len(notes) - (ending.reason == "stop"))
-        kept = Message(
-            role="assistant",
-            content=ending.text,
-            reasoning=ending.reasoning,
-            parent_id=reply.parent_id,
-            making=replace(making, status=ending.reason, stats=stats, beam=place + 1),
-            trace=replace(trace, tokens=trace.tokens[: making.taken_tokens or 0] + notes),
-        )
-        self._changed(self.chat, self.chat.add(kept))
+    def add(self, message: Message) -> None:
+        self._changed(self.chat, self.chat.add(message))
 
     def show_version(self, message: Message) -> None:
         self.chat.show(message)
@@ -230,7 +178,7 @@ class Session:
 
     def _ask(self, question: Message, decoding: Decoding) -> PendingReply:
         leaf_before = self.chat.leaf_id
-        self._changed(self.chat, self.chat.add(question))
+        self.add(question)
         return self._reply_to(question.id, decoding, question, leaf_before)
 
     def _reply_to(

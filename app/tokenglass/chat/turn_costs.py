@@ -24,7 +24,7 @@ def turn_costs(chat: Chat, most: int) -> Iterator[TurnCost]:
     replies = [message for message in chat.branch() if message.role == "assistant"]
     for index in reversed(range(len(replies))[-most:]):
         making = replies[index].making
-        if making and (stats := making.stats):
+        if making and (stats := making.stats) and stats.knows_reuse:
             before = _stats(replies[index - 1]) if index else None
             known = _read_before(stats, before)
             if (first := chat.versions(replies[index])[0]) is not replies[index] and _stats(first):
@@ -49,7 +49,9 @@ def _read_before(stats: Stats, before: Stats | None) -> int:
 
 def _reasons(making: Making, stats: Stats, before: Stats | None, again: int) -> Iterator[str]:
     yield ORIGINS.get(stats.cache_origin, "")
-    if making.settings and not making.settings[0][1].cache:
+    if stats.remote:
+        yield "The server counted these. It doesn't tell why."
+    elif making.settings and not making.settings[0][1].cache:
         yield "It ran without the cache."
     elif before and stats.left_out_turns != before.left_out_turns:
         yield "Leaving out old messages moved the rest, so they were read again."

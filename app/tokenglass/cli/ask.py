@@ -9,12 +9,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Event as CancelFlag
 
-from tokenglass.backends.local import LocalBackend
+from tokenglass.backends.opening import open_backend
 from tokenglass.chat.files import read_attachment
 from tokenglass.cli.inputs import clean_argument, read_messages, read_text
-from tokenglass.cli.options import add_decoding_options, add_model_options, model_options
+from tokenglass.cli.options import (
+    add_decoding_options,
+    add_model_options,
+    endpoint_keys,
+    model_options,
+)
 from tokenglass.cli.progress import StatusLine
 from tokenglass.core.attachments import with_attachments
+from tokenglass.core.backend import Backend
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import (
     BeamStep,
@@ -46,21 +52,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="text, code, CSV, Markdown or a PDF; repeatable",
     )
     parser.add_argument("--json", action="store_true", help="print the reply and its figures")
-    add_model_options(parser)
+    add_model_options(parser, remote=True)
     add_decoding_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = model_options(arguments)
+    keys, options = endpoint_keys(arguments), model_options(arguments)
     decoding = Decoding.from_mapping(vars(arguments))
     request = Request(_turns(arguments), decoding)
     status = StatusLine()
     try:
-        backend = LocalBackend(options, status.loading, CancelFlag())
+        backend = open_backend(options, keys, status.loading, CancelFlag())
         tokens, finished = _answer(backend, request, status, echo=not arguments.json)
     finally:
         status.clear()
+    if isinstance(finished, Failed):
+        if arguments.json and tokens:
+            print(json.dumps(_report(tokens, "error", tokens[-1].stats, backend.info)))
+        raise TokenglassError(finished.message)
     if finished.stats:
         if arguments.json:
             print(json.dumps(_report(tokens, finished.reason, finished.stats, backend.info)))
@@ -94,8 +104,8 @@ def _turns(arguments: argparse.Namespace) -> tuple[Turn, ...]:
 
 
 def _answer(
-    backend: LocalBackend, request: Request, status: StatusLine, echo: bool
-) -> tuple[list[Token], Finished]:
+    backend: Backend, request: Request, status: StatusLine, echo: bool
+) -> tuple[list[Token], Finished | Failed]:
     tokens: list[Token] = []
     with _cancel_on_interrupt() as cancel:
         for event in backend.stream(request, cancel):
@@ -113,8 +123,6 @@ def _answer(
                 closing = event
     if echo and tokens:
         print(flush=True)
-    if isinstance(closing, Failed):
-        raise TokenglassError(closing.message)
     return tokens, closing
 
 
@@ -135,7 +143,7 @@ def _cancel_on_interrupt() -> Iterator[CancelFlag]:
 
 
 def _report(tokens: list[Token], reason: str, stats: Stats, info: ModelInfo) -> dict[str, object]:
-    return {
+    report: dict[str, object] = {
         "text": "".join(token.text for token in tokens),
         "reasoning": "".join(token.reasoning for token in tokens),
         "token_ids": [token.token_id for token in tokens if token.token_id is not None],
@@ -151,17 +159,27 @@ def _report(tokens: list[Token], reason: str, stats: Stats, info: ModelInfo) -> 
         "device": info.device,
         "weights": info.weights,
     }
+    if stats.remote:
+        report |= dict.fromkeys(["token_ids", "kv_tokens", "kv_bytes", "weights"])
+        report["prompt_tokens"] = stats.prompt_tokens or None
+        report["reused_tokens"] = stats.reused_tokens if stats.knows_reuse else None
+    return report
 
 
 def _summary(reason: str, stats: Stats, info: ModelInfo) -> str:
+    about = "about " * stats.estimated
+    held = f"KV cache {format_bytes(stats.kv_bytes)} · {info.weights}"
     return (
-        f"{count_of(stats.reply_tokens, 'token')}{' (limit reached)' * (reason == 'length')} · "
-        f"{format_rate(stats.decode_tok_s)} tok/s · first token {format_seconds(stats.ttft_s)} · "
-        f"KV cache {format_bytes(stats.kv_bytes)} · {info.weights} on {info.device_label}"
+        f"{about}{count_of(stats.reply_tokens, 'token')}{' (limit reached)' * (reason == 'length')}"
+        f" · {about}{format_rate(stats.decode_tok_s)} tok/s"
+        f" · first token {format_seconds(stats.ttft_s)}"
+        f" · {info.name if stats.remote else held} on {info.device_label}"
     )
 
 
 def _notes(stats: Stats, info: ModelInfo) -> Iterator[str]:
     yield from info.notes
+    if stats.unsent:
+        yield f"This server doesn't take: {stats.unsent}."
     if stats.left_out_turns:
         yield f"Left out to fit the context: the first {count_of(stats.left_out_turns, 'message')}."

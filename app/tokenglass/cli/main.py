@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tokenglass import __version__
-from tokenglass.cli import ask, bench, doctor, exporting, importing, models, window
+from tokenglass.cli import ask, bench, doctor, exporting, importing, models, serve, window
 from tokenglass.core.errors import TokenglassError
 
 COMMANDS = {
     "ask": ask,
+    "serve": serve,
     "models": models,
     "import": importing,
     "export": exporting,

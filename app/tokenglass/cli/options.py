@@ -1,7 +1,11 @@
 """Options that several commands share. One that is not given is absent from the arguments."""
 
 import argparse
+import os
 
+from tokenglass.backends.keys import Keys
+from tokenglass.core.endpoints import base_url, checked_key
+from tokenglass.core.errors import TokenglassError
 from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import (
     DEFAULT_CONTEXT,
@@ -14,11 +18,15 @@ from tokenglass.core.settings import (
 )
 from tokenglass.models.catalogue import default_offer
 
+ONLY_LOCAL = ("device", "runner", "weights", "kv", "context", "dtype", "threads", "beams", "cache")
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+
+def add_model_options(parser: argparse.ArgumentParser, remote: bool = False) -> None:
     group = parser.add_argument_group("model", argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add("--model", metavar="M", help="a Hugging Face id, a folder or a GGUF file")
+    if remote:
+        add("--endpoint", metavar="URL", help="use an OpenAI-compatible server, and its --model")
     add("--device", choices=DEVICES, help="auto takes a GPU where there is one")
     add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
     add_memory_options(group)
@@ -34,8 +42,22 @@ def add_memory_options(group: argparse._ArgumentGroup) -> None:
 
 
 def model_options(arguments: argparse.Namespace) -> ModelOptions:
-    usual = {} if "model" in arguments else {"model": default_offer().hub_id}
+    is_named = "model" in arguments or "endpoint" in arguments
+    usual = {"model": "" if is_named else default_offer().hub_id}
     return ModelOptions.from_mapping(usual | vars(arguments))
+
+
+def endpoint_keys(arguments: argparse.Namespace) -> Keys:
+    """Checks --endpoint. The environment's key goes to that server, and to no other."""
+    keys = Keys()
+    if "endpoint" in arguments:
+        url = arguments.endpoint = base_url(arguments.endpoint)
+        if name := next((name for name in ONLY_LOCAL if name in arguments), None):
+            option = "--no-cache" if name == "cache" else f"--{name}"
+            raise TokenglassError(f"{option} is for local models. Leave it or --endpoint out.")
+        if key := checked_key(os.environ.get("TOKENGLASS_ENDPOINT_KEY", "")):
+            keys.held[url] = key
+    return keys
 
 
 def add_decoding_options(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tokenglass.cli.inputs import clean_argument
-from tokenglass.cli.options import add_decoding_options, add_model_options
+from tokenglass.cli.options import add_decoding_options, add_model_options, endpoint_keys
 from tokenglass.core.errors import TokenglassError
 
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.png",
         help="save the window once the reply has ended, or once it is ready, and quit",
     )
-    add_model_options(parser)
+    add_model_options(parser, remote=True)
     add_decoding_options(parser)
     parser.set_defaults(run=run)
 
@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise TokenglassError(f"The screenshot's folder, {screenshot.parent}, doesn't exist.")
     if arguments.prompt is not None and not arguments.prompt.strip():
         raise TokenglassError("The prompt is empty. Give --prompt some text, or leave it out.")
+    keys = endpoint_keys(arguments)
     _require_display(can_go_without=screenshot is not None)
     try:
         from tokenglass.ui.application import run_window
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"Qt can't start ({error}). Install its system libraries, listed in docs/install.md."
         ) from error
     prompt = arguments.prompt and clean_argument(arguments.prompt)
-    return run_window(vars(arguments), prompt, screenshot)
+    return run_window(vars(arguments), keys, prompt, screenshot)
 
 
 def _require_display(can_go_without: bool) -> None:

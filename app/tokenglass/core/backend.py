@@ -11,7 +11,7 @@ Report = Callable[[LoadProgress], None]
 
 
 class Backend(Protocol):
-    info: ModelInfo
+    info: ModelInfo  # a server's is replaced when a reply shows what it can do
 
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
         """Yield a reply's events, ending in exactly one Finished or Failed."""

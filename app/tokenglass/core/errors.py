@@ -13,6 +13,14 @@ class PromptError(TokenglassError):
     """A prompt was refused before the model saw it."""
 
 
+class ContextError(PromptError):
+    """A prompt is longer than the model's context."""
+
+
+class ServerError(TokenglassError):
+    """A remote server can't be reached, or didn't give a whole answer."""
+
+
 class StoreError(TokenglassError):
     """Chats or preferences can't be read or written."""
 

@@ -1,7 +1,7 @@
 """What a backend reports. Events hold no tensors, so they can cross threads."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from tokenglass.core.kv import CacheShape
 from tokenglass.core.trace import BeamEnding, BeamNode, TokenNote
@@ -10,7 +10,8 @@ from tokenglass.core.units import format_bytes, format_wait
 FinishReason = Literal["stop", "length", "cancelled"]
 Origin = Literal["", "at hand", "memory", "disk"]  # of a chat's cache; empty if it had none
 # Why a reply reused as much of it as it did.
-Reuse = Literal["first", "continued", "whole", "changed", "rewound"]
+# A server gives no reason, and perhaps no count.
+Reuse = Literal["first", "continued", "whole", "changed", "rewound", "server", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -34,20 +35,23 @@ class LoadProgress:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
+    id: str  # as other programs name it
     name: str
     runner: str
-    device: str  # cpu, cuda or mps
+    device: str  # cpu, cuda, mps or remote
     device_label: str
-    weights: str
-    weight_bytes: int
+    weights: str = ""
+    weight_bytes: int = 0
     gpu_weight_bytes: int = 0
-    context: int
-    has_chat_template: bool
-    can_think: bool  # its template has a switch for reasoning
-    vocabulary: str  # a fingerprint
-    cache_shape: CacheShape
+    context: int  # 0 if a server doesn't tell
+    can_think: bool = False  # reasoning can be switched off
+    vocabulary: str = ""  # a fingerprint
+    cache_shape: CacheShape | None = None
     suggested: dict[str, float] = field(default_factory=dict)  # the model's own decoding settings
     notes: tuple[str, ...] = ()
+    endpoint: str = ""  # of the server that it runs on
+    neighbours: tuple[str, ...] = ()  # all of that server's models
+    lacks: tuple[str, ...] = ()  # decoding settings that the server doesn't take
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +82,24 @@ class Stats:
     bandwidth_bytes_s: float | None = None
     gpu_free_bytes: int | None = None
     seed: int | None = None
+    remote: bool = False  # then the cache is unknown, and so is any count or time that is 0
+    estimated: bool = False  # the reply's tokens were counted by the chunks that a server sent
+    unsent: str = ""  # the settings that it doesn't take
+
+    @classmethod
+    def blank(cls, model: ModelInfo | None = None) -> "Stats":
+        """Before anything has happened."""
+        stats = cls(context=model.context if model else 0, prompt_tokens=0, reused_tokens=0)
+        is_remote = model and model.endpoint
+        return replace(stats, remote=True, estimated=True, reuse="unknown") if is_remote else stats
+
+    @property
+    def knows_reuse(self) -> bool:
+        return self.reuse != "unknown"
 
     @property
     def prefill_tok_s(self) -> float | None:
-        return self.prefilled_tokens / self.prefill_s if self.prefill_s else None
+        return (self.prefilled_tokens / self.prefill_s or None) if self.prefill_s else None
 
     @property
     def decode_tok_s(self) -> float | None:
@@ -145,16 +163,22 @@ class PrefillProgress:
     stats: Stats
 
 
+class LogChance(NamedTuple):
+    piece: bytes
+    value: float  # before any setting
+
+
 @dataclass(frozen=True)
 class Token:
     """One token, and the text it releases: none while a character or stop text is unfinished."""
 
     request_id: str
-    token_id: int | None  # None for a stop token, and for text that no new token brings
+    token_id: int | None  # None for a stop token, a server's, and text that no new token brings
     text: str
     reasoning: str
     stats: Stats
     note: TokenNote | None = None
+    log_chances: tuple[LogChance, ...] = ()  # its own, and then those of the request's rivals
 
 
 @dataclass(frozen=True)
@@ -181,6 +205,7 @@ class Failed:
     request_id: str
     message: str
     refused: bool = False  # the prompt itself is the problem
+    too_long: bool = False  # for the context
 
 
 Event = PromptTokens | PrefillProgress | Token | BeamStep | Finished | Failed

@@ -24,7 +24,9 @@ class Group(NamedTuple):
 
 
 def fates(note: TokenNote, decoding: Decoding) -> list[Fate]:
-    """One for each of the note's candidates."""
+    """One for each of the note's candidates. Unless it is ranked, the settings are left out."""
+    if not note.is_ranked:
+        return [Fate(math.exp(each.score), math.exp(each.score), "") for each in note.candidates]
 
     def penalised(score: float, seen: bool) -> float:
         penalty = decoding.repetition_penalty if seen else 1

@@ -1,8 +1,9 @@
 """What a backend is asked."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from tokenglass.core.settings import Decoding
 
@@ -20,6 +21,19 @@ class Turn:
     content: str
 
 
+def alternating(turns: Iterable[Turn]) -> list[Turn]:
+    """Many templates insist on it: empty turns go, and neighbours of one role are joined."""
+    spoken = (turn for turn in turns if turn.content.strip())
+    return [
+        Turn(role, "\n\n".join(turn.content for turn in run))
+        for role, run in groupby(spoken, lambda turn: turn.role)
+    ]
+
+
+def as_messages(turns: Iterable[Turn]) -> list[dict[str, str]]:
+    return [{"role": turn.role, "content": turn.content} for turn in turns]
+
+
 @dataclass(frozen=True)
 class Prompt:
     token_ids: Sequence[int]
@@ -35,6 +49,9 @@ class Request:
     id: str = field(default_factory=new_id)
     chat_id: str = ""  # under which its KV cache is kept
     traced: bool = False  # report the prompt's tokens, and a note of each choice
+    rivals: int | None = None  # report each token's log chance, with those of so many of the best
+    whole: bool = False  # refuse a chat that doesn't fit, instead of leaving turns out
+    bare: str | Sequence[int] | None = None  # in place of turns: a prompt that gets no template
     # To take up an earlier reply: its prompt, in place of the turns, and how it is to begin.
     prompt: Prompt | None = None
     begun: Sequence[int] = ()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from tokenglass.core.endpoints import base_url
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.kv import KV_FORMATS
 
@@ -83,7 +84,8 @@ class Decoding(_FromMapping):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(_FromMapping):
-    model: str  # a hub id or a path
+    model: str  # a hub id or a path; or a server's name for it, where empty means its first
+    endpoint: str = ""  # the URL of that server
     device: str = "auto"
     runner: str = "auto"
     weights: str = "auto"
@@ -94,7 +96,9 @@ class ModelOptions(_FromMapping):
 
     def __post_init__(self) -> None:
         model: object = self.model
-        if not isinstance(model, str) or not model.strip():
+        if self.endpoint:
+            object.__setattr__(self, "endpoint", base_url(self.endpoint))
+        if not isinstance(model, str) or not (model.strip() or self.endpoint):
             raise TokenglassError(
                 "Name a model: a Hugging Face id (owner/name), a folder or a GGUF file."
             )
@@ -118,6 +122,12 @@ class ModelOptions(_FromMapping):
                 f"The device {self.device}, the runner {self.runner} and {self.weights} weights "
                 "don't go together. Name only one, and leave the others on auto."
             )
+
+    @classmethod
+    def like(cls, last: Self | None, model: str, endpoint: str = "") -> Self:
+        """The options last used, if they were for this model."""
+        is_same = last and (last.model, last.endpoint) == (model, endpoint)
+        return last if last and is_same else cls(model=model, endpoint=endpoint)
 
     @property
     def is_quantised(self) -> bool:

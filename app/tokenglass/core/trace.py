@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 SINGLE_RANKS = 128
 SORTED_RANKS = 2048
+NO_ID = -1  # not every server tells
 
 
 class Candidate(NamedTuple):
@@ -22,6 +23,9 @@ class Ranking(NamedTuple):
     means: bytes
 
 
+NO_RANKING = Ranking(0, b"")
+
+
 @lru_cache(8)
 def rank_groups(tokens: int) -> tuple[int, ...]:
     """Where each group begins. Low in the ranking, scores lie on a smooth curve."""
@@ -33,7 +37,10 @@ def rank_groups(tokens: int) -> tuple[int, ...]:
 
 
 class TokenNote(NamedTuple):
-    """One choice of a token. The two rankings together cover the vocabulary."""
+    """One choice of a token. The two rankings together cover the vocabulary.
+
+    A server's note has no rankings, and its scores are log chances.
+    """
 
     candidates: tuple[Candidate, ...]  # best first
     choice: int  # among them
@@ -45,6 +52,10 @@ class TokenNote(NamedTuple):
     @property
     def chosen(self) -> Candidate:
         return self.candidates[self.choice]
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.seen.tokens or self.unseen.tokens)
 
 
 class BeamNode(NamedTuple):
@@ -68,7 +79,7 @@ class BeamEnding(NamedTuple):
 
 @dataclass(kw_only=True)
 class Trace:
-    vocabulary: str  # token ids mean the same only to a model with this one
+    vocabulary: str  # token ids mean the same only to a model with this one; a server has none
     prompt_ids: tuple[int, ...] = ()
     prompt_pieces: tuple[bytes, ...] = ()
     opening: tuple[tuple[int, bytes], ...] = ()  # tokens that the reply was given to begin with

@@ -6,7 +6,7 @@ from threading import Event as CancelFlag
 from time import perf_counter
 from typing import Any
 
-from tokenglass.core.errors import PromptError
+from tokenglass.core.errors import ContextError, PromptError
 from tokenglass.core.events import Event, Failed, Finished, Origin, Reuse, Stats
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.requests import Prompt, Request, Turn
@@ -64,7 +64,7 @@ class Engine:
             prompt = prompt_for(request, self.chat, self.context)
             closing = yield from self.reply(request, prompt, cancel, started).generate()
         except PromptError as error:
-            closing = Failed(request.id, str(error), refused=True)
+            closing = Failed(request.id, str(error), True, isinstance(error, ContextError))
         except Exception as error:
             self.model.clear()  # it may be half written, and its memory may be what is lacking
             closing = Failed(request.id, explain_failure(error, "writing the reply"))
@@ -112,6 +112,8 @@ class Engine:
         if chat_id == self._chat_id:
             return "at hand"
         self.put_away()
+        if not chat_id:  # or the count of cached tokens would tell a program what a chat says
+            self.model.clear()
         self._chat_id = chat_id
         if chat_id and (found := self.shelf.take(chat_id, self._format)):
             state, origin = found

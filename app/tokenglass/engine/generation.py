@@ -24,7 +24,7 @@ from tokenglass.core.trace import TokenNote
 from tokenglass.engine.beams import Beam, BeamSearch
 from tokenglass.engine.cached_model import CachedModel
 from tokenglass.engine.devices import free_gpu_memory
-from tokenglass.engine.notes import take_note
+from tokenglass.engine.notes import log_chances, take_note
 from tokenglass.engine.rereading import RereadRows
 from tokenglass.engine.runner import Rows
 from tokenglass.engine.sampling import Sampler
@@ -57,7 +57,9 @@ class Reply:
         self._last_choice = self._next_gpu_look = started
         self._step_s = 0.0
         self._sampler = Sampler(self._prompt_ids, request.decoding.seed)
-        self._text = chat.reply_text(prompt.token_ids, request.decoding.stop)
+        self._text = chat.reply_text(
+            prompt.token_ids, request.decoding.stop, request.bare is not None
+        )
         self._written = Piece()
         self._stepper = Stepper(model, self._prompt_ids, stats.context, request, cancel)
         self._rows: Rows | None = None
@@ -130,7 +132,8 @@ class Reply:
                 return "stop"
             written += 1
             stats = self._measure(reply_tokens=written, **timing)
-            yield Token(request.id, token_id, *self._text.push(token_id), stats, note)
+            chances = log_chances(logits, token_id, request.rivals, self._chat.piece)
+            yield Token(request.id, token_id, *self._text.push(token_id), stats, note, chances)
             if self._text.stopped:
                 return "stop"
             if written >= self._limit():

@@ -72,8 +72,11 @@ def _load(
     chat = ChatFormat(tokenizer, stop_ids)
     runner = load_runner(source, options, context, report, cancel)
     placement = runner.placement
+    path = Path(options.model)
+    name = path.name or path.resolve().name
     info = ModelInfo(
-        name=Path(options.model).name or Path(options.model).resolve().name,
+        id=name if path.expanduser().exists() else options.model,
+        name=name,
         runner=placement.runner,
         device=placement.device,
         device_label=placement.device_label,
@@ -81,7 +84,6 @@ def _load(
         weight_bytes=placement.weight_bytes,
         gpu_weight_bytes=placement.gpu_weight_bytes,
         context=context,
-        has_chat_template=chat.has_template,
         can_think=chat.can_think,
         vocabulary=chat.vocabulary,
         cache_shape=runner.cache_shape,

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tokenglass.core.events import LogChance
 from tokenglass.core.trace import SORTED_RANKS, Candidate, Ranking, TokenNote, rank_groups
 from tokenglass.engine.sampling import Scores
 
@@ -54,6 +55,16 @@ def take_note(
         _condensed(repeats, _ascending_groups(len(repeats))),
         _condensed(rest, edges),
     )
+
+
+def log_chances(
+    logits: torch.Tensor, token_id: int, rivals: int | None, piece: Callable[[int], bytes]
+) -> tuple[LogChance, ...]:
+    if rivals is None:
+        return ()
+    chances = logits.log_softmax(0)
+    token_ids = [token_id, *chances.topk(min(rivals, len(chances))).indices.tolist()]
+    return tuple(map(LogChance, map(piece, token_ids), chances[token_ids].tolist()))
 
 
 def _sort_into_groups(scores: Scores, edges: list[int]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, takewhile
 
-from tokenglass.core.errors import PromptError
+from tokenglass.core.errors import ContextError, PromptError
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Prompt, Request, Turn
 from tokenglass.engine.template import ChatFormat
 
@@ -11,15 +11,21 @@ from tokenglass.engine.template import ChatFormat
 def prompt_for(request: Request, chat: ChatFormat, context: int) -> Prompt:
     """A request's opening text becomes tokens that it has begun with."""
     decoding = request.decoding
-    prompt = request.prompt or build_prompt(
-        chat, request.turns, context, decoding.max_tokens, decoding.thinking
-    )
+    if request.prompt:
+        prompt = request.prompt
+    elif request.bare is not None:
+        prompt = Prompt(chat.encode_bare(request.bare))
+    elif request.whole:
+        _refuse_unusable(request.turns, context)
+        prompt = Prompt(chat.encode(request.turns, decoding.thinking))
+    else:
+        prompt = build_prompt(chat, request.turns, context, decoding.max_tokens, decoding.thinking)
     if any(request.opening):
         request.begun = chat.encode_opening(prompt.token_ids, *request.opening)
     if (length := len(prompt.token_ids) + len(request.begun)) >= context:
-        raise PromptError(
-            f"The chat up to here takes {length:,} tokens, and the context holds {context:,}. "
-            "Use a larger context."
+        raise ContextError(
+            f"The prompt takes {length:,} tokens, and the context holds {context:,}. "
+            "Shorten it, or use a larger context."
         )
     return prompt
 
@@ -34,7 +40,7 @@ def build_prompt(
 
     shortest = chat.encode([*system, history[-1]], thinking)
     if len(shortest) >= context:
-        raise PromptError(
+        raise ContextError(
             f"This message is too long: it takes {len(shortest):,} tokens with the system prompt, "
             f"and the context holds {context:,}. Shorten it, or use a larger context."
         )
@@ -83,7 +89,7 @@ def _refuse_unusable(turns: Sequence[Turn], context: int) -> None:
         raise PromptError("There is nothing to answer: the last message must be the user's text.")
     longest = max(len(turn.content) for turn in turns)
     if longest > MAX_MESSAGE_CHARACTERS:
-        raise PromptError(
+        raise ContextError(
             f"This message is too long: it has {longest:,} characters, the limit is "
             f"{MAX_MESSAGE_CHARACTERS:,}, and the context holds {context:,} tokens. Shorten it."
         )

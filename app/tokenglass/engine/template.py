@@ -4,13 +4,12 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from itertools import groupby
 from typing import Any
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from tokenglass.core.errors import PromptError, first_line
-from tokenglass.core.requests import Turn
+from tokenglass.core.requests import Turn, alternating, as_messages
 from tokenglass.engine.text import THINK_CLOSE, THINK_OPEN, UNFINISHED, Detokenizer, ReplyText
 
 PROBE = "Zq7probe"
@@ -41,7 +40,7 @@ class ChatFormat:
         try:
             return list(
                 self._tokenizer.apply_chat_template(
-                    _as_messages(self._alternating(turns)),
+                    as_messages(self._alternating(turns)),
                     add_generation_prompt=True,
                     sanitize_control_tokens=True,
                     return_dict=False,
@@ -52,6 +51,18 @@ class ChatFormat:
             raise PromptError(
                 f"The model's chat template refused this chat: {first_line(error)}."
             ) from error
+
+    def encode_bare(self, prompt: str | Sequence[int]) -> list[int]:
+        """With no template. Its writer may have applied one, so control tokens count as such."""
+        tokenizer = self._tokenizer
+        if isinstance(prompt, str):
+            has_start = bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
+            prompt = tokenizer.encode(prompt, add_special_tokens=not has_start)
+        if not prompt:
+            raise PromptError("The prompt is empty.")
+        if not 0 <= min(prompt) <= max(prompt) < len(tokenizer):
+            raise PromptError(f"This model's token ids run from 0 to {len(tokenizer) - 1:,}.")
+        return list(prompt)
 
     def encode_opening(self, prompt_ids: Sequence[int], text: str, reasoning: str) -> list[int]:
         """The tokens of a reply's beginning, as the model would have written them."""
@@ -71,30 +82,24 @@ class ChatFormat:
         shown = [token_id for token_id in token_ids if token_id not in self._control_ids]
         return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
 
-    def reply_text(self, prompt_ids: Sequence[int], stop: Sequence[str]) -> ReplyText:
-        ending = prompt_ids[-8:]
-        if not self.has_template:  # a completion goes on from the prompt, leading space and all
-            return ReplyText(Detokenizer(self.decode, ending), stop, reasoning=False)
+    def reply_text(
+        self, prompt_ids: Sequence[int], stop: Sequence[str], bare: bool = False
+    ) -> ReplyText:
+        if bare or not self.has_template:  # it goes on from the prompt, leading space and all
+            return ReplyText(Detokenizer(self.decode, prompt_ids[-8:]), stop, reasoning=None)
         return ReplyText(Detokenizer(self.decode), stop, reasoning=self._is_left_open(prompt_ids))
 
     def _is_left_open(self, prompt_ids: Sequence[int]) -> bool:
         return str(self._tokenizer.decode(list(prompt_ids[-8:]))).rstrip().endswith(THINK_OPEN)
 
     def _alternating(self, turns: Sequence[Turn]) -> list[Turn]:
-        """Many templates insist that roles alternate, and some know no system role."""
-
-        def role(turn: Turn) -> str:
-            return "user" if turn.role == "system" and not self._has_system_role else turn.role
-
-        spoken = (turn for turn in turns if turn.content.strip())
-        return [
-            Turn(name, "\n\n".join(turn.content for turn in run))
-            for name, run in groupby(spoken, role)
-        ]
+        """Some templates know no system role."""
+        renamed = {} if self._has_system_role else {"system": "user"}
+        return alternating(Turn(renamed.get(turn.role, turn.role), turn.content) for turn in turns)
 
     def _probe(self, *turns: Turn) -> str:
         try:
-            return str(self._tokenizer.apply_chat_template(_as_messages(turns), tokenize=False))
+            return str(self._tokenizer.apply_chat_template(as_messages(turns), tokenize=False))
         except Exception:  # no template, or one that refuses these turns
             return ""
 
@@ -123,10 +128,6 @@ class _Speller:
             if set(name) <= BYTE_OF_LETTER.keys():
                 return bytes(BYTE_OF_LETTER[letter] for letter in name)
         return text.encode()
-
-
-def _as_messages(turns: Iterable[Turn]) -> list[dict[str, str]]:
-    return [{"role": turn.role, "content": turn.content} for turn in turns]
 
 
 def _plain_text(turns: Sequence[Turn]) -> str:

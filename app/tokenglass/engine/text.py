@@ -72,10 +72,11 @@ class MarkerScanner:
 class ReasoningSplitter:
     """Sets apart a <think> block that opens the reply, or that the prompt left open."""
 
-    def __init__(self, starts_as_reasoning: bool) -> None:
-        self._opening: str | None = None if starts_as_reasoning else ""
+    def __init__(self, starts_as_reasoning: bool | None) -> None:
+        """With None, everything is text."""
+        self._opening: str | None = "" if starts_as_reasoning is False else None
         self._closer = MarkerScanner([THINK_CLOSE]) if starts_as_reasoning else None
-        self._trim = starts_as_reasoning  # the blank lines after either tag
+        self._trim = bool(starts_as_reasoning)  # the blank lines after either tag
 
     def push(self, text: str) -> Piece:
         if self._opening is not None:
@@ -113,7 +114,9 @@ class ReasoningSplitter:
 class ReplyText:
     """The three steps in a row. Stop text ends the answer, never the reasoning."""
 
-    def __init__(self, detokenizer: Detokenizer, stop: Sequence[str], reasoning: bool) -> None:
+    def __init__(
+        self, detokenizer: Detokenizer, stop: Sequence[str], reasoning: bool | None
+    ) -> None:
         self._detokenizer = detokenizer
         self._splitter = ReasoningSplitter(reasoning)
         self._stop = MarkerScanner(stop)

@@ -40,7 +40,7 @@ def read_attachments(stored: Any) -> list[Attachment]:
     return [Attachment(well_formed(each["name"]), well_formed(each["text"])) for each in stored]
 
 
-USUAL_STATS = vars(Stats(context=0, prompt_tokens=0, reused_tokens=0))
+USUAL_STATS = vars(Stats.blank())
 USUAL_MAKING = vars(Making())
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.core.attachments import Attachment
+from tokenglass.core.endpoints import API_PORT, base_url
 from tokenglass.core.errors import StoreError, TokenglassError
 from tokenglass.core.settings import CacheLimits, Decoding, ModelOptions
 from tokenglass.core.textfiles import decode_text, well_formed
@@ -41,6 +42,9 @@ class Preferences:
     presets: dict[str, dict[str, Any]] = field(default_factory=dict)
     system_prompts: dict[str, str] = field(default_factory=dict)
     usual_system_prompt: str = ""
+    servers: dict[str, list[str]] = field(default_factory=dict)  # each URL's models, as last seen
+    serve_api: bool = False
+    api_port: int = API_PORT
     open_chat: str = ""
     draft: str = ""  # of a new chat, which is not in the database yet
     system_prompt: str = ""  # likewise
@@ -130,6 +134,10 @@ class PreferencesFile:
                 }
             elif name == "system_prompts":
                 value = {title: well_formed(text) for title, text in value.items()}
+            elif name == "servers":
+                value = {base_url(url): [*map(well_formed, names)] for url, names in value.items()}
+            elif name == "api_port" and not 0 <= value <= 65_535:
+                raise ValueError(f"{name} has a wrong value")
             values[name] = value
         values["zoom"] = min(ZOOMS, key=lambda zoom: abs(zoom - values.get("zoom", 100)))
         return Preferences(**values)

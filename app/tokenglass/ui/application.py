@@ -14,6 +14,7 @@ from typing import Any
 from PySide6.QtCore import QLockFile, QTimer
 from PySide6.QtWidgets import QApplication
 
+from tokenglass.backends.keys import Keys
 from tokenglass.core.errors import StoreError
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.logs import start_logging
@@ -35,7 +36,9 @@ AFTER_START_MS = 1000
 GIL_TURN_S = 0.0005  # the GUI thread waits this long for each call into Python
 
 
-def run_window(given: Mapping[str, Any], prompt: str | None, screenshot: Path | None) -> int:
+def run_window(
+    given: Mapping[str, Any], keys: Keys, prompt: str | None, screenshot: Path | None
+) -> int:
     """`given` holds the command line's model and decoding options."""
     application = QApplication(["tokenglass"])
     application.setApplicationName("Tokenglass")
@@ -47,7 +50,7 @@ def run_window(given: Mapping[str, Any], prompt: str | None, screenshot: Path | 
     try:
         lock = lock_home(home)
         start_logging()
-        window = open_window(home, given, prompt)
+        window = open_window(home, given, prompt, keys)
     except StoreError as error:
         if not screenshot and application.platformName() != "offscreen":
             message_box(str(error)).exec()
@@ -93,13 +96,15 @@ def lock_home(home: Path) -> QLockFile:
     return lock
 
 
-def open_window(home: Path, given: Mapping[str, Any], prompt: str | None = None) -> MainWindow:
+def open_window(
+    home: Path, given: Mapping[str, Any], prompt: str | None = None, keys: Keys | None = None
+) -> MainWindow:
     preferences = PreferencesFile(home / "settings.json")
     decoding = Decoding.from_mapping({**asdict(preferences.values.decoding), **given})
-    usual = _usual_options(preferences.values.model, given.get("model"), needed=bool(prompt))
+    usual = _usual_options(preferences.values.model, given, needed=bool(prompt))
     options = usual and ModelOptions.from_mapping({**asdict(usual), **given, "model": usual.model})
 
-    controller = Controller(ChatStore(home / FILE_NAME), preferences)
+    controller = Controller(ChatStore(home / FILE_NAME), preferences, keys or Keys())
     controller.decoding = decoding
     if prompt:
         controller.session.open(None)
@@ -113,11 +118,14 @@ def open_window(home: Path, given: Mapping[str, Any], prompt: str | None = None)
 
 
 def _usual_options(
-    last: ModelOptions | None, name: str | None, needed: bool
+    last: ModelOptions | None, given: Mapping[str, Any], needed: bool
 ) -> ModelOptions | None:
     """The options to remember. Those on the command line hold for this run only."""
+    name = given.get("model")
+    if endpoint := given.get("endpoint"):
+        return ModelOptions(model=name or "", endpoint=endpoint)
     if name is None:
         return last or (ModelOptions(model=default_offer().hub_id) if needed else None)
     if os.path.exists(name):  # noqa: PTH110  (pathlib's raises on a name that is too long)
         name = str(Path(name).absolute())
-    return last if last and last.model == name else ModelOptions(model=name)
+    return ModelOptions.like(last, name)

@@ -118,7 +118,7 @@ class DraftFiles(QWidget):
                 self._controller.worker.count_tokens(each.attachment)
 
     def _show_count(self, attachment: Attachment, tokens: int) -> None:
-        if model := self._controller.model:
+        if (model := self._controller.model) and not model.endpoint:
             excess = f": too many for the context of {model.context:,}" * (tokens >= model.context)
             for each in self.rows:
                 if each.attachment == attachment:

@@ -7,6 +7,8 @@ from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from tokenglass.backends.keys import Keys
+from tokenglass.chat import retakes
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.session import Session
 from tokenglass.core.errors import StoreError, TokenglassError
@@ -33,9 +35,9 @@ class Controller(QObject):
     problem = Signal(str)
     problem_solved = Signal(str)
 
-    def __init__(self, store: ChatStore, preferences: PreferencesFile) -> None:
+    def __init__(self, store: ChatStore, preferences: PreferencesFile, keys: Keys) -> None:
         super().__init__()
-        self._store = store
+        self._store, self.keys = store, keys
         self._preferences_file = preferences
         self.preferences = preferences.values
         self.session = Session(store)
@@ -60,11 +62,12 @@ class Controller(QObject):
         self._autosave = QTimer(self, interval=AUTOSAVE_MS)
         self._autosave.timeout.connect(self.save)
         self._autosave.start()
-        self.worker = Worker()
+        self.worker = Worker(keys)
         self.worker.load_progressed.connect(self._on_load_progress)
         self.worker.loaded.connect(self._on_loaded)
         self.worker.load_failed.connect(self._on_load_failed)
         self.worker.reported.connect(self._on_event)
+        self.worker.revised.connect(self._on_revised)
         self.worker.kv_refused.connect(self._on_kv_refused)
 
     @property
@@ -96,6 +99,19 @@ class Controller(QObject):
     def cancel_load(self) -> None:
         self._on_load_failed(self._load_flag, "")
 
+    def forget_server(self, url: str) -> None:
+        """No more chats go there."""
+        del self.preferences.servers[url]
+        self.tasks.start(lambda *_: self.keys.forget(url), bool, bool)
+        if self.preferences.model and self.preferences.model.endpoint == url:
+            self.preferences.model = None
+        if self.options and self.options.endpoint == url:
+            if self.running:
+                self.running.cancel.set()
+            self.model = self.options = None
+            self.cancel_load()
+            self.worker.unload()
+
     def send(self, text: str) -> None:
         if (text.strip() or self.session.chat.draft_attachments) and self._can_answer():
             with self.changing_chats():
@@ -115,9 +131,8 @@ class Controller(QObject):
     def go_on(self, reply: Message) -> None:
         if self._can_answer():
             with self.changing_chats():
-                self.session.go_on(
-                    reply, self.decoding, self.model.vocabulary if self.model else ""
-                )
+                vocabulary = self.model.vocabulary if self.model else ""
+                retakes.go_on(self.session, reply, self.decoding, vocabulary)
 
     def stop(self) -> None:
         if reply := self.pending:
@@ -253,7 +268,16 @@ class Controller(QObject):
     def _on_loaded(self, flag: CancelFlag, model: ModelInfo) -> None:
         if not flag.is_set():
             self.model, self.loading, self.preferences.model = model, None, self._to_remember
+            if model.endpoint:
+                self.preferences.servers[model.endpoint] = list(model.neighbours)
+                self.preferences.model = ModelOptions(model=model.id, endpoint=model.endpoint)
             self._start_next()
+            self.model_changed.emit()
+
+    def _on_revised(self, model: ModelInfo) -> None:
+        now = self.model
+        if now and model != now and (model.endpoint, model.id) == (now.endpoint, now.id):
+            self.model = model
             self.model_changed.emit()
 
     def _on_load_failed(self, flag: CancelFlag, message: str) -> None:

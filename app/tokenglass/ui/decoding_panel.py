@@ -174,22 +174,25 @@ class DecodingPanel(QWidget):
         add_saving(menu, saved, self._controller.session.chat.system_prompt, self._show_chat)
 
     def _show_decoding(self) -> None:
-        decoding = self._controller.decoding
-        name = preset_name(
-            decoding, presets(self._controller.model, self._controller.preferences.presets)
-        )
+        decoding, model = self._controller.decoding, self._controller.model
+        name = preset_name(decoding, presets(model, self._controller.preferences.presets))
         self.preset.show_choice(name if len(name) < 20 else f"{name[:18]}…", f"Preset: {name}")
-        searches = decoding.beams > 1
+        is_remote, lacks = (bool(model.endpoint), model.lacks) if model else (False, ())
+        self.beam.setEnabled(not is_remote)
+        self.beam.setToolTip("Beam search needs a model on this machine." * is_remote)
+        self.seed.setEnabled("seed" not in lacks)
+        searches = decoding.beams > 1 and not is_remote
         self._beams = decoding.beams if searches else self._beams
         (self.beam if searches else self.greedy if decoding.greedy else self.sample).setChecked(
             True
         )
         for setting, slider in self.sliders.items():
             slider.show_value(getattr(decoding, setting))
-            unused = decoding.greedy and setting in SAMPLING_ONLY
+            unused = "This server doesn't take it." * (setting in lacks)
+            if decoding.greedy and setting in SAMPLING_ONLY:
+                unused = "Greedy always takes the likeliest token."
             slider.setEnabled(not unused)
-            why_unused = "Greedy always takes the likeliest token."
-            slider.setToolTip(why_unused if unused else SCALES[setting].explanation)
+            slider.setToolTip(unused or SCALES[setting].explanation)
             slider.setVisible(setting not in (SAMPLING_ONLY if searches else BEAMS_ONLY))
 
     def _show_chat(self) -> None:

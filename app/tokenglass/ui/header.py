@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QFrame, QProgressBar
 
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
+from tokenglass.ui.api_switch import ApiSwitch
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton, column, row
 
@@ -16,11 +17,12 @@ PROGRESS_STEPS = 1000
 
 
 class Header(QFrame):
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, api: ApiSwitch) -> None:
         super().__init__()
         self.setObjectName("header")
         self.setFixedHeight(50)
-        self._controller = controller
+        self._controller, self._api = controller, api
+        self.api = Button("API", look="pill", name="The local API is on")
         self.toggle_sidebar = Button(symbol="layout", look="quiet", name="Chat list")
         self.model = MenuButton("model")
         self.device, self.weights = Label(look="pill"), Label(look="pill")
@@ -29,12 +31,13 @@ class Header(QFrame):
         self.show_tokens.setCheckable(True)
         for pill in (self.device, self.weights):
             pill.setFixedHeight(24)
-        parts = self.toggle_sidebar, self.model, self.device, self.weights, None
+        parts = self.toggle_sidebar, self.model, self.device, self.weights, None, self.api
         self.setLayout(
             row(*parts, self.show_tokens, self.toggle_panel, spacing=6, margins=(10, 0, 10, 0))
         )
         self.setMinimumWidth(300)
         controller.model_changed.connect(self._refresh)
+        api.changed.connect(self._refresh)
         self._refresh()
 
     def resizeEvent(self, event: object) -> None:
@@ -46,14 +49,20 @@ class Header(QFrame):
         name = model.name if model else opening or "Choose a model"
         narrow = self.width() < NARROW
         self.show_tokens.set_face("Tokens" if narrow else "Show tokens", name="Show tokens")
-        widest = NAME_WIDTH - 70 * narrow
+        widest = NAME_WIDTH - narrow * (70 + 45 * bool(self._api.url))
         short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, widest)
         self.model.show_choice(short, f"Model: {name}")
-        if model:
+        self.api.setVisible(bool(self._api.url))
+        if model and model.endpoint:
+            self.device.setText("Remote")
+            self.weights.setText(model.device_label)
+        elif model:
             self.device.setText(model.device_label)
             self.weights.setText(f"{model.weights} · {format_bytes(model.weight_bytes)}")
         room = self.width() - 105 - self.model.sizeHint().width()
-        room -= self.show_tokens.sizeHint().width()
+        room -= self.show_tokens.sizeHint().width() + self.api.sizeHint().width() * bool(
+            self._api.url
+        )
         for pill in (self.device, self.weights):
             room -= pill.sizeHint().width() + 3
             pill.setVisible(model is not None and room >= 0)

@@ -226,5 +226,8 @@ class ReplyView(MessageView):
     def _waiting_for(self) -> str:
         running = self._controller.running
         if running and running.message is self._message:
-            return "Reading the prompt…"
+            if running.is_remote:
+                return "Waiting for the server…"
+            is_behind = self._controller.worker.is_serving and not self._making.stats
+            return "Waiting for another program's reply…" if is_behind else "Reading the prompt…"
         return "Waiting for another chat's reply…" if running else "Waiting for the model…"

@@ -12,16 +12,22 @@ def summary(making: Making) -> str:
     parts += ["No cache" for _, decoding in making.settings[:1] if not decoding.cache]
     if (stats := making.stats) and stats.ttft_s is not None:
         parts += [
-            count_of(stats.reply_tokens, "token"),
-            f"{format_rate(stats.decode_tok_s)} tok/s" if stats.decode_tok_s else "",
+            (about := "about " * stats.estimated) + count_of(stats.reply_tokens, "token"),
+            f"{about}{format_rate(stats.decode_tok_s)} tok/s" if stats.decode_tok_s else "",
             f"first token {format_seconds(stats.ttft_s)}",
         ]
     return " · ".join(filter(None, parts))
 
 
 def details(making: Making) -> str:
-    lines = [f"{making.model}, {making.weights}, on {making.device}"] if making.model else []
-    if stats := making.stats:
+    model = ", ".join(filter(None, [making.model, making.weights]))
+    lines = [f"{model}, on {making.device}"] if model else []
+    if (stats := making.stats) and stats.remote:
+        prompt = count_of(stats.prompt_tokens, "token") if stats.prompt_tokens else "unknown"
+        lines.append(f"Prompt: {prompt}" + f", {stats.reused_tokens:,} reused" * stats.knows_reuse)
+        lines += [f"Seed: {stats.seed}"] * (stats.seed is not None)
+        lines += [f"The server doesn't take: {stats.unsent}"] * bool(stats.unsent)
+    elif stats:
         lines += [
             f"Prompt: {count_of(stats.prompt_tokens, 'token')}, {stats.reused_tokens:,} reused, "
             f"{stats.prefilled_tokens:,} prefilled at {format_rate(stats.prefill_tok_s)} tok/s",

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QLineEdit, QPlainTextEdit
 from tokenglass.core.textfiles import well_formed
 from tokenglass.paths import cache_folder
 from tokenglass.store.preferences import THEMES, ZOOMS
+from tokenglass.ui.api_switch import ApiSettings, ApiSwitch
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.reuse_view import LimitsView
@@ -22,6 +23,7 @@ class SettingsPage(Page):
         controller: Controller,
         inspection: Inspection,
         transfers: Transfers,
+        api: ApiSwitch,
         restyle: Callable[[str, int], None],
     ) -> None:
         self._controller, self._restyle = controller, restyle
@@ -40,11 +42,13 @@ class SettingsPage(Page):
             f"Chats and settings: {controller.home}\nCaches: {cache_folder()}", "small", wrap=True
         )
         folders.setMinimumWidth(1)
+        self.api = ApiSettings(controller, api)
         super().__init__(
             "Settings",
             form(self.theme, self.zoom),
             Label("System prompt for new chats", "section"),
             self.system_prompt,
+            self.api,
             Label("Your chats", "section"),
             Label(
                 "Import from Tokenglass, ChatGPT, Open WebUI, LM Studio, "

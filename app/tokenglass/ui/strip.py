@@ -115,10 +115,7 @@ class Strip(QFrame):
         making = leaf.making if leaf else None
         if making is not self._history.making:
             self._history = SpeedHistory(making)
-        context = controller.model.context if controller.model else 0
-        stats = (making and making.stats) or Stats(
-            context=context, prompt_tokens=0, reused_tokens=0
-        )
+        stats = (making and making.stats) or Stats.blank(controller.model)
         live = making is not None and making.status == "writing"
         self.phase.setText(self._phase(making))
         self._show_speed(stats, live)
@@ -143,7 +140,7 @@ class Strip(QFrame):
             return "Ready" if self._controller.model else "No model"
         if making.status != "writing":
             return f"Last reply · {PHASES.get(making.status, UNKNOWN)}"
-        if not (stats := making.stats):
+        if not (stats := making.stats) or (stats.remote and stats.ttft_s is None):
             return "This reply · waiting"
         if stats.ttft_s is None:
             return f"This reply · prefill {_prefilled_share(stats):.0%}"
@@ -157,7 +154,8 @@ class Strip(QFrame):
         self.speed.setText(format_rate(sum(recent) / len(recent) if recent else stats.decode_tok_s))
         self.sparkline.show_values(rates)
         share = stats.bandwidth_share
-        self.share.setText("" if share is None else f"{share:.0%} of the memory's limit")
+        remark = "an estimate, from chunks" * (stats.estimated and stats.decode_steps > 0)
+        self.share.setText(remark if share is None else f"{share:.0%} of the memory's limit")
         self.first_token.setText(f"first token {format_seconds(stats.ttft_s)}")
 
     def _show_timing(self, stats: Stats) -> None:
@@ -170,10 +168,14 @@ class Strip(QFrame):
             (self.prefill, "prefill", stats.prefilled_tokens, stats.prefill_s),
             (self.decode, "decode", stats.reply_tokens, stats.decode_s),
         ):
-            work = f"{count_of(tokens, 'token')}, {format_seconds(seconds)}" if tokens else UNKNOWN
-            label.setText(f"{name} {work}")
+            time = format_seconds(seconds if seconds or not stats.remote else None)
+            work = f"{'about ' * stats.estimated}{count_of(tokens, 'token')}, {time}"
+            label.setText(f"{name} {work if tokens else UNKNOWN}")
 
     def _show_cache(self, stats: Stats) -> None:
+        if stats.remote:
+            self._show_remote_cache(stats)
+            return
         # Counted down from the cache's length, since a stopped pass may have shortened it.
         reused = min(stats.reused_tokens, stats.kv_tokens)
         prefilled = min(stats.prefilled_tokens, stats.kv_tokens - reused)
@@ -185,10 +187,28 @@ class Strip(QFrame):
             if unit
             else f"room for {stats.context:,} tokens" * bool(stats.context)
         )
-        self.kv_bar.show_parts(stats.context, accent=reused, prefill=prefilled, decode=decoded)
-        self.reused.setText(f"{reused:,} reused")
-        self.prefilled.setText(f"{prefilled:,} prefilled")
-        self.decoded.setText(f"{decoded:,} decoded")
+        self._show_parts(stats.context, reused, prefilled, decoded)
+
+    def _show_remote_cache(self, stats: Stats) -> None:
+        tokens = stats.prompt_tokens + stats.reply_tokens
+        limit = f" of {stats.context:,}" * bool(stats.context)
+        self.kv_size.setText(UNKNOWN)
+        self.kv_fill.setText(
+            "size unknown" + f" · {tokens:,}{limit} tokens" * bool(stats.prompt_tokens)
+        )
+        if stats.knows_reuse and stats.prompt_tokens:
+            self._show_parts(
+                stats.context, stats.reused_tokens, stats.prefilled_tokens, stats.reply_tokens
+            )
+        else:
+            self._show_parts(0, None, None, None)
+
+    def _show_parts(self, context: int, *counts: int | None) -> None:
+        reused, prefilled, decoded = ((count or 0) * bool(context) for count in counts)
+        self.kv_bar.show_parts(context, accent=reused, prefill=prefilled, decode=decoded)
+        labels = {"reused": self.reused, "prefilled": self.prefilled, "decoded": self.decoded}
+        for (name, label), count in zip(labels.items(), counts, strict=True):
+            label.setText(f"{UNKNOWN if count is None else f'{count:,}'} {name}")
 
 
 def _prefilled_share(stats: Stats) -> float:

@@ -1,16 +1,15 @@
 """The main window: lays out the panes, and chooses the page."""
 
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
 from PySide6.QtWidgets import QGridLayout, QMenu, QStackedWidget, QWidget
 
 from tokenglass.core.settings import ModelOptions
-from tokenglass.models.catalogue import starters
-from tokenglass.models.discovery import models_on_disk
 from tokenglass.store.search import Hit, words_of
+from tokenglass.ui.api_switch import ApiSwitch
 from tokenglass.ui.commands import add_commands
 from tokenglass.ui.composer import Composer, local_files
 from tokenglass.ui.controller import Controller
@@ -19,8 +18,8 @@ from tokenglass.ui.header import Banner, Header, LoadingBar
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.library.page import ModelsPage
 from tokenglass.ui.model_dialog import ModelDialog
+from tokenglass.ui.model_menu import ModelMenu
 from tokenglass.ui.reports import ReportDialog
-from tokenglass.ui.saved_menu import add_choice
 from tokenglass.ui.settings_page import SettingsPage
 from tokenglass.ui.side_panel import SidePanel
 from tokenglass.ui.sidebar import Sidebar
@@ -32,7 +31,6 @@ from tokenglass.ui.welcome import EmptyChat, WelcomePage
 from tokenglass.ui.widgets import Label, Page, centred, column, confirm, framed
 
 FIRST_SIZE = QSize(1360, 860)
-MOST_IN_MENU = 15
 NARROW = 1280  # below this, the strip takes the sidebar's corner too
 
 
@@ -50,7 +48,8 @@ class MainWindow(QWidget):
         self.inspection = Inspection(controller)
         self.menu = QMenu(self)
         self.sidebar = Sidebar(controller, self.menu)
-        self.header = Header(controller)
+        self.api = ApiSwitch(controller)
+        self.header = Header(controller, self.api)
         self.loading = LoadingBar(controller)
         self.banner = Banner()
         self.welcome = WelcomePage(controller, lambda: self.show_page(self.models))
@@ -63,9 +62,16 @@ class MainWindow(QWidget):
         self.panel, self.inspector = self.side_panel.decoding, self.side_panel.inspector
         self.transfers, self.find_bar = Transfers(controller), FindBar(controller, self.transcript)
         self.models = ModelsPage(controller, self.open_model)
-        self.settings = SettingsPage(controller, self.inspection, self.transfers, self.restyle)
+        self.settings = SettingsPage(
+            controller, self.inspection, self.transfers, self.api, self.restyle
+        )
         self._page: Page | None = None
-        self.model_menu = QMenu(self)
+        more: dict[str, Callable[[], object]] = {
+            "All models, and downloads…": partial(self.show_page, self.models),
+            "Open with options…": self.open_model,
+            "Connect to a server…": self.connect_to_server,
+        }
+        self.model_menu = ModelMenu(controller, more, self)
         self.header.model.setMenu(self.model_menu)
         self.setAcceptDrops(True)
         self._lay_out()
@@ -77,7 +83,7 @@ class MainWindow(QWidget):
         ):
             button.clicked.connect(lambda _=False, page=page: self.show_page(page))
             page.back.clicked.connect(lambda: self.show_page(None))
-        self.model_menu.aboutToShow.connect(self._list_models)
+        self.header.api.clicked.connect(lambda: self.show_page(self.settings))
         self.sidebar.chat_wanted.connect(lambda: self.show_page(None))
         self.sidebar.results.chosen.connect(self._open_hit)
         self.sidebar.export.triggered.connect(lambda: self.transfers.choose_export(False))
@@ -135,10 +141,15 @@ class MainWindow(QWidget):
         self.composer.files.attach(local_files(event.mimeData()))
 
     def open_model(self, options: ModelOptions | None = None) -> None:
-        dialog = ModelDialog(options or self.controller.options, self)
+        shown = options or self.controller.options
+        dialog = ModelDialog(None if shown and shown.endpoint else shown, self)
         dialog.chosen.connect(self.controller.load)
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
+
+    def connect_to_server(self) -> None:
+        self.show_page(self.models)
+        self.models.remote.connect_to()
 
     def show_diagnostics(self) -> None:
         waiting = "Looking… This waits for any loading or reply to end."
@@ -166,6 +177,7 @@ class MainWindow(QWidget):
             return
         self._closed = True
         self.inspection.stop_measuring()
+        self.api.close()
         self.controller.shut_down()
 
     def _lay_out(self) -> None:
@@ -185,18 +197,6 @@ class MainWindow(QWidget):
         self._grid.addWidget(self.side_panel, 0, 2, 2, 1)
         self._grid.setColumnStretch(1, 1)
         self._grid.setRowStretch(0, 1)
-
-    def _list_models(self) -> None:
-        menu = self.model_menu
-        menu.clear()
-        names = [each.model for each in models_on_disk()][:MOST_IN_MENU]
-        for name in names or [offer.hub_id for offer in starters()]:
-            add_choice(
-                menu, Path(name).name, partial(self.controller.load, ModelOptions(model=name))
-            )
-        menu.addSeparator()
-        add_choice(menu, "All models, and downloads…", partial(self.show_page, self.models))
-        add_choice(menu, "Open with options…", self.open_model)
 
     def _open_hit(self, hit: Hit) -> None:
         self.controller.open_chat(hit.chat_id)

@@ -10,10 +10,14 @@ from threading import Event as CancelFlag
 from PySide6.QtCore import QThread, QTimer, Signal
 
 from tokenglass.backends.diagnostics import as_table, diagnostics
+from tokenglass.backends.keys import Keys
 from tokenglass.backends.local import LocalBackend
+from tokenglass.backends.opening import open_backend
 from tokenglass.cache_files import delete_cache_files, trim_cache_files
 from tokenglass.core.attachments import Attachment
+from tokenglass.core.backend import Backend
 from tokenglass.core.errors import Cancelled, TokenglassError, first_line
+from tokenglass.core.events import Event, Finished, ModelInfo
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import CacheLimits, ModelOptions
 
@@ -29,26 +33,52 @@ class Worker(QThread):
     loaded = Signal(object, object)
     load_failed = Signal(object, str)
     reported = Signal(object)
+    revised = Signal(object)  # what a reply showed of a server's model
     diagnosed = Signal(str)
     counted = Signal(object, int)
     kv_refused = Signal(str)
     # With a measurement's flag: its progress, then its results, or a message that says why none.
     measured = Signal(object, object)
 
-    def __init__(self) -> None:
+    def __init__(self, keys: Keys) -> None:
         super().__init__()
+        self._keys = keys
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._backend: LocalBackend | None = None
-        self.is_unloading = False
+        self._backend: Backend | None = None
+        self.served: ModelInfo | None = None  # the model that the local API may use
+        self._call_flag = CancelFlag()  # of the API's latest call
+        self.is_serving = self.is_unloading = False
         self._first_start = QTimer(self, singleShot=True, interval=HEAD_START_MS)
         self._first_start.timeout.connect(lambda: self.start())
 
     def load(self, options: ModelOptions, cancel: CancelFlag) -> None:
+        self._stop_serving()
         self._submit(partial(self._load, options, cancel))
         self._with_model(lambda backend: None if cancel.is_set() else backend.measure_bandwidth())
 
     def generate(self, request: Request, cancel: CancelFlag) -> None:
         self._submit(partial(self._generate, request, cancel))
+
+    def serve(
+        self, model: ModelInfo, request: Request, cancel: CancelFlag, tell: Callable[[Event], None]
+    ) -> None:
+        """For the local API, from its thread."""
+
+        def job() -> None:
+            if not (self._backend and model is self.served):
+                tell(Finished(request.id, "cancelled", None))
+                return
+            self.is_serving = True
+            for event in self._backend.stream(request, cancel):
+                tell(event)
+            self.is_serving = False
+
+        self._call_flag = cancel
+        self._jobs.put(job)
+
+    def unload(self) -> None:
+        self._stop_serving()
+        self._submit(self._unload)
 
     def count_tokens(self, file: Attachment) -> None:
         self._with_model(lambda model: self.counted.emit(file, model.count_tokens(file.for_model)))
@@ -76,6 +106,7 @@ class Worker(QThread):
 
     def retire(self) -> None:
         self._first_start.stop()
+        self._stop_serving()
         self._jobs.put(None)
 
     def run(self) -> None:
@@ -85,6 +116,10 @@ class Worker(QThread):
             except Exception as error:  # the thread must outlive a fault in one job
                 sys.excepthook(type(error), error, error.__traceback__)
         self._unload()
+
+    def _stop_serving(self) -> None:
+        self.served = None
+        self._call_flag.set()
 
     def _submit(self, job: Callable[[], None]) -> None:
         self._jobs.put(job)
@@ -96,7 +131,7 @@ class Worker(QThread):
     ) -> None:
         def job() -> None:
             try:
-                if self._backend:
+                if isinstance(self._backend, LocalBackend):
                     work(self._backend)
             except Cancelled:
                 pass
@@ -110,13 +145,13 @@ class Worker(QThread):
         if cancel.is_set():
             return
         try:
-            self._backend = LocalBackend(
-                options, partial(self.load_progressed.emit, cancel), cancel
+            self._backend = open_backend(
+                options, self._keys, partial(self.load_progressed.emit, cancel), cancel
             )
         except Cancelled:
             pass
         except TokenglassError as error:
-            log.warning("Loading failed: %s", error)
+            log.warning("Loading failed: %s", options.endpoint or error)  # it may quote the key
             self.load_failed.emit(cancel, str(error))
         except Exception as error:
             log.exception("Loading failed")
@@ -131,15 +166,17 @@ class Worker(QThread):
                 model.device_label,
                 model.notes,
             )
+            self.served = None if model.endpoint or cancel.is_set() else model
             self.loaded.emit(cancel, model)
 
     def _generate(self, request: Request, cancel: CancelFlag) -> None:
         assert self._backend, "requests are sent only after `loaded`"
         for event in self._backend.stream(request, cancel):
             self.reported.emit(event)
+        self.revised.emit(self._backend.info)
 
     def _unload(self) -> None:
-        backend, self._backend = self._backend, None
+        backend, self._backend, self.served = self._backend, None, None
         self.is_unloading = True
         try:
             if backend:

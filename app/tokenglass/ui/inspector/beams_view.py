@@ -59,6 +59,8 @@ class BeamsView(View):
                 "× was dropped, ✓ finished.",
             )
             self._show_search(reply, trace)
+        elif self.controller.model and self.controller.model.endpoint:
+            say(self.advice, "Beam search needs a model on this machine.")
         else:
             say(self.advice, "Choose Beam under Decoding, then send a message or regenerate.")
 

@@ -48,7 +48,7 @@ class CompressionView(View):
 
     def refresh(self) -> None:
         controller, news = self.controller, self.inspection.measurement
-        self.format.setEnabled(controller.model is not None)
+        self.format.setEnabled(controller.model is not None and not controller.model.endpoint)
         self.format.setCurrentText(FORMATS[controller.options.kv if controller.options else "auto"])
         obstacle = self.inspection.why_not_again(self.inspection.last_reply)
         if isinstance(news, LoadProgress):

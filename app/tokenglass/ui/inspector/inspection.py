@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.chat import retakes
 from tokenglass.core.errors import StoreError
 from tokenglass.core.events import Compression, LoadProgress
-from tokenglass.core.trace import Trace
+from tokenglass.core.trace import Candidate, Trace
 from tokenglass.store.records import Making, Message
 from tokenglass.ui.controller import Controller
 
@@ -60,14 +61,16 @@ class Inspection(QObject):
     def growth_of(self, making: Making) -> dict[int, int]:
         return self._growth if making is self._grown else {}
 
-    def why_not_again(self, reply: Message | None) -> str:
-        """Why the model can't take up this reply's tokens now; empty if it can."""
+    def why_not_again(self, reply: Message | None, as_text: bool = False) -> str:
+        """Why the model can't take up this reply's tokens, or their text, now; empty if it can."""
         model, trace = self._controller.model, self.trace_of(reply)
         if self._controller.pending:
             return "Wait for the reply to end, or stop it."
         if not (reply and reply.making and reply.making.stats and trace and trace.tokens):
             return "This needs a reply with a record of its tokens."
-        if not (model and model.vocabulary == trace.vocabulary):
+        if not (trace.vocabulary or (as_text and not reply.reasoning)):
+            return "This needs a reply from a model on this machine."
+        if not (model and trace.vocabulary in (model.vocabulary, "")):
             return f"Open {reply.making.model} first: these are its tokens."
         return ""
 
@@ -83,22 +86,22 @@ class Inspection(QObject):
             self.token_chosen.emit()
             self.changed.emit()
 
-    def continue_with(self, token_id: int) -> None:
+    def continue_with(self, candidate: Candidate) -> None:
         controller, chosen = self._controller, self.chosen
-        if chosen and self._allows(chosen.message):
+        if chosen and self._allows(chosen.message, as_text=True):
             with controller.changing_chats():
-                taken = chosen.message, chosen.place, token_id
-                controller.session.take_up(*taken, controller.decoding)
+                taken = chosen.message, chosen.place, candidate
+                retakes.turn_off(controller.session, *taken, controller.decoding)
 
     def rerun(self, reply: Message) -> None:
         if self._allows(reply):
             with self._controller.changing_chats():
-                self._controller.session.rerun(reply)
+                retakes.rerun(self._controller.session, reply)
 
     def keep_beam(self, place: int) -> None:
         if (reply := self.reply) and not self._controller.pending:
             with self._controller.changing_chats():
-                self._controller.session.keep_beam(reply, place)
+                retakes.keep_beam(self._controller.session, reply, place)
 
     def measure(self) -> None:
         controller = self._controller
@@ -114,8 +117,8 @@ class Inspection(QObject):
         self.measurement = None
         self.changed.emit()
 
-    def _allows(self, reply: Message | None) -> bool:
-        self._controller.report_mistake(reason := self.why_not_again(reply))
+    def _allows(self, reply: Message | None, as_text: bool = False) -> bool:
+        self._controller.report_mistake(reason := self.why_not_again(reply, as_text))
         return not reason
 
     def _follow(self) -> None:

@@ -34,15 +34,17 @@ class MemoryView(View):
     def refresh(self) -> None:
         reply, model = self.inspection.last_reply, self.controller.model
         making = reply.making if reply else None
-        stats = (making and making.stats) or Stats(context=0, prompt_tokens=0, reused_tokens=0)
+        stats = (making and making.stats) or Stats.blank(model)
         packed = f", compressed to {stats.kv_format}" * (stats.kv_format != "auto")
         say(
             self.total,
             f"{format_bytes(stats.kv_bytes)} for {count_of(stats.kv_tokens, 'token')}{packed}; "
             f"{format_bytes(stats.kv_reserved_bytes)} set aside"
             if stats.kv_tokens
+            else "Unknown: the cache is on the server, which doesn't tell its size."
+            if stats.remote
             else "The last reply kept nothing in the cache."
-            if stats.context
+            if stats.prompt_tokens
             else "Send a message to see it fill.",
         )
         self.growth.show_lines(accent=self._points(making, stats) if making else ())
@@ -50,6 +52,7 @@ class MemoryView(View):
         kinds: list[str] = []
         if (
             model
+            and model.cache_shape
             and making
             and (model.name, len(model.cache_shape.layers))
             == (making.model, len(stats.kv_layer_bytes))

@@ -11,7 +11,7 @@ from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.plots import LineChart
 from tokenglass.ui.inspector.view import View, say
-from tokenglass.ui.widgets import Button, Label
+from tokenglass.ui.widgets import Button, Label, set_plain_tooltip
 
 RUNS = {True: ("decode", "With the cache"), False: ("danger", "Without")}
 
@@ -53,7 +53,9 @@ class SpeedView(View):
         obstacle = self.inspection.why_not_again(reply)
         self.rerun.set_face(f"Run with{'out' * (not reply or _is_cached(reply))} the cache")
         self.rerun.setEnabled(not obstacle and not (making and making.beam > 1))
-        self.rerun.setToolTip("Writes the last reply again, with the same settings and seed.")
+        set_plain_tooltip(
+            self.rerun, obstacle or "Writes the last reply again, with the same settings and seed."
+        )
 
     def _show_share(self, stats: Stats | None) -> None:
         share = stats.bandwidth_share if stats else None

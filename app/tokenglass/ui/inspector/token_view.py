@@ -5,7 +5,7 @@ from PySide6.QtGui import QFont, QPainter, QPaintEvent
 from PySide6.QtWidgets import QAbstractButton
 
 from tokenglass.core.odds import Fate, fates
-from tokenglass.core.trace import Candidate
+from tokenglass.core.trace import NO_ID, Candidate
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Chosen, Inspection
 from tokenglass.ui.inspector.prompt_dialog import PromptDialog
@@ -28,11 +28,12 @@ class CandidateRow(QAbstractButton):
         self.setFixedHeight(23)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setAttribute(Qt.WidgetAttribute.WA_Hover)
-        self.token_id, self.name, self.figures, self.fate = 0, "", "", Fate(0, 0, "")
+        self.candidate, self.fate = Candidate(NO_ID, b"", 0, False), Fate(0, 0, "")
+        self.name = self.figures = ""
         self.longest = 1.0  # the chance that fills the room for bars
 
     def show_candidate(self, candidate: Candidate, fate: Fate, taken: bool, drawn: bool) -> None:
-        self.token_id, self.fate = candidate.token_id, fate
+        self.candidate, self.fate = candidate, fate
         self.name, self.figures = (
             spelled(candidate.piece) + " ✓" * taken,
             f"{percent(fate.before)}%",
@@ -42,7 +43,7 @@ class CandidateRow(QAbstractButton):
         elif drawn:
             self.figures = f"{percent(fate.before)} → {percent(fate.after)}%"
         self.setAccessibleName(f"Continue with {self.name}: {self.figures}")
-        set_plain_tooltip(self, f"Continue with {spelled(candidate.piece)} (id {self.token_id})")
+        set_plain_tooltip(self, f"Continue with {spelled(candidate.piece)}{_id_of(candidate)}")
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -107,7 +108,7 @@ class TokenView(View):
 
     def _show_choice(self, chosen: Chosen) -> int:
         notes, place, decoding = chosen.trace.tokens, chosen.place, self.controller.decoding
-        note, drawn = notes[place], decoding.beams == 1
+        note, drawn = notes[place], decoding.beams == 1 and notes[place].is_ranked
         before = b"".join(
             each.chosen.piece for each in notes[max(place - LEAD_IN_TOKENS, 0) : place]
         )
@@ -127,7 +128,7 @@ class TokenView(View):
         while len(self._rows) < len(listed):
             self._rows.append(added := CandidateRow())
             added.clicked.connect(
-                lambda _=False, each=added: self.inspection.continue_with(each.token_id)
+                lambda _=False, each=added: self.inspection.continue_with(each.candidate)
             )
             self._list.addWidget(added)
         for each, number in zip(self._rows, listed, strict=False):
@@ -139,10 +140,11 @@ class TokenView(View):
         time = f"{1000 * note.seconds:,.1f} ms" + ", with prefill" * _is_first_computed(chosen)
         say(
             self.facts,
-            f"All other tokens: {rest}%\nToken {place + 1:,}, id {note.chosen.token_id}: {time}",
+            f"All other tokens: {rest}%\nToken {place + 1:,}{_id_of(note.chosen)}: {time}",
         )
         advice = "Move a slider to see the odds change. " * drawn
-        obstacle = self.inspection.why_not_again(chosen.message)
+        advice += "The server doesn't tell the odds after the settings. " * (not note.is_ranked)
+        obstacle = self.inspection.why_not_again(chosen.message, as_text=True)
         say(
             self.advice,
             advice
@@ -158,8 +160,14 @@ class TokenView(View):
         trace = self.inspection.trace_of(self.inspection.reply)
         if trace and trace.prompt_ids:
             PromptDialog(trace, self.window()).show()
+        elif trace and not trace.vocabulary:
+            self.controller.report_mistake("A server doesn't tell how it lays out the prompt.")
         else:
             self.controller.report_mistake("This reply has no record of its prompt.")
+
+
+def _id_of(candidate: Candidate) -> str:
+    return f", id {candidate.token_id}" * (candidate.token_id != NO_ID)
 
 
 def _is_first_computed(chosen: Chosen) -> bool:

@@ -47,7 +47,7 @@ class WhatIfView(View):
         if not shape:
             for label, text in (
                 (self.result, ""),
-                (self.formula, "No model is open."),
+                (self.formula, "This model's shape is unknown." if loaded else "No model is open."),
                 (self.grouping, ""),
             ):
                 say(label, text)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QLineEdit, QProgressBar, QWidget
+from PySide6.QtWidgets import QLineEdit
 
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.settings import ModelOptions
@@ -15,60 +15,10 @@ from tokenglass.models.discovery import HUB, LocalModel, models_on_disk, remove_
 from tokenglass.models.hub_cache import HUB_NAME, HubName
 from tokenglass.models.unfinished import unfinished_downloads
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.library.cards import Card, Shelf
 from tokenglass.ui.library.downloads import Downloads
-from tokenglass.ui.widgets import (
-    Button,
-    ElidedLabel,
-    Label,
-    Page,
-    column,
-    confirm,
-    row,
-    set_plain_tooltip,
-)
-
-Actions = dict[str, Callable[[], object]]
-
-
-class Card(QFrame):
-    def __init__(self, title: str, about: str, actions: Actions) -> None:
-        super().__init__()
-        self.setObjectName("card")
-        self.about, self.bar = Label(about, "small", wrap=True), QProgressBar(textVisible=False)
-        self.about.setMinimumWidth(1)
-        self.bar.setAccessibleName("Progress")
-        self.buttons = {text: Button(text, name=f"{text} {title}") for text in actions}
-        for text, act in actions.items():
-            self.buttons[text].clicked.connect(lambda _=False, act=act: act())
-        set_plain_tooltip(name := ElidedLabel(title, "heading"), title)
-        layout = row(
-            column(name, self.about, self.bar, spacing=2),
-            *self.buttons.values(),
-            spacing=6,
-            margins=(14, 9, 12, 9),
-        )
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
-        self.bar.hide()
-
-
-class Shelf(QWidget):
-    """A heading and its cards, hidden while it has none."""
-
-    def __init__(self, title: str) -> None:
-        super().__init__()
-        self.cards: dict[str, Card] = {}
-        self._list = column(Label(title, "section"), spacing=6, margins=(0, 6, 0, 0))
-        self.setLayout(self._list)
-
-    def show_cards(self, cards: dict[str, Card]) -> None:
-        for old in self.cards.values():
-            old.hide()
-            old.deleteLater()
-        self.cards = cards
-        for card in cards.values():
-            self._list.addWidget(card)
-        self.setVisible(bool(cards))
+from tokenglass.ui.library.servers import ServerShelf
+from tokenglass.ui.widgets import Button, Label, Page, confirm, row
 
 
 class ModelsPage(Page):
@@ -86,6 +36,8 @@ class ModelsPage(Page):
         self.remark = Label(look="small", wrap=True)
         self.found, self.fetching = Shelf("On Hugging Face"), Shelf("Downloads")
         self.here, self.offered = Shelf("On this machine"), Shelf("Good ones to start with")
+        self.remote = ServerShelf(controller)
+        self.add_server = Button("Connect to a server…", "cloud", "quiet")
         super().__init__(
             "Models",
             row(self.query, search),
@@ -93,7 +45,8 @@ class ModelsPage(Page):
             self.found,
             self.fetching,
             self.here,
-            row(other, None),
+            self.remote,
+            row(other, self.add_server, None),
             self.offered,
         )
         for part in (self.found, self.remark):
@@ -101,6 +54,7 @@ class ModelsPage(Page):
         self.query.returnPressed.connect(self._search)
         search.clicked.connect(self._search)
         other.clicked.connect(lambda: open_with_options(None))
+        self.add_server.clicked.connect(lambda: self.remote.connect_to())
         self.downloads.changed.connect(self._refresh)
         self.downloads.progressed.connect(self._show_progress)
 
@@ -132,6 +86,7 @@ class ModelsPage(Page):
             }
         )
         self._show_progress()
+        self.remote.refresh()
         abouts = {
             each.hub_id: f"{each.summary} {format_bytes(each.download_bytes)} · {each.licence}"
             for each in reversed(offers())
@@ -141,8 +96,10 @@ class ModelsPage(Page):
 
     def _local_card(self, local: LocalModel) -> Card:
         last = self._controller.options
-        options = last if last and last.model == local.model else ModelOptions(model=local.model)
-        actions: Actions = {"Remove": partial(self._remove, local)} if local.source == HUB else {}
+        options = ModelOptions.like(last, local.model)
+        actions: dict[str, Callable[[], object]] = (
+            {"Remove": partial(self._remove, local)} if local.source == HUB else {}
+        )
         actions["Options…"] = partial(self._open_with_options, options)
         actions["Open"] = partial(self._controller.load, options)
         owner = f"{local.model.partition('/')[0]} · " * (local.source == HUB)

@@ -1,0 +1,156 @@
+"""The backend for a model on a server."""
+
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from threading import Event as CancelFlag
+from typing import Any
+
+from tokenglass.backends.remote import faults
+from tokenglass.backends.remote.chunks import ChunkReader
+from tokenglass.backends.remote.connection import Connection
+from tokenglass.core.errors import Cancelled, ModelError, PromptError, ServerError
+from tokenglass.core.events import Event, Failed, Finished, ModelInfo, PromptTokens, Stats, Token
+from tokenglass.core.requests import Request, Turn, alternating, as_messages
+from tokenglass.core.settings import ModelOptions
+from tokenglass.core.trace import NO_ID
+
+FIRST_TOKEN_S = 300  # a server may have a queue, or a model to load
+NEXT_TOKEN_S = 30
+RIVALS = 8
+MOST_NAMED = 8
+SETTINGS = {
+    "top_k": "top-k",
+    "min_p": "min-p",
+    "repetition_penalty": "repetition penalty",
+    "seed": "seed",
+}
+# A server that objects to one of these by name is asked again without it.
+OPTIONAL = (
+    *SETTINGS,
+    "repeat_penalty",
+    "logprobs",
+    "top_logprobs",
+    "stream_options",
+    "chat_template_kwargs",
+)
+OLLAMA_IGNORES = {"top_k", "min_p", "repetition_penalty", "repeat_penalty"}
+
+
+class RemoteBackend:
+    def __init__(self, options: ModelOptions, key: str, cancel: CancelFlag) -> None:
+        self._connection = Connection(options.endpoint, key)
+        host, models = self._connection.host, self._connection.models(cancel)
+        asked = options.model or next(iter(models))
+        name = next((each for each in (asked, f"{asked}:latest") if each in models), None)
+        if name is None:
+            some = ", ".join([*models][:MOST_NAMED]) + ", and more" * (len(models) > MOST_NAMED)
+            raise ModelError(f"{host} has no model {asked}. It has: {some}.")
+        self._left_out = set(OLLAMA_IGNORES if models[name].get("owned_by") == "library" else ())
+        self.info = ModelInfo(
+            id=name,
+            name=name.rstrip("/").rpartition("/")[2],
+            runner="remote",
+            device="remote",
+            device_label=host,
+            context=_context(models[name]),
+            endpoint=options.endpoint,
+            neighbours=tuple(models),
+            lacks=self._lacks,
+        )
+
+    def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
+        stats = Stats.blank(self.info)
+        reader = ChunkReader(request, stats)
+        failure: Failed | None = None
+        try:
+            yield from self._begin(request, stats)
+            while not (yield from self._ask(request, reader, cancel)):
+                pass
+        except Cancelled:
+            reader.reason = "cancelled"
+        except (PromptError, ServerError) as error:
+            if not reader.reason:  # or else the reply is whole, and only its figures are lost
+                failure = Failed(request.id, str(error), refused=isinstance(error, PromptError))
+        yield from reader.flush()
+        thinks = self.info.can_think or reader.has_reasoned or not request.decoding.thinking
+        self.info = replace(self.info, can_think=thinks, lacks=self._lacks)
+        yield failure or Finished(request.id, reader.reason or "stop", reader.stats)
+
+    def close(self) -> None:
+        """No connection stays open between replies."""
+
+    @property
+    def _lacks(self) -> tuple[str, ...]:
+        return tuple(name for name in SETTINGS if name in self._left_out)
+
+    def _begin(self, request: Request, stats: Stats) -> Iterator[Event]:
+        text, reasoning = request.opening
+        if reasoning and not text:
+            raise PromptError("A server can't go on from unfinished reasoning. Regenerate instead.")
+        if text:
+            yield PromptTokens(request.id, (), (), ((NO_ID, text.encode()),))
+            yield Token(request.id, None, text, reasoning, stats)
+
+    def _ask(
+        self, request: Request, reader: ChunkReader, cancel: CancelFlag
+    ) -> Generator[Event, None, bool]:
+        """Returns False if it is worth asking again."""
+
+        def patience_s() -> float:
+            return FIRST_TOKEN_S if reader.stats.ttft_s is None else NEXT_TOKEN_S
+
+        body, host = self._body(request), self._connection.host
+        unsent = ", ".join(SETTINGS[name] for name in self._lacks)
+        reader.stats = replace(reader.stats, seed=body.get("seed"), unsent=unsent)
+        try:
+            with closing(
+                self._connection.call("chat/completions", body, cancel, patience_s)
+            ) as chunks:
+                for chunk in chunks:
+                    if chunk.get("error") or chunk.get("object") == "error":
+                        raise faults.reported(chunk, host)
+                    yield from reader.read(chunk)
+        except faults.Objection as objection:
+            if not (named := body.keys() & OPTIONAL & set(re.findall(r"\w+", objection.said))):
+                raise
+            self._left_out |= named | ({"top_logprobs"} if "logprobs" in named else set())
+            return False
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+            raise faults.foreign(self.info.endpoint) from error
+        if not reader.reason:
+            raise faults.cut(host)
+        return True
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        decoding, (opening, _) = request.decoding, request.opening
+        body: dict[str, Any] = {
+            "model": self.info.id,
+            "messages": as_messages(alternating([*request.turns, Turn("assistant", opening)])),
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "max_tokens": decoding.max_tokens,
+            "temperature": 0 if decoding.is_greedy else decoding.temperature,
+            "top_p": max(decoding.top_p, 1e-6),  # vLLM refuses 0
+            "top_k": decoding.top_k or -1,  # the "off" that all servers know
+            "min_p": decoding.min_p,
+            "repetition_penalty": decoding.repetition_penalty,
+            "repeat_penalty": decoding.repetition_penalty,  # llama.cpp's name for it
+            "seed": decoding.seed,
+            "stop": list(decoding.stop) or None,
+        }
+        if request.traced:
+            body |= {"logprobs": True, "top_logprobs": RIVALS}
+        if self.info.can_think or not decoding.thinking:
+            body["chat_template_kwargs"] = {"enable_thinking": decoding.thinking}
+        if opening:
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        return {k: v for k, v in body.items() if v is not None and k not in self._left_out}
+
+
+def _context(entry: dict[str, Any]) -> int:
+    """vLLM and SGLang give the first of these, llama.cpp the last. 0 if it isn't told."""
+    meta = entry.get("meta")
+    told = entry.get("max_model_len"), meta.get("n_ctx") if isinstance(meta, dict) else None
+    return next((each for each in told if isinstance(each, int) and 0 < each < 2**31), 0)

@@ -1,0 +1,107 @@
+"""Turns a server's chunks into tokens and figures."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from tokenglass.core.events import FinishReason, Stats, Token
+from tokenglass.core.requests import Request
+from tokenglass.core.textfiles import well_formed
+from tokenglass.core.trace import NO_ID, NO_RANKING, Candidate, TokenNote
+from tokenglass.engine.text import Piece, ReasoningSplitter
+
+NO_CHANCE = -9999.0  # OpenAI's own stand-in for minus infinity
+
+
+class ChunkReader:
+    """Times are taken as chunks arrive. Counts are estimates until the server gives its own."""
+
+    def __init__(self, request: Request, stats: Stats) -> None:
+        self._request, self.stats = request, stats
+        self._splitter = ReasoningSplitter(False)
+        self._started = self._last_arrival = perf_counter()
+        self._first_tokens = 0  # they arrived together, so decode didn't time them
+        self.has_reasoned = False
+        self.reason: FinishReason | None = None
+
+    def read(self, chunk: dict[str, Any]) -> Iterator[Token]:
+        choice = (chunk.get("choices") or [{}])[0]
+        delta = choice.get("delta") or choice.get("message") or {}
+        text = well_formed(delta.get("content") or "")
+        reasoning = well_formed(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        entries = (choice.get("logprobs") or {}).get("content") or []
+        if text or reasoning or entries:
+            seconds = self._count(len(entries) or 1)
+            piece = Piece("", reasoning).then(self._splitter.push(text))
+            self.has_reasoned |= bool(piece.reasoning)
+            for entry in entries or [None]:
+                note = entry and _note(entry, seconds)
+                yield Token(self._request.id, None, *piece, self.stats, note)
+                piece = Piece()
+        if reason := choice.get("finish_reason"):
+            self.reason = "length" if reason == "length" else "stop"
+        self._take_figures(chunk.get("usage") or {}, chunk.get("timings") or {})
+
+    def flush(self) -> Iterator[Token]:
+        if any(held_back := self._splitter.flush()):
+            yield Token(self._request.id, None, *held_back, self.stats)
+
+    def _count(self, tokens: int) -> float:
+        """Returns the time that each took."""
+        now, stats = perf_counter(), self.stats
+        self._first_tokens = self._first_tokens or tokens
+        ttft_s = stats.ttft_s or now - self._started
+        self.stats = replace(
+            stats,
+            reply_tokens=stats.reply_tokens + tokens,
+            decode_steps=stats.reply_tokens + tokens - self._first_tokens,
+            decode_s=max(now - self._started - ttft_s, 0.0),
+            ttft_s=ttft_s,
+        )
+        span, self._last_arrival = now - self._last_arrival, now
+        return span / tokens
+
+    def _take_figures(self, usage: dict[str, Any], timings: dict[str, Any]) -> None:
+        stats = self.stats
+        if written := int(usage.get("completion_tokens") or 0):
+            hidden = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+            untimed = self._first_tokens + int(hidden) * (not self.has_reasoned)
+            steps = max(written - untimed, 0)
+            stats = replace(stats, reply_tokens=written, decode_steps=steps, estimated=False)
+        if prompt := int(usage.get("prompt_tokens") or 0):
+            stats = replace(stats, prompt_tokens=prompt)
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+            if cached is not None:
+                fresh = prompt - int(cached)
+                stats = replace(stats, reused_tokens=int(cached), prefilled_tokens=fresh)
+                stats = replace(stats, reuse="server")
+        if milliseconds := timings.get("prompt_ms"):  # llama.cpp's
+            stats = replace(stats, prefill_s=float(milliseconds) / 1000)
+        self.stats = stats
+
+
+def _note(entry: dict[str, Any], seconds: float) -> TokenNote:
+    chosen = _candidate(entry)
+    # llama.cpp gives a chosen token the bytes of the whole character that it ends.
+    rivals = [
+        each
+        for each in map(_candidate, entry.get("top_logprobs") or ())
+        if (each.piece != chosen.piece if each.token_id == NO_ID else each[0] != chosen.token_id)
+    ]
+    ranked = sorted([chosen, *rivals], key=lambda each: -each.score)
+    chance = math.exp(chosen.score)
+    return TokenNote(tuple(ranked), ranked.index(chosen), chance, seconds, NO_RANKING, NO_RANKING)
+
+
+def _candidate(entry: dict[str, Any]) -> Candidate:
+    piece = bytes(list(entry.get("bytes") or ())) or well_formed(entry.get("token") or "").encode()
+    score, token_id = entry.get("logprob"), entry.get("id")
+    is_number = isinstance(score, int | float) and score > NO_CHANCE
+    return Candidate(
+        token_id if isinstance(token_id, int) else NO_ID,
+        piece,
+        min(float(entry["logprob"]), 0.0) if is_number else NO_CHANCE,
+        False,
+    )

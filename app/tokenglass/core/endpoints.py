@@ -1,0 +1,48 @@
+"""The addresses of servers."""
+
+import re
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from tokenglass.core.errors import TokenglassError
+
+API_PORT = 8473
+EXAMPLE = "http://gpu-box:8000/v1"
+ROUTE = re.compile(r"/(models|(chat/)?completions)$")
+
+
+def base_url(typed: str) -> str:
+    """What the routes are added to. A bare host will do, and so will a route's whole URL."""
+    text = typed.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"http://{text}")
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or not text.isprintable() or " " in text:
+        raise TokenglassError(f"That is not a server's address. Give one such as {EXAMPLE}.")
+    if "@" in parts.netloc or parts.query:
+        raise TokenglassError(
+            "A server's address can't hold a password or a query. Give the key on its own."
+        )
+    path = ROUTE.sub("", parts.path.rstrip("/")) or "/v1"
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def host_of(url: str) -> str:
+    """With its port."""
+    return urlsplit(url).netloc
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def checked_key(typed: str) -> str:
+    key = typed.strip()
+    if not (key.isascii() and key.isprintable()):
+        raise TokenglassError("A key can hold only ASCII letters, digits and signs, on one line.")
+    return key

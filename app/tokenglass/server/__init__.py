@@ -1,0 +1,1 @@
+"""The local API, in the shape of OpenAI's."""

@@ -1,0 +1,179 @@
+"""Reads the body of a call into a request. What can't be honoured is refused by name."""
+
+import json
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from tokenglass.core.requests import Request, Turn
+from tokenglass.core.settings import MAX_SEED, Decoding
+from tokenglass.core.textfiles import well_formed
+from tokenglass.server.errors import ApiError
+
+MOST_RIVALS = 20
+MOST_STOPS, LONGEST_STOP = 16, 256
+NO_LIMIT = 2**31  # the context ends the reply first
+IGNORED = {"user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"}
+# Options that we lack, with the values at which they ask for nothing.
+IDLE: dict[str, list[object]] = {
+    "n": [1],
+    "best_of": [1],
+    "frequency_penalty": [0],
+    "presence_penalty": [0],
+    "logit_bias": [{}],
+    "tools": [[]],
+    "tool_choice": ["none", "auto"],
+    "parallel_tool_calls": [True, False],
+    "response_format": [{"type": "text"}],
+    "modalities": [["text"]],
+    "store": [False],
+    "echo": [False],
+    "suffix": [""],
+}
+
+Text = Annotated[str, AfterValidator(well_formed)]
+Rivals = Annotated[int, Field(ge=0, le=MOST_RIVALS)]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class StreamOptions(Shape):
+    include_usage: bool | None = None
+    include_obfuscation: bool | None = None
+
+
+class TemplateOptions(Shape):
+    enable_thinking: bool = True
+
+
+class Body(Shape):
+    usual_limit: ClassVar[int] = NO_LIMIT
+
+    model: Text = ""
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    max_tokens: int | None = Field(None, ge=1)
+    temperature: float = Field(1, ge=0, le=100)
+    top_p: float = Field(1, ge=0, le=1)
+    top_k: int = Field(0, ge=-1)
+    min_p: float = Field(0, ge=0, le=1)
+    repetition_penalty: float = Field(1, ge=0.01, le=100)
+    seed: int | None = None
+    stop: list[Annotated[str, Field(max_length=LONGEST_STOP)]] = Field([], max_length=MOST_STOPS)
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _listed(cls, stop: object) -> object:
+        return [stop] if isinstance(stop, str) else stop
+
+    @classmethod
+    def parse(cls, content: bytes) -> Self:
+        try:
+            given = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise ApiError(400, f"The body is not JSON: {error}.", "invalid_json") from error
+        if not isinstance(given, dict):
+            raise ApiError(400, "The body must be a JSON object.", "invalid_json")
+        asked = {
+            name: value
+            for name, value in given.items()
+            if value is not None and name not in IGNORED and value not in IDLE.get(name, ())
+        }
+        try:
+            return cls.model_validate(asked)
+        except ValidationError as error:
+            problems = error.errors(include_url=False)
+            first = min(problems, key=lambda each: each["type"] != "extra_forbidden")
+            where = ".".join(map(str, first["loc"]))
+            if first["type"] == "extra_forbidden":
+                raise _unsupported(where) from error
+            raise ApiError(400, f"{where}: {first['msg']}.", "invalid_value", where) from error
+
+    def _decoding(self, limit: int | None = None, thinking: bool = True) -> Decoding:
+        return Decoding(
+            temperature=self.temperature,
+            top_k=max(self.top_k, 0),
+            top_p=self.top_p,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
+            max_tokens=limit or self.max_tokens or self.usual_limit,
+            seed=None if self.seed is None else self.seed & MAX_SEED,
+            stop=tuple(self.stop),
+            thinking=thinking,
+        )
+
+
+class ChatMessage(BaseModel):
+    """Other keys pass, since clients send our own messages back with all of theirs."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Any = None
+    tool_calls: Any = None
+    function_call: Any = None
+
+    def turn(self, where: str) -> Turn:
+        if self.role in ("tool", "function") or self.tool_calls or self.function_call:
+            raise _unsupported("tools")
+        parts = self.content if isinstance(self.content, list) else [{"text": self.content}]
+        texts = []
+        for part in parts if self.content is not None else ():
+            if isinstance(part, dict) and part.get("type", "text") != "text":
+                raise _unsupported(str(part["type"]))
+            if not (isinstance(part, dict) and isinstance(part.get("text"), str)):
+                raise ApiError(400, f"{where} must be text.", "invalid_value", where)
+            texts.append(part["text"])
+        role = "system" if self.role == "developer" else self.role
+        return Turn(role, well_formed("\n".join(texts)))
+
+
+class ChatBody(Body):
+    messages: list[ChatMessage] = Field(min_length=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: Rivals = 0
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
+
+    def request(self) -> Request:
+        turns = [each.turn(f"messages.{n}.content") for n, each in enumerate(self.messages)]
+        goes_on = self.continue_final_message and turns[-1].role == "assistant"
+        if not (goes_on or self.add_generation_prompt):
+            raise _unsupported("add_generation_prompt")
+        if self.top_logprobs and not self.logprobs:
+            raise ApiError(400, "top_logprobs needs logprobs.", "invalid_value", "top_logprobs")
+        opening = turns.pop().content if goes_on else ""
+        return Request(
+            tuple(turns),
+            self._decoding(self.max_completion_tokens, self.chat_template_kwargs.enable_thinking),
+            rivals=self.top_logprobs if self.logprobs else None,
+            whole=True,
+            opening=(opening, ""),
+        )
+
+
+class CompletionBody(Body):
+    usual_limit = 16
+
+    prompt: Any
+    logprobs: Rivals | None = None
+
+    def request(self) -> Request:
+        prompt = self.prompt
+        if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):
+            if len(prompt) > 1:
+                raise ApiError(400, "Send one prompt a call.", "unsupported_parameter", "prompt")
+            prompt = prompt[0]
+        if isinstance(prompt, str):
+            prompt = well_formed(prompt)
+        elif not (isinstance(prompt, list) and all(type(each) is int for each in prompt)):
+            raise ApiError(400, "prompt must be text, or token ids.", "invalid_value", "prompt")
+        return Request((), self._decoding(), rivals=self.logprobs, bare=prompt)
+
+
+def _unsupported(name: str) -> ApiError:
+    unless = f", other than as {json.dumps(IDLE[name][0])}" if name in IDLE else ""
+    message = f"Tokenglass doesn't support {name[:100]}{unless * (name != 'tools')}."
+    return ApiError(400, message, "unsupported_parameter", name[:100])

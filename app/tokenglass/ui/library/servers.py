@@ -1,0 +1,122 @@
+"""The servers that the user has added, and the dialog that adds one."""
+
+from functools import partial
+from threading import Event as CancelFlag
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
+
+from tokenglass.core.endpoints import EXAMPLE, base_url, checked_key, host_of
+from tokenglass.core.errors import TokenglassError
+from tokenglass.core.settings import ModelOptions
+from tokenglass.core.units import count_of
+from tokenglass.ui.controller import Controller
+from tokenglass.ui.library.cards import Card, Shelf
+from tokenglass.ui.widgets import Button, Choice, Label, column, confirm, form, row
+
+NO_KEYRING = (
+    "This system has no keyring that works, so the server's key is kept only until you quit. "
+    "To have it next time, start Tokenglass with --endpoint, and set TOKENGLASS_ENDPOINT_KEY."
+)
+
+
+class ServerDialog(QDialog):
+    connected = Signal()
+
+    def __init__(self, controller: Controller, url: str, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title := "Connect to a server")
+        self.setMinimumSize(540, 260)
+        self._controller, self._connecting = controller, CancelFlag()
+        self.url = QLineEdit(url, placeholderText=EXAMPLE, readOnly=bool(url))
+        self.url.setAccessibleName("Address")
+        self.key = QLineEdit(echoMode=QLineEdit.EchoMode.Password)
+        self.key.setPlaceholderText("Unchanged" if url else "If it needs one")
+        self.key.setAccessibleName("Key")
+        self.error = Label(look="error", wrap=True)
+        cancel, self.confirm = Button("Cancel"), Button("Connect", look="primary")
+        self.confirm.setDefault(True)
+        about = (
+            "vLLM, SGLang, llama.cpp, Ollama or another OpenAI-compatible server. It gets the "
+            "chats that you have with its models. The key is kept in the system's keyring."
+        )
+        self.setLayout(
+            column(
+                *(Label(title, "heading"), Label(about, "small", wrap=True)),
+                *(form(self.url, self.key), self.error, None, row(None, cancel, self.confirm)),
+                spacing=10,
+                margins=(20, 18, 20, 18),
+            )
+        )
+        (self.key if url else self.url).setFocus()
+        cancel.clicked.connect(self.reject)
+        self.confirm.clicked.connect(self._connect)
+        self.finished.connect(lambda: self._connecting.set())
+
+    def _connect(self) -> None:
+        try:
+            url, key = base_url(self.url.text()), checked_key(self.key.text())
+        except TokenglassError as error:
+            self._show_outcome(str(error))
+            return
+        keys = self._controller.keys
+
+        def list_models(_: object, cancel: CancelFlag) -> tuple[list[str], bool]:
+            from tokenglass.backends.remote.connection import Connection
+
+            models = [*Connection(url, key or keys.get(url)).models(cancel)]
+            return models, not key or keys.keep(url, key)
+
+        self.error.clear()
+        self.confirm.set_face("Connecting…")
+        self.confirm.setEnabled(False)
+        self._connecting = self._controller.tasks.start(
+            list_models, partial(self._add, url), self._show_outcome
+        )
+
+    def _add(self, url: str, found: tuple[list[str], bool]) -> None:
+        self._controller.preferences.servers[url], is_kept = found
+        self._controller.report_mistake("" if is_kept else NO_KEYRING)
+        self.connected.emit()
+        self.accept()
+
+    def _show_outcome(self, problem: str) -> None:
+        self.error.setText(problem)
+        self.confirm.set_face("Connect")
+        self.confirm.setEnabled(True)
+
+
+class ServerShelf(Shelf):
+    """It lists the models that each had when last asked, so showing it calls none of them."""
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__("Remote")
+        self._controller = controller
+        self.choices: dict[str, Choice] = {}
+
+    def refresh(self) -> None:
+        servers = self._controller.preferences.servers
+        self.show_cards({url: self._card(url, models) for url, models in servers.items()})
+
+    def connect_to(self, url: str = "") -> None:
+        dialog = ServerDialog(self._controller, url, self.window())
+        dialog.connected.connect(self.refresh)
+        dialog.open()
+
+    def _card(self, url: str, models: list[str]) -> Card:
+        choice = self.choices[url] = Choice(f"Model on {host_of(url)}", models)
+        choice.setSizeAdjustPolicy(Choice.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        actions = {
+            "Remove": partial(self._remove, url),
+            "Reconnect…": partial(self.connect_to, url),
+            "Open": partial(self._open, url),
+        }
+        return Card(host_of(url), f"{count_of(len(models), 'model')} at {url}", actions, choice)
+
+    def _open(self, url: str) -> None:
+        self._controller.load(ModelOptions(model=self.choices[url].currentText(), endpoint=url))
+
+    def _remove(self, url: str) -> None:
+        if confirm(self, f"Forget {host_of(url)} and its key? Your chats stay.", "Forget"):
+            self._controller.forget_server(url)
+            self.refresh()

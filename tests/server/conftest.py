@@ -1,0 +1,46 @@
+import threading
+from contextlib import ExitStack, contextmanager
+
+import openai
+import pytest
+
+from tests.support.replies import open_backend
+from tokenglass.cli.serve import MainThreadModel
+from tokenglass.server.access import Access
+from tokenglass.server.listener import Listener
+
+
+@contextmanager
+def serving(backend, info, **access):
+    holder = MainThreadModel()
+    holder.served = info
+    listener = Listener(holder, Access(**access), 0)
+    thread = threading.Thread(target=holder.work, args=[backend])
+    thread.start()
+    listener.start()
+    try:
+        with openai.OpenAI(base_url=listener.url, api_key="none", max_retries=0) as client:
+            client.listener = listener
+            yield client
+    finally:
+        listener.stop()
+        holder.stop()
+        thread.join()
+
+
+@pytest.fixture(scope="module")
+def smol(smol_folder):
+    return open_backend(smol_folder, context=1024)
+
+
+@pytest.fixture(scope="module")
+def client(smol):
+    with serving(smol, smol.info) as connected:
+        yield connected
+
+
+@pytest.fixture
+def serve(smol):
+    """Another server, around anything that streams."""
+    with ExitStack() as stack:
+        yield lambda backend, **access: stack.enter_context(serving(backend, smol.info, **access))

@@ -1,0 +1,195 @@
+"""What the API refuses, and what it does when clients crowd or leave."""
+
+import json
+import socket
+import time
+from queue import SimpleQueue
+from threading import Event
+
+import httpx2
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenglass.cli.main import main
+from tokenglass.core.events import Finished, PrefillProgress, Stats
+from tokenglass.server import line
+from tokenglass.server.bodies import IDLE, ChatBody, CompletionBody
+from tokenglass.server.errors import ApiError
+from tokenglass.server.routes import MOST_BODY_BYTES
+
+HI = {"model": "", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+PICTURE = {"type": "image_url", "image_url": {"url": "data:,"}}
+
+
+class Endless:
+    """Prefills until it is cancelled."""
+
+    def __init__(self):
+        self.begun, self.stopped = SimpleQueue(), Event()
+
+    def stream(self, request, cancel):
+        yield PrefillProgress(request.id, Stats.blank())
+        self.begun.put(request.turns[0].content)
+        cancel.wait()
+        self.stopped.set()
+        yield Finished(request.id, "cancelled", None)
+
+
+def post(client, route="chat/completions", **options):
+    return httpx2.post(f"{client.listener.url}/{route}", trust_env=False, **options)
+
+
+def call_and_stay(client, text, stream=False):
+    body = json.dumps({"messages": [{"role": "user", "content": text}], "stream": stream})
+    connection = socket.create_connection((client.base_url.host, client.base_url.port))
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    connection.sendall(f"{head}\r\n\r\n{body}".encode())
+    return connection
+
+
+def wait_for_line(client, length):
+    for _ in range(2000):
+        if len(client.listener._line._calls) == length:
+            return
+        time.sleep(0.01)
+    raise TimeoutError(length)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"messages": [{"role": "tool", "content": "1", "tool_call_id": "a"}]}, "tools"),
+        ({"messages": [{"role": "user", "content": [PICTURE]}]}, "image_url"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"n": 2}, "n"),
+        ({"frequency_penalty": 0.5}, "frequency_penalty"),
+        ({"extra_body": {"temprature": 1}}, "temprature"),
+        ({"temperature": -1}, "temperature"),
+        ({"max_tokens": "many"}, "max_tokens"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"messages": []}, "messages"),
+    ],
+)
+def test_an_option_is_refused_by_name(client, options, name):
+    with pytest.raises(openai.BadRequestError, match=name) as refusal:
+        client.chat.completions.create(**HI | options)
+    assert (refusal.value.param, refusal.value.type) == (name, "invalid_request_error")
+
+
+def test_options_that_ask_for_nothing_pass(client):
+    idle = {"n": 1, "tools": [], "presence_penalty": 0.0, "user": "me", "seed": None}
+    assert client.chat.completions.create(**HI | idle).usage.completion_tokens == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_chat_beyond_the_context_is_refused_and_not_cut(client, stream):
+    old = [{"role": "user", "content": "word " * 1100}, {"role": "assistant", "content": "Yes"}]
+    with pytest.raises(openai.BadRequestError, match="holds 1,024") as refusal:
+        client.chat.completions.create(**HI | {"messages": old + HI["messages"]}, stream=stream)
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_other_mistakes_have_openais_shape(client):
+    endless = iter([b" " * MOST_BODY_BYTES, b"{}"])
+    for response, status in [
+        (post(client, content=b"{oops"), 400),
+        (post(client, content=b"[" * 100_000), 400),
+        (post(client, "completions", json={"prompt": [10**9]}), 400),
+        (post(client, "completions", json={"prompt": ""}), 400),
+        (post(client, "embeddings", json={}), 404),
+        (post(client, "models", json={}), 405),
+        (post(client, content=b" " * (MOST_BODY_BYTES + 1)), 413),
+        (post(client, content=endless), 413),
+    ]:
+        assert response.status_code == status
+        assert response.json()["error"].keys() == {"message", "type", "param", "code"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_as_other_programs_write_it(client, encoding):
+    body = json.dumps(HI | {"messages": [{"role": "user", "content": "Größe \ud83e"}]})
+    assert post(client, content=body.encode(encoding)).status_code == 200
+
+
+values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.sampled_from(["", "user", "\ud800"]),
+    lambda inner: (
+        st.lists(inner) | st.dictionaries(st.sampled_from(["role", "content", "text"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@given(
+    st.dictionaries(st.sampled_from([*ChatBody.model_fields, "prompt", *IDLE]), values, max_size=2)
+)
+def test_any_body_is_a_request_or_a_refusal(changes):
+    for shape, usual in ((ChatBody, HI), (CompletionBody, {"prompt": "a"})):
+        try:
+            request = shape.parse(json.dumps(usual | changes).encode()).request()
+        except ApiError as refusal:
+            assert refusal.response().status_code == 400
+        else:
+            assert request.decoding.max_tokens > 0
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "evil.example"}, 403),
+        ({"Host": "127.0.0.1.evil.example:80"}, 403),
+        ({"Origin": "https://evil.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://localhost:1"}, 403),
+        ({"Host": "localhost:9"}, 200),
+        ({"Host": "[::1]:9"}, 200),
+    ],
+)
+def test_foreign_hosts_and_origins(client, headers, status):
+    assert post(client, json=HI, headers=headers).status_code == status
+
+
+def test_a_key_and_another_name(serve):
+    client = serve(Endless(), key="sesame", other_names=("Studio",))
+    with pytest.raises(openai.AuthenticationError):
+        client.models.list()
+    right = client.with_options(api_key="sesame")
+    assert len(right.models.list(extra_headers={"Host": "studio:1"}).data) == 1
+
+
+def test_an_open_address_needs_a_key_and_a_taken_port_is_named(client, capsys):
+    assert main(["serve", "--host", "0.0.0.0"]) == 1 and "needs a key" in capsys.readouterr().err
+    assert main(["serve", "--port", str(client.base_url.port)]) == 1
+    assert "is in use" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_stops_its_generation(serve, stream):
+    model = Endless()
+    with call_and_stay(serve(model), "first", stream):
+        assert model.begun.get(timeout=20) == "first" and not model.stopped.is_set()
+    assert model.stopped.wait(20)
+
+
+def test_the_line_is_in_order_and_limited_and_a_leaver_frees_its_place(serve, monkeypatch):
+    monkeypatch.setattr(line, "LONGEST", 3)
+    model, calls = Endless(), {}
+    client = serve(model)
+    for name in "abc":
+        calls[name] = call_and_stay(client, name)
+        wait_for_line(client, len(calls))
+    with pytest.raises(openai.RateLimitError):
+        client.chat.completions.create(**HI)
+    calls.pop("b").close()
+    wait_for_line(client, 2)
+    calls["d"] = call_and_stay(client, "d")
+    for name, connection in calls.items():
+        assert model.begun.get(timeout=20) == name
+        connection.close()

@@ -1,0 +1,169 @@
+"""The window as a server's client, and as a server."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import keyring
+import openai
+import pytest
+from keyring.backend import KeyringBackend
+from keyring.backends import fail
+
+from tests.support.llama_server import KEY
+from tests.support.stand_in import CUT, STALL, Whole, chunk, free_port
+from tests.support.window import LONG_ANSWER
+from tokenglass.core.settings import ModelOptions
+from tokenglass.ui.library.servers import ServerDialog
+
+
+@pytest.fixture
+def secrets():
+    kept = {}
+
+    class InMemory(KeyringBackend):
+        priority = 0
+
+        def get_password(self, service, url):
+            return kept.get(url)
+
+        def set_password(self, service, url, key):
+            kept[url] = key
+
+        def delete_password(self, service, url):
+            del kept[url]
+
+    keyring.set_keyring(InMemory())
+    yield kept
+    keyring.set_keyring(fail.Keyring())
+
+
+def connect(app, url, key=""):
+    app.window.connect_to_server()
+    dialog = app.window.findChildren(ServerDialog)[-1]
+    dialog.url.setText(url)
+    dialog.key.setText(key)
+    app.click(dialog.confirm)
+    app.wait(lambda: dialog.error.text() or not dialog.isVisible())
+    problem = dialog.error.text()
+    dialog.reject()
+    return problem
+
+
+def pick(app, words):
+    menu = app.window.model_menu
+    menu.aboutToShow.emit()
+    next(action for action in menu.actions() if words in action.text()).trigger()
+    app.wait(lambda: not app.controller.loading)
+
+
+def test_a_server_is_added_picked_remembered_and_forgotten(launch, stand_in, secrets, home):
+    app, stand_in.key = launch(), "sesame"
+    assert "refused the key" in connect(app, stand_in.url, "wrong") and not secrets
+    assert not connect(app, stand_in.url.removesuffix("/v1"), " sesame\n")
+    pick(app, "big · remote")
+    assert app.window.header.device.text() == "Remote"
+    assert app.ask("Hi").content == "Hello there"
+    app.close()
+    assert secrets == {stand_in.url: "sesame"}
+    assert not any(b"sesame" in file.read_bytes() for file in home.iterdir())
+
+    app = launch()
+    assert app.reply.making.stats.remote and app.ask("Again").content == "Hello there"
+    app.window.show_page(app.window.models)
+    app.answer_next_dialog("Forget")
+    app.window.models.remote.cards[stand_in.url].buttons["Remove"].click()
+    app.wait(lambda: not secrets)
+    assert not (app.controller.model or app.controller.preferences.model)
+
+
+def test_without_a_keyring_the_key_lasts_this_run_and_the_window_says_so(launch, stand_in):
+    app, stand_in.key = launch(), "sesame"
+    assert not connect(app, stand_in.url, "sesame") and "only until you quit" in app.problems
+    pick(app, "big · remote")
+    assert app.ask("Hi").content == "Hello there"
+
+
+def test_unknowns_faults_stop_and_continue(launch, stand_in):
+    app = launch(endpoint=stand_in.url)
+    app.controller.set_decoding(type(app.controller.decoding)(beams=4))
+    objection = Whole(400, {"error": "min_p is unknown"})
+    stand_in.answers = [objection, [chunk("Half"), chunk(" a"), CUT], [chunk(" reply"), STALL]]
+    reply, window = app.ask("Hi"), app.window
+    assert reply.content == "Half a" and "was cut" in app.view.error.text()
+    assert reply.making.settings[0][1].beams == 1 and not window.panel.beam.isEnabled()
+    app.wait(lambda: not window.panel.sliders["min_p"].isEnabled())
+    assert "unknown" in window.strip.kv_fill.text() and window.strip.reused.text() == "– reused"
+    assert "about 2 tokens" in app.view.figures.text()
+    for tab in window.inspector.tabs:
+        window.inspector.open_tab(tab)
+
+    app.click(app.view.go_on)
+    app.wait(lambda: app.reply.content == "Half a reply")
+    app.click(window.composer.stop)
+    app.finish()
+    assert app.reply.making.status == "cancelled" and stand_in.hung_up.wait(20)
+
+
+def test_the_token_view_of_a_real_server(launch, llama_server, secrets):
+    secrets[llama_server] = KEY
+    app = launch(endpoint=llama_server, greedy=True, max_tokens=4)
+    reply, view = app.ask("What is gravity?"), app.window.inspector.token
+    app.window.inspection.toggle_tokens()
+    assert app.view.tokens.count == 4
+    app.window.inspection.choose(reply, 2)
+    assert "✓" in view.rows[0].name and "→" not in view.rows[0].figures
+    start = b"".join(note.chosen.piece for note in reply.trace.tokens[:2])
+    start += view.rows[1].candidate.piece
+    app.click(view.rows[1])
+    app.finish()
+    assert app.reply is not reply and app.reply.content.startswith(start.decode())
+
+
+def switch_on(app, port):
+    settings = app.window.settings.api
+    app.window.show_page(app.window.settings)
+    settings.port.setValue(port)
+    settings.on.click()
+    app.wait(lambda: not app.window.api.is_changing)
+    app.window.show_page(None)
+    return openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0)
+
+
+def test_the_switch_serves_twenty_clients_beside_the_chat(app, launch):
+    app.wait(lambda: app.controller.model)
+    client = switch_on(app, free_port())
+    assert app.window.header.api.isVisible()
+
+    def call(number):
+        prompt = ", ".join(str(each) for each in range(number, number + 6)) + ","
+        return client.completions.create(model="", prompt=prompt, temperature=0, max_tokens=4)
+
+    with ThreadPoolExecutor(20) as pool:
+        calls = [pool.submit(call, number) for number in range(10, 30)]
+        assert app.ask("What is gravity?").content.startswith("Gravity is")
+        app.wait(lambda: all(each.done() for each in calls))
+    assert [each.result().choices[0].text for each in calls] == [f" {n}," for n in range(16, 36)]
+    assert app.ask("Why?").making.stats.cache_origin and len(app.chat.messages) == 4
+
+    app.close()
+    with pytest.raises(openai.APIConnectionError):
+        client.models.list()
+    again = launch()
+    again.wait(lambda: again.window.api.url)
+    again.window.settings.api.on.click()
+    again.wait(lambda: not again.window.api.is_changing)
+    with pytest.raises(openai.APIConnectionError):
+        client.models.list()
+
+
+def test_another_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
+    switch_on(app, stand_in.server_port)
+    assert "is in use" in app.problems and not app.window.settings.api.on.isChecked()
+    app.wait(lambda: app.controller.model)
+    client = switch_on(app, free_port())
+    messages = [{"role": "user", "content": LONG_ANSWER}]
+    stream = client.chat.completions.create(model="", messages=messages, stream=True, temperature=0)
+    app.controller.load(ModelOptions(model="", endpoint=stand_in.url))
+    with pytest.raises(openai.APIError, match="was closed"):
+        list(stream)
+    with pytest.raises(openai.InternalServerError, match="No local model"):
+        client.chat.completions.create(model="", messages=messages)
