@@ -19,7 +19,7 @@ from tokenglass.engine.runners.forked_rows import ForkedRows
 from tokenglass.engine.weights.prepared import Weights
 from tokenglass.kernels.cpu.attention_space import in_pages
 from tokenglass.kernels.cpu.pool import Pool
-from tokenglass.kernels.cpu.products import MOST_ROWS as ROWS_A_PRODUCT
+from tokenglass.kernels.cpu.products import ROWS_A_PRODUCT
 from tokenglass.kernels.cpu.program import Array
 from tokenglass.kernels.layout import Floats, Matrix, round_up
 

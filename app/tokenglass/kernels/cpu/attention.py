@@ -120,7 +120,7 @@ def place(op: Operation, task: int) -> None:
                     store(out, i, load(query, i) * op.scale)
 
             position, start = position_of(op, row), row * op.width + kv_head * size
-            key, value = at(floats(op.other), start), at(floats(op.bias), start)
+            key, value = at(floats(op.keys), start), at(floats(op.values), start)
             normalise_and_turn(op, key, op.key_weights, row)
             if op.bits:  # `pack_tokens` caches them
                 continue

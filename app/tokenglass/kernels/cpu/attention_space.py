@@ -82,7 +82,7 @@ class AttentionSpace:
         shape, rows, (queries, keys, values) = self._shape, len(target), projected
         common: dict[str, Any] = asdict(shape)
         common.update(rows=rows, apart=apart, layer=layer, window=window, turned=turned)
-        common.update(other=keys, bias=values, width=keys.shape[1], context=self._context)
+        common.update(keys=keys, values=values, width=keys.shape[1], context=self._context)
         common.update(page_bytes=page_bytes(shape.head_size, packing))
         if packing:
             levels = np.resize(codebook(packing.bits, shape.head_size), LANES)
@@ -106,7 +106,7 @@ class AttentionSpace:
         if packing:
             program.add(Kind.PACK_TOKENS, shape.kv_heads, target=self._queries, **common)
             program.add(Kind.ATTEND_PACKED, by_split, **attending)
-            program.add(Kind.MERGE_PACKED, shape.kv_heads, weights=self._queries, **merging)
+            program.add(Kind.MERGE_PACKED, shape.kv_heads, other=self._queries, **merging)
         else:
             row_groups = rows if apart else -(-rows // ROWS_A_TASK)
             program.add(Kind.ATTEND, by_split * row_groups, **attending)

@@ -89,10 +89,10 @@ def pack_tokens(op: Operation, task: int) -> None:
                 store(centred, i, load(mean, i))
             turn(op, centred, row)
             for i in range(0, size, LANES):
-                store(centred, i, load(floats(op.other), start + i) - load(centred, i))
+                store(centred, i, load(floats(op.keys), start + i) - load(centred, i))
             page = page_of(op, row, kv_head, position // PAGE)
             pack_vector(op, centred, page, position % PAGE, 0)
-            pack_vector(op, at(floats(op.bias), start), page, position % PAGE, 1)
+            pack_vector(op, at(floats(op.values), start), page, position % PAGE, 1)
 
 
 @kernel
@@ -190,14 +190,14 @@ def merge_packed(op: Operation, task: int) -> None:
             position, start = position_of(op, row), row * op.width + kv_head * size
             newest, oldest = exact_token(op, ring, position), max(position - op.window + 1, 0)
             for i in range(0, size, LANES):
-                store(newest, i, load(floats(op.other), start + i))
-                store(newest, size + i, load(floats(op.bias), start + i))
+                store(newest, i, load(floats(op.keys), start + i))
+                store(newest, size + i, load(floats(op.values), start + i))
             for member in range(group):
                 number = (kv_head * op.rows + row) * group + member
                 join_splits(op, number, joined)
                 rotate(op, partial, joined, 1)
                 partial[size], partial[size + 1] = joined[size], joined[size + 1]
-                query = at(floats(op.weights), number * size)
+                query = at(floats(op.other), number * size)
                 attend_exact(op, query, ring, oldest, min(position + 1, FIRST_EXACT), partial)
                 latest = max(first_exact(op, position), oldest)
                 attend_exact(op, query, ring, latest, position + 1, partial)

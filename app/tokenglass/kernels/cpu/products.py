@@ -34,7 +34,7 @@ SUM_AT = BLOCK + 4  # float32, the sum of the values
 BIAS_AT = BLOCK + 8  # int32, -128 times the sum of the codes
 ROUNDED_BYTES = BLOCK + 12
 
-MOST_ROWS = 8
+ROWS_A_PRODUCT = 8
 MOST_QUERIES = 4
 CACHE_LINE = 64
 PREFETCH_BYTES = 8192
@@ -129,7 +129,7 @@ def emit_tile_product(
             for row, place in enumerate(totals[part]):
                 write(b, b.load(place), out, row * TILE + part)
 
-    for_each_count(b, rows, MOST_ROWS, emit)
+    for_each_count(b, rows, ROWS_A_PRODUCT, emit)
 
 
 def _add_block(

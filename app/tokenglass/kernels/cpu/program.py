@@ -32,7 +32,9 @@ class Kind(IntEnum):
 
 COUNTS = "kind first_task tasks after rows width height stride bits adds gelu terms"
 HEADS = "heads kv_heads head_size splits window turned layer apart page_bytes latest"
-ADDRESSES = "source other target weights bias key_weights context rotation levels means space"
+ADDRESSES = (
+    "source other target weights bias keys values key_weights context rotation levels means space"
+)
 OPERATION = np.dtype(
     [(name, np.int64) for name in f"{COUNTS} {HEADS} {ADDRESSES}".split()]
     + [("scale", np.float32), ("epsilon", np.float32)]

@@ -6,8 +6,8 @@ from functools import partial
 from tokenglass.kernels.cpu.compiling import instructions, kernel, primitive
 from tokenglass.kernels.cpu.products import (
     BIAS_AT,
-    MOST_ROWS,
     ROUNDED_BYTES,
+    ROWS_A_PRODUCT,
     SCALE_AT,
     SUM_AT,
     emit_tile_product,
@@ -125,11 +125,9 @@ def multiply(op: Operation, task: int) -> None:
     for tile in share(op.height, op, task):
         weights = octets(op.weights + tile * tile_bytes)
         bias = load(floats(op.bias), tile * TILE) if op.bias else splat(0.0)
-        for first in range(0, rows, MOST_ROWS):
-            count, x = (
-                min(rows - first, MOST_ROWS),
-                octets(op.source + first * blocks * ROUNDED_BYTES),
-            )
+        for first in range(0, rows, ROWS_A_PRODUCT):
+            count = min(rows - first, ROWS_A_PRODUCT)
+            x = octets(op.source + first * blocks * ROUNDED_BYTES)
             if op.bits == 8:
                 q8_product(sums, weights, x, blocks, count)
             else:
