@@ -11,6 +11,7 @@ from accelerate import dispatch_model
 from tests.support.replies import as_turns, ask, open_backend
 from tests.support.tiny import END, EOS, FAMILIES, byte_tokenizer, save_tiny, tiny_model
 from tokenglass.core.events import PrefillProgress, Token
+from tokenglass.engine.cached_model import reusable
 from tokenglass.engine.engine import Engine
 from tokenglass.engine.generation import CHECKPOINT_MARGIN
 from tokenglass.engine.runners.transformers_cache import TransformersCache
@@ -67,7 +68,7 @@ def test_regenerate_and_edit_equal_a_cold_run(family):
     ask(warm, *chat, max_tokens=12)
     for texts in (chat, ["The first query", *chat[1:]]):
         prompt = warm.chat.encode(as_turns(*texts))
-        kept = warm.model.reuse(prompt)
+        kept = warm.model.cache.rewind(reusable(warm.model.token_ids, prompt))
         logits = warm.model.read(prompt[kept:], Event())
         torch.testing.assert_close(
             logits, engine_for(model).model.read(prompt, Event()), atol=2e-3, rtol=0

@@ -28,14 +28,10 @@ SWEEPS = 15
 GPU_PASSES = 16  # in one sweep, or launching it would take much of the time
 
 
-def timed_reply(
-    engine: Engine, prompt_tokens: int, reply_tokens: int, traced: bool = False
-) -> Stats:
+def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
     """A reply of exactly this length, reusing what the cache has of the prompt."""
     prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens))
-    request = Request(
-        (), Decoding(seed=0, max_tokens=reply_tokens, speculation=False), traced=traced
-    )
+    request = Request((), Decoding(seed=0, max_tokens=reply_tokens, speculation=False))
     reply = engine.reply(request, prompt, CancelFlag(), perf_counter())
     reply.stop_ids = ()
     return [event.stats for event in reply.generate() if isinstance(event, Token)][-1]

@@ -33,10 +33,6 @@ class CachedModel:
     def clear(self) -> None:
         self.cache: KVCache = self.runner.new_cache(self.codec)
 
-    def reuse(self, prompt_ids: Sequence[int]) -> int:
-        """Keep the cached tokens that start the prompt."""
-        return self.cache.rewind(reusable(self.token_ids, prompt_ids))
-
     def rewind(self, length: int) -> None:
         self.cache.rewind(length)
 

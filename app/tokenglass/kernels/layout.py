@@ -27,6 +27,7 @@ from tokenglass.core.kv import Packing
 TILE = 16
 BLOCK = 32
 PAGE = 64
+HALF_MAX = 65504.0  # the largest float16
 Q8_CODE_BYTES = TILE * BLOCK
 Q4_CODE_BYTES = TILE * BLOCK // 2
 Q8_BLOCK_BYTES = Q8_CODE_BYTES + 2 * TILE

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenglass.kernels.layout import Floats
+from tokenglass.kernels.layout import HALF_MAX, Floats
 
-HALF_MAX = 65504.0
 EVEN_STEP = 0.0308  # the best for 256 evenly spaced levels, in standard deviations
 
 

@@ -49,9 +49,7 @@ def choose_weights(
     if wanted == "auto":
         quantised = any(map(source.quantised_bits, source.shapes))
         candidates = ["stored", "q4"] if quantised else ["original", "q8", "q4"]
-    cache = (
-        2 * len(decoder.layers) * decoder.kv_heads * decoder.head_size * context * dtype.itemsize
-    )
+    cache = decoder.cache_shape(dtype.itemsize).size(context, dtype.itemsize)
     # Gate and up are held twice while they are joined, and expanded for a prefill.
     largest = 2 * decoder.intermediate * decoder.hidden * dtype.itemsize
     for weights in candidates:

@@ -33,10 +33,10 @@ from tokenglass.kernels.cpu.compiling import (
     vector,
     write,
 )
+from tokenglass.kernels.layout import HALF_MAX
 
 LANES = 16
 FLOATS = vector(F32, LANES)
-HALF_MAX = 65504.0
 Pointer = Any
 Vector = Any
 
