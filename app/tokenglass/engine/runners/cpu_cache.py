@@ -1,5 +1,7 @@
 """The CPU runner's KV cache: pages that beams and saved states share until one is written to."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,7 +44,7 @@ class PagedCache:
 
     @property
     def reserved_bytes(self) -> int:
-        return self.ring.nbytes + (len(self.pages) and len(self.pages) * self.pages[0].nbytes)
+        return self.ring.nbytes + len(self.pages) * math.prod(self._page_shape)
 
     def reserve(self, length: int) -> None:
         """Get ready to be written to, up to this length."""

@@ -65,7 +65,7 @@ class DeviceCache:
         self.capacity, self.long_rope = capacity, long_rope
 
     def open_layers(self, new_tokens: int) -> Iterator[OpenLayer]:
-        return ((keys, values, bool) for keys, values in self.layers)
+        return ((keys, values, lambda: None) for keys, values in self.layers)
 
     def checkpoint(self) -> None:
         """Every length is one."""

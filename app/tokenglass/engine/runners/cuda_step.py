@@ -84,7 +84,7 @@ class DeviceModel:
         cache: DeviceCache,
         extent: int,
         logit_rows: int = 1,
-        cancelled: Callable[[], bool] = bool,
+        cancelled: Callable[[], bool] = lambda: False,
     ) -> Tensor:
         """`extent` is a length bucket for one token, and the length reached for several."""
         decoder, epsilon = self.decoder, self.decoder.epsilon

@@ -16,6 +16,7 @@ from tokenglass.kernels.layout import BLOCK, BLOCK_BYTES, TILE, Floats, Matrix
 SPREAD = 0.01
 DISTINCT_VALUES = 1_000_003  # repeated as needed; a prime, so that rows differ
 DISTINCT_BLOCKS = 2003
+CENTRED_ZERO = -4  # puts a q4 block's zero at code 7.5
 
 
 class RandomSource:
@@ -59,14 +60,11 @@ class RandomSource:
         if part.bits == FLOAT_BITS:
             return part.read(self, 0, part.rows)
         code_bytes = TILE * BLOCK * part.bits // 8
-        blocks = np.full(
-            (DISTINCT_BLOCKS, BLOCK_BYTES[part.bits]), -4, np.int8
-        )  # centres q4's zero
+        blocks = np.full((DISTINCT_BLOCKS, BLOCK_BYTES[part.bits]), CENTRED_ZERO, np.int8)
         blocks[:, :code_bytes] = self._random.integers(-127, 128, (DISTINCT_BLOCKS, code_bytes))
         scale = SPREAD * math.sqrt(12) / 2**part.bits
-        blocks[:, code_bytes : code_bytes + 2 * TILE] = np.full(TILE, scale, np.float16).view(
-            np.int8
-        )
+        scales = np.full(TILE, scale, np.float16)
+        blocks[:, code_bytes : code_bytes + scales.nbytes] = scales.view(np.int8)
         return Matrix(
             part.bits, part.rows, part.columns, np.resize(blocks.view(np.uint8), part.size)
         )

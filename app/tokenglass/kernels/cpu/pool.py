@@ -49,9 +49,8 @@ def _nap_address() -> int:
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread  # Sleep would take a millisecond or more
     else:
-        function = ctypes.CDLL(
-            None
-        ).usleep  # unlike a yield, it lets the core take over waiting work
+        # Unlike a yield, it lets the core take over waiting work.
+        function = ctypes.CDLL(None).usleep
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
