@@ -42,7 +42,6 @@ def prepare_weights(
         return {part.name: source.prepared(part) for part in parts}
     require_cpu_kernels()
     from tokenglass.engine.weights.quantise import Quantiser
-    from tokenglass.kernels.cpu.pool import Pool
 
-    quantiser = Quantiser(source, parts, decoder.head_size, Pool(threads))
+    quantiser = Quantiser(source, parts, decoder.head_size, threads)
     return PreparedFile(parts, source.files, report, cancel).load(quantiser.pieces)

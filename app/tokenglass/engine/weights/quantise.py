@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,10 +21,17 @@ FED_BY |= dict.fromkeys(("gate", "up"), "before_mlp")
 
 
 class Quantiser:
-    def __init__(self, source: ModelSource, parts: list[Part], head_size: int, pool: Pool) -> None:
-        self._source, self._pool = source, pool
+    def __init__(
+        self, source: ModelSource, parts: list[Part], head_size: int, threads: int
+    ) -> None:
+        self._source, self._threads = source, threads
         self._parts = {part.name: part for part in parts}
         self._row_step = math.lcm(TILE, head_size)
+
+    @cached_property
+    def _pool(self) -> Pool:
+        """Most loads find their weights prepared, and never need it."""
+        return Pool(self._threads)
 
     def pieces(self, part: Part) -> Iterator[Bytes]:
         if part.bits == FLOAT_BITS:
