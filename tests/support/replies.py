@@ -78,7 +78,7 @@ def open_device_runner(
     quiet = lambda progress: None, Event()
     source = open_source(locate_model(str(folder), *quiet), "tiny")
     where = torch.device(device), getattr(torch, dtype)
-    model, placement = load_model(source, describe(source.config), weights, *where, *quiet)
+    model, placement = load_model(source, describe(source.config), weights, *where, 2, *quiet)
     return CudaRunner(model, ops or PlainOps(), capture, placement)
 
 

@@ -34,8 +34,9 @@ def load_cuda_runner(
 ) -> CudaRunner:
     dtype = choose_dtype(options.dtype, "cuda", decoder.parameters)
     weights = choose_weights(source, decoder, options.weights, dtype, context, free_gpu_memory())
+    threads = options.threads or default_threads()
     model, placement = load_model(
-        source, decoder, weights, torch.device("cuda"), dtype, report, cancel
+        source, decoder, weights, torch.device("cuda"), dtype, threads, report, cancel
     )
     report(LoadProgress("Checking the fast path"))
     return checked_runner(model, placement, cancel)
@@ -69,6 +70,7 @@ def load_model(
     weights: str,
     device: torch.device,
     dtype: torch.dtype,
+    threads: int,
     report: Report,
     cancel: CancelFlag,
 ) -> tuple[DeviceModel, Placement]:
@@ -76,7 +78,7 @@ def load_model(
     waiting = {part.name: part for part in plan}
     prepared = {}
     if weights != "original":
-        prepared = prepare_weights(source, decoder, plan, default_threads(), report, cancel)
+        prepared = prepare_weights(source, decoder, plan, threads, report, cancel)
 
     def fetch(name: str) -> Weight | None:
         if cancel.is_set():
