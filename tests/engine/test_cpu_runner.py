@@ -109,6 +109,12 @@ def test_a_token_beyond_the_vocabulary_is_refused(tmp_path):
     assert "tokens that the model lacks" in answer.end.message
 
 
+def test_a_beam_cannot_take_a_token_beyond_the_vocabulary(tiny_folder):
+    runner = open_runner(tiny_folder)
+    with pytest.raises(ModelError, match="tokens that the model lacks"):
+        runner.fork(runner.new_cache()).forward([260], Event())
+
+
 @pytest.mark.parametrize("damage", ["none", "cut short", "one bit", "all zeros"])
 def test_prepared_weights_are_reused_or_rebuilt(tiny_folder, own_cache, damage):
     expected = logits_of(open_runner(tiny_folder))

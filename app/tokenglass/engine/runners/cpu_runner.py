@@ -65,6 +65,7 @@ class CpuRunner:
         self, token_ids: Sequence[int], caches: list[PagedCache], cancel: CancelFlag
     ) -> torch.Tensor:
         """A token for each cache, in one pass over the weights."""
+        self._decoder.check_tokens(token_ids)
         if self._decoder.is_long(caches[0].length + 1) != caches[0].long_rope:
             pairs = zip(token_ids, caches, strict=True)
             return torch.cat([self.forward([token], cache, cancel) for token, cache in pairs])

@@ -10,6 +10,7 @@ from tokenglass.core.kv import Packing
 from tokenglass.kernels.cpu.attention import (
     ANGLES,
     EXACT_FROM,
+    MOST_APART,
     PAGE_TABLES,
     POSITION,
     RINGS,
@@ -52,6 +53,7 @@ class AttentionSpace:
 
     def point_at(self, position: int, page_tables: Sequence[int], angles: Sequence[int]) -> None:
         """Addresses: of each cache's table of pages, and of each layer's angles for these rows."""
+        assert len(page_tables) <= MOST_APART
         self._context[POSITION] = position
         self._context[PAGE_TABLES : PAGE_TABLES + len(page_tables)] = page_tables
         self._context[ANGLES::2] = angles
