@@ -16,7 +16,9 @@ from tests.support.replies import ask, open_backend, open_runner
 from tests.support.tiny import DENSE, relative_error, save_dense, save_tiny
 from tokenglass.backends.local import LocalBackend
 from tokenglass.core.errors import ModelError, TokenglassError
+from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import ModelOptions
+from tokenglass.engine.states import tensors_in
 
 TOKENS = random.Random(0).choices(range(4, 260), k=150)
 
@@ -66,6 +68,24 @@ def test_logits_have_the_same_bits_alone_or_in_a_chunk_as_the_cache_grows(tmp_pa
     steps = torch.cat([runner.forward([token], cache, Event()) for token in tokens])
     assert steps.equal(logits_of(runner, tokens))
     assert sum(cache.layer_bytes) == 2 * 2 * 2 * 16 * len(tokens) * 2
+
+
+@pytest.mark.parametrize("kv", KV_FORMATS)
+def test_a_state_holds_nothing_of_the_tokens_that_were_cut(tiny_folder, kv):
+    model = open_backend(tiny_folder, kv=kv)._engine.model
+
+    def cut_back(length, tail):
+        model.clear()
+        model.read([*TOKENS[:length], *tail], Event())
+        model.rewind(length)
+        return model.cache
+
+    for length, count in ((2, 5), (83, 5), (83, 60)):
+        first, second = (cut_back(length, [token] * count).state() for token in (7, 8))
+        assert all(map(torch.equal, tensors_in(first), tensors_in(second)))
+        logits = model.read(TOKENS[:9], Event())
+        cut_back(length, [8] * count)
+        assert logits.equal(model.read(TOKENS[:9], Event()))
 
 
 @pytest.mark.parametrize(

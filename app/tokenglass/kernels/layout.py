@@ -27,6 +27,7 @@ from tokenglass.core.kv import Packing
 TILE = 16
 BLOCK = 32
 PAGE = 64
+STREAMS = 16
 HALF_MAX = 65504.0  # the largest float16
 Q8_CODE_BYTES = TILE * BLOCK
 Q4_CODE_BYTES = TILE * BLOCK // 2
@@ -57,3 +58,14 @@ def matrix_bytes(bits: int, rows: int, columns: int) -> int:
 def page_bytes(head_size: int, packing: Packing | None) -> int:
     """Of one KV head in one layer."""
     return 2 * PAGE * (packing.vector_bytes(head_size) if packing else 2 * head_size)
+
+
+def page_mask(tokens: int, head_size: int, packing: Packing | None) -> Bytes:
+    """Ones at the bits of a head's page that belong to its first `tokens` slots."""
+    kept = np.arange(PAGE) < tokens
+    values = np.concatenate([np.tile(kept, head_size), kept.repeat(head_size)])
+    if not packing:
+        return np.packbits(values.repeat(16))
+    streams = values.reshape(-1, STREAMS).repeat(packing.bits, axis=0)
+    codes = np.packbits(streams, axis=0, bitorder="little")
+    return np.concatenate([codes.ravel(), np.packbits(np.tile(kept, 2).repeat(16))])

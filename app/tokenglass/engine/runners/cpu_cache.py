@@ -10,7 +10,7 @@ from tokenglass.core.kv import FIRST_EXACT
 from tokenglass.engine.codec import Codec
 from tokenglass.engine.decoder import Decoder
 from tokenglass.engine.runner import State
-from tokenglass.kernels.layout import PAGE, page_bytes
+from tokenglass.kernels.layout import PAGE, page_bytes, page_mask
 
 
 class PagedCache:
@@ -30,6 +30,7 @@ class PagedCache:
         self.exact_from = 0  # the ring holds the tokens from here on
         self.long_rope = False
         self._is_shared = False
+        self._was_cut = False  # so its free slots may hold old tokens
 
     @property
     def length(self) -> int:
@@ -74,6 +75,7 @@ class PagedCache:
             self.exact_from = min(self.exact_from, length)
         self._is_shared |= length // PAGE < self.length // PAGE  # a full page may be another's too
         del self.token_ids[length:], self.pages[-(-length // PAGE) :]
+        self._was_cut = True
 
     def keys(self, layer: int) -> Tensor:
         pages = [page[layer].view(torch.float16) for page in self.pages]
@@ -81,6 +83,8 @@ class PagedCache:
         return torch.cat(keys, dim=2).transpose(1, 2)[:, : self.length]
 
     def state(self) -> State:
+        if self._was_cut:
+            self._clear_free_slots()
         self._is_shared = True
         return {
             "token_ids": list(self.token_ids),
@@ -98,6 +102,19 @@ class PagedCache:
         self.token_ids, self.pages = list(state["token_ids"]), list(state["pages"])
         self.ring, self.exact_from = state["ring"], state["exact_from"]
         self.long_rope, self._is_shared = state["long_rope"], True
+
+    def _clear_free_slots(self) -> None:
+        """What was cut may be another chat's text, which must not be saved with this one."""
+        if filled := self.length % PAGE:
+            mask = page_mask(filled, self._size, self._packing)
+            self.pages[-1] = self.pages[-1] & torch.from_numpy(mask)  # a copy: it may be shared
+        if self._packing:
+            latest = range(max(self.exact_from, FIRST_EXACT), self.length)
+            slots = [*range(min(self.length, FIRST_EXACT))]
+            slots += [FIRST_EXACT + position % self._packing.ring for position in latest]
+            old, self.ring = self.ring, torch.zeros_like(self.ring)
+            self.ring[:, :, slots] = old[:, :, slots]
+        self._was_cut = False
 
 
 def held_bytes(caches: list[PagedCache]) -> int:
