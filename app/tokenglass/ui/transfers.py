@@ -57,18 +57,20 @@ class Transfers(ProgressStrip):
         dialog.deleteLater()
 
     def import_files(self, paths: list[Path]) -> None:
-        self._start(partial(import_chats, paths), self._imported)
+        self._start(partial(import_chats, paths), self._imported, self._end_and_reload)
 
     def export(self, chat_ids: list[str], file: Path) -> None:
         def write(store: ChatStore, report: Report, cancel: CancelFlag) -> None:
             write_whole(file, exported(store, chat_ids, format_for(file), report, cancel))
 
-        self._start(
-            write, lambda _: self._end(f"Exported {count_of(len(chat_ids), 'chat')} to {file}.")
-        )
+        summary = f"Exported {count_of(len(chat_ids), 'chat')} to {file}."
+        self._start(write, lambda _: self._end(summary), self._export_failed)
 
     def _start(
-        self, work: Callable[[ChatStore, Report, CancelFlag], Any], done: Callable[[Any], None]
+        self,
+        work: Callable[[ChatStore, Report, CancelFlag], Any],
+        done: Callable[[Any], None],
+        failed: Callable[[str], None],
     ) -> None:
         controller = self._controller
         if not self.isHidden():
@@ -81,10 +83,10 @@ class Transfers(ProgressStrip):
 
         controller.save()
         self.show_progress(LoadProgress("Reading"))
-        self._cancel = controller.tasks.start(with_store, done, self._end, self.show_progress)
+        self._cancel = controller.tasks.start(with_store, done, failed, self.show_progress)
 
     def _imported(self, result: Imported) -> None:
-        self._end(result.summary)
+        self._end_and_reload(result.summary)
         if result.skipped:
             ReportDialog(
                 "Some records were skipped",
@@ -93,9 +95,19 @@ class Transfers(ProgressStrip):
                 self.window(),
             ).show()
 
+    def _export_failed(self, message: str) -> None:
+        if message == DAMAGED:
+            self._end_and_reload(message)
+        else:
+            self._end(message)
+
     def _end(self, message: str) -> None:
         self.show_progress(None)
         self._controller.report_mistake(message)
+
+    def _end_and_reload(self, message: str) -> None:
+        """Even an import that fails may have added chats."""
+        self._end(message)
         with self._controller.changing_chats():
             if message == DAMAGED:
                 self._controller.report_mistake("The database was damaged. Try again.")
