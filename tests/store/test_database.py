@@ -113,6 +113,18 @@ def test_a_failed_recovery_leaves_the_file_for_the_next_try(tmp_path):
     assert file.read_bytes() == b"garbage" * 1000
 
 
+def test_a_recovery_on_a_full_disk_says_so(tmp_path):
+    resource = pytest.importorskip("resource")
+    (tmp_path / "chats.db").write_bytes(b"garbage" * 1000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(StoreError, match="disk has room"):
+            ChatStore(tmp_path / "chats.db").recover()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 def test_chats_can_be_read_when_no_file_can_grow(tmp_path):
     resource = pytest.importorskip("resource")
     save_chats(tmp_path / "chats.db", 1)

@@ -2,7 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -130,7 +131,7 @@ class ChatStore:
             self._connection = None
 
     def _transact(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        try:
+        with self._explained():
             try:
                 with self._open() as db:
                     return work(db)
@@ -140,6 +141,11 @@ class ChatStore:
             self.recover()
             with self._open() as db:
                 return work(db)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except (sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"Chats can't be read or saved in {self.file}: {error}. "
@@ -156,7 +162,8 @@ class ChatStore:
         if not self._may_recover:
             raise StoreError(DAMAGED)
         self.close()
-        damaged, saved = recover(self.file)
+        with self._explained():
+            damaged, saved = recover(self.file)
         self._whole = set()
         self.notices.append(
             f"The chat database was damaged, and {count_of(saved, 'message')} could be recovered. "
