@@ -5,11 +5,10 @@ import re
 import time
 import unicodedata
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from tokenglass.core.attachments import Attachment
 from tokenglass.core.textfiles import well_formed
 from tokenglass.store.records import Chat, Message, title_from
 
@@ -38,7 +37,6 @@ class Node:
     text: str = ""
     reasoning: str = ""
     created: Any = None
-    attachments: list[Attachment] = field(default_factory=list)
 
 
 def stable_id(*parts: object) -> str:
@@ -124,7 +122,7 @@ def build_chat(
         text, kept[node.id] = well_formed(node.text), above
         if role == "system":
             chat.system_prompt = chat.system_prompt or text
-        says = text.strip() or node.attachments or (reasoning and node.id not in parents)
+        says = text.strip() or (reasoning and node.id not in parents)
         if role not in ("user", "assistant") or not says:
             thoughts[node.id] = reasoning
             continue
@@ -137,7 +135,6 @@ def build_chat(
                 role=role,
                 content=text,
                 reasoning=well_formed(reasoning) * (role == "assistant"),
-                attachments=node.attachments,
                 created=seconds(node.created) or (chat.messages[above].created if above else began),
             )
         ).id
