@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, run, summary in (
         ("show", _show, "its size, licence, fit and runner, without downloading it"),
         ("pull", _pull, "download it; after Ctrl+C, the same command goes on"),
-        ("remove", lambda arguments: remove_model(arguments.model) or 0, "delete a download"),  # type: ignore[func-returns-value]
+        ("remove", _remove, "delete a download"),
     ):
         action = add(name, help=summary, description=summary)
         action.add_argument("model", metavar="M", help="owner/name, or owner/name/file.gguf")
@@ -103,4 +103,9 @@ def _pull(arguments: argparse.Namespace) -> int:
         finally:
             status.clear()
     print(path)
+    return 0
+
+
+def _remove(arguments: argparse.Namespace) -> int:
+    remove_model(arguments.model)
     return 0
