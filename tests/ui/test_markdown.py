@@ -105,6 +105,15 @@ def test_code_is_coloured_and_copied_exactly(shown):
         assert QApplication.clipboard().text() == expected
 
 
+def test_copy_buttons_follow_their_cards_when_the_text_is_replaced(shown):
+    cards = "```\none\n```\n\n```\ntwo\n```"
+    replaced, fresh = shown(cards), shown(f"First:\n\n{cards}")
+    replaced.show()
+    fresh.show()
+    replaced.show_text(f"First:\n\n{cards}")
+    assert [each.y() for each in replaced.copy_buttons] == [each.y() for each in fresh.copy_buttons]
+
+
 def test_tables_and_lists(shown):
     view = shown("3. a\n3. b\n   - c\n\n| x | y |\n|---|---|\n| 1 | 2 |", step=1)
     assert [unit.marker for unit in view._writer.units[:3]] == ["3.", "4.", "◦"]

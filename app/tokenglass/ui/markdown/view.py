@@ -35,7 +35,7 @@ class MarkdownView(TextView):
         """Quickest when `text` begins with what was shown before."""
         if text == self._shown:
             return
-        if not text.startswith(self._shown):
+        if is_replaced := not text.startswith(self._shown):
             self._stream, self._shown = MarkdownStream(), ""
         selection = self.textCursor()
         anchor, position = selection.anchor(), selection.position()
@@ -47,7 +47,7 @@ class MarkdownView(TextView):
             selection.setPosition(min(position, end), QTextCursor.MoveMode.KeepAnchor)
             self.setTextCursor(selection)
         self.fit()
-        self._place_buttons()
+        self._place_buttons(all_moved=is_replaced)
 
     def padding(self) -> tuple[int, int]:
         units = self._writer.units
@@ -57,7 +57,7 @@ class MarkdownView(TextView):
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if event.size().width() != event.oldSize().width():
-            self._place_buttons(first=0)
+            self._place_buttons(all_moved=True)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
@@ -96,9 +96,9 @@ class MarkdownView(TextView):
         lines = self._writer.units[card.first + 1 : card.last + 1]
         return "\n".join(line.text for line in lines if isinstance(line, Line))
 
-    def _place_buttons(self, first: int | None = None) -> None:
+    def _place_buttons(self, all_moved: bool) -> None:
         cards, buttons = self._cards(), self.copy_buttons
-        first = max(len(buttons) - 1, 0) if first is None else first
+        first = 0 if all_moved else max(len(buttons) - 1, 0)
         while len(buttons) > len(cards):
             buttons.pop().deleteLater()
         while len(buttons) < len(cards):
