@@ -166,3 +166,9 @@ def test_money_and_broken_latex_stay_text(shown, text):
 def test_latex_is_drawn_but_not_in_code(shown, latex):
     assert shown(f"So\n{latex}\nfor $5", step=1).toPlainText() == f"So\n{PICTURE}\nfor $5"
     assert PICTURE not in shown(f"`{latex.split()[0]}`\n```\n{latex}\n```").toPlainText()
+
+
+def test_a_long_environment_that_begins_beside_its_opener_is_drawn_as_it_streams(shown):
+    rows = "y &= a + b + c + d + e + f + g + h \\\\\n" * 10
+    latex = f"$$\\begin{{aligned}}\n{rows}z &= 1\n\\end{{aligned}}$$"
+    assert shown(latex, step=20).toPlainText() == shown(latex).toPlainText() == PICTURE

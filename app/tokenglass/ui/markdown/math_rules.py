@@ -37,11 +37,12 @@ def block_math(state: StateBlock, first: int, end: int, silent: bool) -> bool:
     if opener not in CLOSERS or state.is_code_block(first):
         return False
     closer, text = CLOSERS[opener], line(first)[2:]
+    may_stay_open = not text or text.lstrip().startswith("\\begin{")  # unlike "$$ is the PID"
     while closer not in text and last + 1 < min(end, first + MOST_LINES) and line(last + 1):
         last += 1
         text += "\n" + line(last)
     is_closed = text.endswith(closer) and text.count(closer) == 1
-    if not is_closed and (closer in text or line(first) != opener):
+    if not is_closed and (closer in text or not may_stay_open):
         return False
     if not silent:
         token = state.push("math_block", "", 0)
