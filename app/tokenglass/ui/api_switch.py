@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
 from tokenglass.core.collector import importing
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.widgets import CopyButton, Label, column, ignore_passing_wheel, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import CopyButton, Label, ignore_passing_wheel
 
 if TYPE_CHECKING:
     from tokenglass.server.listener import Listener

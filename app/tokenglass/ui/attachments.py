@@ -10,8 +10,9 @@ from tokenglass.core.attachments import Attachment
 from tokenglass.core.units import count_of
 from tokenglass.store.records import Chat
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import column, row
 from tokenglass.ui.reports import ReportDialog
-from tokenglass.ui.widgets import Button, ElidedButton, Label, column, row
+from tokenglass.ui.widgets import Button, ElidedButton, Label
 
 MOST_FILES = 8
 CHARACTERS_A_TOKEN = 4  # until a model can count

@@ -6,8 +6,9 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
+from tokenglass.ui.layouts import row
 from tokenglass.ui.theme import colour
-from tokenglass.ui.widgets import ElidedLabel, row
+from tokenglass.ui.widgets import ElidedLabel
 
 THINNEST_PART = 2.0  # pixels: 40 tokens of 8,192 must still be seen
 

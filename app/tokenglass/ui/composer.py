@@ -10,7 +10,8 @@ from PySide6.QtWidgets import QFrame, QPlainTextEdit
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS
 from tokenglass.ui.attachments import DraftFiles
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.widgets import Button, ElidedLabel, column, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, ElidedLabel
 
 MOST_LINES = 8
 

@@ -11,20 +11,10 @@ from PySide6.QtWidgets import QLineEdit, QMenu, QPlainTextEdit, QWidget
 from tokenglass.chat.presets import Preset, apply_preset, preset_name, presets
 from tokenglass.store.preferences import as_preset
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import ANY_HEIGHT, column, framed, row
 from tokenglass.ui.saved_menu import add_choice, add_saving
 from tokenglass.ui.slider import Scale, SettingSlider
-from tokenglass.ui.widgets import (
-    ANY_HEIGHT,
-    Button,
-    FoldButton,
-    Label,
-    MenuButton,
-    ScrollPane,
-    column,
-    framed,
-    row,
-    segments,
-)
+from tokenglass.ui.widgets import Button, FoldButton, Label, MenuButton, ScrollPane, segments
 
 SCALES = {
     "temperature": Scale("Temperature", "Low is predictable, high is surprising.", 0, 2, 0.01, 100),

@@ -8,8 +8,9 @@ from PySide6.QtWidgets import QFrame, QLineEdit
 
 from tokenglass.store.records import Message
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import row
 from tokenglass.ui.transcript import Transcript
-from tokenglass.ui.widgets import Button, Label, row
+from tokenglass.ui.widgets import Button, Label
 
 TYPING_MS = 150
 

@@ -9,7 +9,8 @@ from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
 from tokenglass.ui.api_switch import ApiSwitch
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton, column, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton
 
 NAME_WIDTH = 220
 NARROW = 580

@@ -5,7 +5,8 @@ from PySide6.QtGui import QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame
 
 from tokenglass.ui.composer import MessageBox
-from tokenglass.ui.widgets import Button, ElidedLabel, column, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, ElidedLabel
 
 
 class MessageEditor(QFrame):

@@ -12,20 +12,11 @@ from tokenglass.ui.attachments import FileButton
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.token_flow import TokenFlow
+from tokenglass.ui.layouts import Part, column, framed, row
 from tokenglass.ui.markdown.view import MarkdownView
 from tokenglass.ui.message_editor import MessageEditor
 from tokenglass.ui.text_view import TextView
-from tokenglass.ui.widgets import (
-    Button,
-    CopyButton,
-    ElidedButton,
-    FoldButton,
-    Label,
-    Part,
-    column,
-    framed,
-    row,
-)
+from tokenglass.ui.widgets import Button, CopyButton, ElidedButton, FoldButton, Label
 
 LONGEST_SHOWN = 20_000  # characters of a question
 BUBBLE_PADDING = 15

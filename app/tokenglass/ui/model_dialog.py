@@ -15,7 +15,8 @@ from PySide6.QtWidgets import (
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import DEVICES, DTYPES, RUNNERS, WEIGHTS, ModelOptions
-from tokenglass.ui.widgets import Button, Choice, Label, column, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, Choice, Label
 
 MOST_CONTEXT = 10_000_000
 

@@ -8,7 +8,8 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
 
 from tokenglass import __version__
-from tokenglass.ui.widgets import Button, CopyButton, Label, column, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, CopyButton, Label
 
 log = logging.getLogger(__name__)
 

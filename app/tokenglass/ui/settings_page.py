@@ -13,8 +13,9 @@ from tokenglass.ui.api_switch import ApiSettings, ApiSwitch
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.reuse_view import LimitsView
+from tokenglass.ui.layouts import row
 from tokenglass.ui.transfers import Transfers
-from tokenglass.ui.widgets import Button, Choice, Label, Page, form, row
+from tokenglass.ui.widgets import Button, Choice, Label, Page, form
 
 
 class SettingsPage(Page):

@@ -8,7 +8,7 @@ from tokenglass.ui.controller import Controller
 from tokenglass.ui.decoding_panel import DecodingPanel
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.tabs import Inspector
-from tokenglass.ui.widgets import column
+from tokenglass.ui.layouts import column
 
 WIDTH = 324
 INSPECTOR_SHARE = 0.45  # at least, until the user drags the line between them

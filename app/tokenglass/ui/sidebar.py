@@ -9,8 +9,9 @@ from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QListWidgetItem, Q
 from tokenglass.core.errors import StoreError
 from tokenglass.store.records import ChatSummary
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import column, framed, row
 from tokenglass.ui.search_results import SearchResults
-from tokenglass.ui.widgets import Button, ElidedLabel, column, framed, plain_tooltip, row
+from tokenglass.ui.widgets import Button, ElidedLabel, plain_tooltip
 
 CHAT_ID = Qt.ItemDataRole.UserRole
 AGES = ((0, "Today"), (1, "Yesterday"), (7, "Previous 7 days"), (30, "Previous 30 days"))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QDoubleSpinBox, QSlider, QWidget
 
-from tokenglass.ui.widgets import ElidedLabel, Label, column, ignore_passing_wheel, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import ElidedLabel, Label, ignore_passing_wheel
 
 
 @dataclass(frozen=True)

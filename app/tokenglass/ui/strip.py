@@ -17,7 +17,8 @@ from tokenglass.core.units import (
 from tokenglass.store.records import Making
 from tokenglass.ui.charts import Dot, Sparkline, StackedBar
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.widgets import ElidedLabel, Label, column, framed, row, set_plain_tooltip
+from tokenglass.ui.layouts import column, framed, row
+from tokenglass.ui.widgets import ElidedLabel, Label, set_plain_tooltip
 
 REFRESH_MS = 120  # numbers that change faster are unreadable
 SAMPLE_S = 0.25

@@ -7,8 +7,9 @@ from tokenglass.core.units import count_of
 from tokenglass.store.records import Chat, Message
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.layouts import centred, column, framed
 from tokenglass.ui.message_views import MessageView, QuestionView, ReplyView
-from tokenglass.ui.widgets import Button, Label, ScrollPane, centred, column, framed
+from tokenglass.ui.widgets import Button, Label, ScrollPane
 
 AT_FIRST, AT_A_TIME, MOST_BUILT = 4, 1, 40  # messages
 BUILD_AHEAD = 700  # pixels

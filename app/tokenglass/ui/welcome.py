@@ -10,8 +10,9 @@ from tokenglass.core.units import format_bytes
 from tokenglass.models.catalogue import Offer, default_offer, starters
 from tokenglass.models.hub_cache import HubName
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import centred, column, framed, row
 from tokenglass.ui.theme import app_icon
-from tokenglass.ui.widgets import Button, Label, ScrollPane, centred, column, framed, row
+from tokenglass.ui.widgets import Button, Label, ScrollPane
 
 STARTERS = ("What is gravity?", "Write a Python function that reverses a string.")
 

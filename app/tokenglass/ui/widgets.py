@@ -2,18 +2,15 @@
 
 import html
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from PySide6.QtCore import QEvent, QObject, QSize, Qt, QTimer
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QApplication,
-    QBoxLayout,
     QButtonGroup,
     QComboBox,
     QFormLayout,
     QFrame,
-    QHBoxLayout,
     QLabel,
     QLayout,
     QMessageBox,
@@ -21,54 +18,13 @@ from PySide6.QtWidgets import (
     QScrollArea,
     QStyle,
     QStyleOptionButton,
-    QVBoxLayout,
     QWidget,
 )
 
+from tokenglass.ui.layouts import Part, centred, column, framed, row
 from tokenglass.ui.theme import icon
 
-Box = TypeVar("Box", bound=QBoxLayout)
-Margins = tuple[int, int, int, int]
-Part = QWidget | QLayout | None  # None is stretch
-READING_WIDTH = 760
-ANY_HEIGHT = 2**24 - 1  # Qt's own maximum
 COPIED_SHOWN_MS = 1200
-
-
-def row(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QHBoxLayout:
-    return _filled(QHBoxLayout(), parts, spacing, margins)
-
-
-def column(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QVBoxLayout:
-    return _filled(QVBoxLayout(), parts, spacing, margins)
-
-
-def _filled(box: Box, parts: tuple[Part, ...], spacing: int, margins: Margins) -> Box:
-    box.setSpacing(spacing)
-    box.setContentsMargins(*margins)
-    for part in parts:
-        if isinstance(part, QWidget):
-            box.addWidget(part)
-        elif part is None:
-            box.addStretch(1)
-        else:
-            box.addLayout(part)
-    return box
-
-
-def framed(layout: QLayout, name: str = "") -> QFrame:
-    frame = QFrame()
-    frame.setObjectName(name)
-    frame.setLayout(layout)
-    return frame
-
-
-def centred(widget: QWidget, margins: Margins, width: int = READING_WIDTH) -> QHBoxLayout:
-    """As wide as it may be, in the middle."""
-    widget.setMaximumWidth(width)
-    layout = row(None, widget, None, spacing=0, margins=margins)
-    layout.setStretchFactor(widget, 1000)
-    return layout
 
 
 def form(*controls: QWidget) -> QFormLayout:

@@ -16,6 +16,7 @@ from tokenglass.ui.controller import Controller
 from tokenglass.ui.find_bar import FindBar
 from tokenglass.ui.header import Banner, Header, LoadingBar
 from tokenglass.ui.inspector.inspection import Inspection
+from tokenglass.ui.layouts import centred, column, framed
 from tokenglass.ui.library.page import ModelsPage
 from tokenglass.ui.model_dialog import ModelDialog
 from tokenglass.ui.model_menu import ModelMenu
@@ -28,7 +29,7 @@ from tokenglass.ui.theme import Theme, app_icon
 from tokenglass.ui.transcript import Transcript
 from tokenglass.ui.transfers import Transfers
 from tokenglass.ui.welcome import EmptyChat, WelcomePage
-from tokenglass.ui.widgets import Label, Page, centred, column, confirm, framed
+from tokenglass.ui.widgets import Label, Page, confirm
 
 FIRST_SIZE = QSize(1360, 860)
 NARROW = 1280  # below this, the strip takes the sidebar's corner too

@@ -11,7 +11,8 @@ from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.beam_tree import BeamTree
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.view import View, say
-from tokenglass.ui.widgets import Button, Label, ScrollPane, column, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, Label, ScrollPane
 
 LEAD_IN, EXCERPT = 14, 110  # characters
 

@@ -8,7 +8,8 @@ from tokenglass.core.units import count_of, format_bytes
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.view import View, say
-from tokenglass.ui.widgets import Button, Choice, Label, form, framed
+from tokenglass.ui.layouts import framed
+from tokenglass.ui.widgets import Button, Choice, Label, form
 
 FORMATS = {
     "auto": "Uncompressed",

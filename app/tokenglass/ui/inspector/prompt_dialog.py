@@ -5,7 +5,8 @@ from PySide6.QtWidgets import QDialog, QPlainTextEdit, QStackedWidget, QWidget
 from tokenglass.core.trace import Trace
 from tokenglass.core.units import count_of
 from tokenglass.ui.inspector.token_flow import TokenFlow
-from tokenglass.ui.widgets import Button, CopyButton, Label, ScrollPane, column, row, segments
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, CopyButton, Label, ScrollPane, segments
 
 
 class PromptDialog(QDialog):

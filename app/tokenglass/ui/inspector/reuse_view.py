@@ -9,7 +9,8 @@ from tokenglass.ui.charts import StackedBar
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.inspector.view import View
-from tokenglass.ui.widgets import Button, Label, column, form, ignore_passing_wheel, row
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, Label, form, ignore_passing_wheel
 
 TURNS_AT_FIRST, MORE_TURNS = 3, 20
 

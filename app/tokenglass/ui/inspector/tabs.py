@@ -13,16 +13,8 @@ from tokenglass.ui.inspector.reuse_view import LimitsView, ReuseView
 from tokenglass.ui.inspector.speed_view import SpeedView
 from tokenglass.ui.inspector.token_view import TokenView
 from tokenglass.ui.inspector.what_if_view import WhatIfView
-from tokenglass.ui.widgets import (
-    ANY_HEIGHT,
-    Button,
-    FoldButton,
-    ScrollPane,
-    column,
-    framed,
-    row,
-    segments,
-)
+from tokenglass.ui.layouts import ANY_HEIGHT, column, framed, row
+from tokenglass.ui.widgets import Button, FoldButton, ScrollPane, segments
 
 TAB_ROW_HEIGHT = 52
 

@@ -11,8 +11,9 @@ from tokenglass.ui.inspector.inspection import Chosen, Inspection
 from tokenglass.ui.inspector.prompt_dialog import PromptDialog
 from tokenglass.ui.inspector.spelling import percent, spelled, visible
 from tokenglass.ui.inspector.view import View, say
+from tokenglass.ui.layouts import column, row
 from tokenglass.ui.theme import MONO_FAMILIES, colour
-from tokenglass.ui.widgets import Button, ElidedLabel, Label, column, row, set_plain_tooltip
+from tokenglass.ui.widgets import Button, ElidedLabel, Label, set_plain_tooltip
 
 ALWAYS_LISTED = 6
 LEAD_IN_TOKENS = 4

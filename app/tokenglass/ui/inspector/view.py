@@ -6,7 +6,8 @@ from PySide6.QtWidgets import QWidget
 
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.inspector.inspection import Inspection
-from tokenglass.ui.widgets import Label, Part, column
+from tokenglass.ui.layouts import Part, column
+from tokenglass.ui.widgets import Label
 
 REFRESH_MS = 400  # painting takes a core from the model
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 from PySide6.QtWidgets import QFrame, QProgressBar, QWidget
 
-from tokenglass.ui.widgets import Button, ElidedLabel, Label, column, row, set_plain_tooltip
+from tokenglass.ui.layouts import column, row
+from tokenglass.ui.widgets import Button, ElidedLabel, Label, set_plain_tooltip
 
 
 class Card(QFrame):

@@ -15,10 +15,11 @@ from tokenglass.models.discovery import HUB, LocalModel, models_on_disk, remove_
 from tokenglass.models.hub_cache import HUB_NAME, HubName
 from tokenglass.models.unfinished import unfinished_downloads
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import row
 from tokenglass.ui.library.cards import Card, Shelf
 from tokenglass.ui.library.downloads import Downloads
 from tokenglass.ui.library.servers import ServerShelf
-from tokenglass.ui.widgets import Button, Label, Page, confirm, row
+from tokenglass.ui.widgets import Button, Label, Page, confirm
 
 
 class ModelsPage(Page):

@@ -11,8 +11,9 @@ from tokenglass.core.errors import TokenglassError
 from tokenglass.core.settings import ModelOptions
 from tokenglass.core.units import count_of
 from tokenglass.ui.controller import Controller
+from tokenglass.ui.layouts import column, row
 from tokenglass.ui.library.cards import Card, Shelf
-from tokenglass.ui.widgets import Button, Choice, Label, column, confirm, form, row
+from tokenglass.ui.widgets import Button, Choice, Label, confirm, form
 
 NO_KEYRING = (
     "This system has no keyring that works, so the server's key is kept only until you quit. "

@@ -1,0 +1,47 @@
+"""Rows and columns in one call."""
+
+from typing import TypeVar
+
+from PySide6.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QLayout, QVBoxLayout, QWidget
+
+Box = TypeVar("Box", bound=QBoxLayout)
+Margins = tuple[int, int, int, int]
+Part = QWidget | QLayout | None  # None is stretch
+READING_WIDTH = 760
+ANY_HEIGHT = 2**24 - 1  # Qt's own maximum
+
+
+def row(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QHBoxLayout:
+    return _filled(QHBoxLayout(), parts, spacing, margins)
+
+
+def column(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QVBoxLayout:
+    return _filled(QVBoxLayout(), parts, spacing, margins)
+
+
+def _filled(box: Box, parts: tuple[Part, ...], spacing: int, margins: Margins) -> Box:
+    box.setSpacing(spacing)
+    box.setContentsMargins(*margins)
+    for part in parts:
+        if isinstance(part, QWidget):
+            box.addWidget(part)
+        elif part is None:
+            box.addStretch(1)
+        else:
+            box.addLayout(part)
+    return box
+
+
+def framed(layout: QLayout, name: str = "") -> QFrame:
+    frame = QFrame()
+    frame.setObjectName(name)
+    frame.setLayout(layout)
+    return frame
+
+
+def centred(widget: QWidget, margins: Margins, width: int = READING_WIDTH) -> QHBoxLayout:
+    """As wide as it may be, in the middle."""
+    widget.setMaximumWidth(width)
+    layout = row(None, widget, None, spacing=0, margins=margins)
+    layout.setStretchFactor(widget, 1000)
+    return layout
