@@ -1,4 +1,4 @@
-"""The files that hold chats' KV caches. Their contents are the engine's business."""
+"""Names and trims the files in the cache folder. Their contents are the engine's business."""
 
 import hashlib
 import time
@@ -26,14 +26,18 @@ def delete_cache_files(chat_id: str) -> None:
 
 
 def trim_cache_files(room: int) -> None:
-    """The least recently written go first. Another process may be at work on any of them."""
+    trim_folder(cache_folder() / "kv", ".kv", room)
+
+
+def trim_folder(folder: Path, suffix: str, room: int) -> None:
+    """The oldest with this suffix go first. Another process may be at work on any file."""
     found = []
-    for file in (cache_folder() / "kv").glob("*"):
+    for file in folder.glob("*"):
         with suppress(OSError):
             found.append((file.stat().st_mtime, file.stat().st_size, file))
     for written, size, file in sorted(found, reverse=True):
-        is_whole = file.suffix == ".kv"
-        room -= size * is_whole
-        if room < 0 if is_whole else time.time() - written > ABANDONED_AFTER_S:
+        room -= size * (file.suffix == suffix)
+        is_abandoned = file.suffix == ".partial" and time.time() - written > ABANDONED_AFTER_S
+        if is_abandoned or (file.suffix == suffix and room < 0):
             with suppress(OSError):
                 file.unlink()

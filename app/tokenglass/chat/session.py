@@ -5,7 +5,7 @@ from itertools import islice
 from tokenglass.chat.autosave import Autosave
 from tokenglass.chat.pending import PendingReply
 from tokenglass.core.attachments import Attachment, with_attachments
-from tokenglass.core.errors import PromptError, StoreError
+from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Failed, Finished
 from tokenglass.core.requests import MAX_MESSAGE_CHARACTERS, Request, Turn
 from tokenglass.core.settings import Decoding
@@ -48,10 +48,7 @@ class Session:
                 chat.show(chat.messages[chat.leaf_id])
 
     def recover(self) -> None:
-        try:
-            self._store.recover()
-        except OSError as error:
-            raise StoreError(f"The damaged chats can't be recovered: {error.strerror}.") from error
+        self._store.recover()
 
     def present_copy(self, chat: Chat) -> Chat:
         """A chat that was left and opened again is another object."""

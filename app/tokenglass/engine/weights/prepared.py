@@ -8,7 +8,6 @@ import hashlib
 import mmap
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import accumulate
@@ -17,6 +16,7 @@ from threading import Event as CancelFlag
 
 import numpy as np
 
+from tokenglass.cache_files import trim_folder
 from tokenglass.core.backend import Report
 from tokenglass.core.errors import Cancelled, TokenglassError
 from tokenglass.core.events import LoadProgress
@@ -28,7 +28,6 @@ from tokenglass.paths import cache_folder
 
 VERSION = 1  # raise it when the layout or the quantiser changes
 DEFAULT_LIMIT_GIB = 32
-ABANDONED_AFTER_S = 600
 
 Weights = dict[str, Matrix | Floats]
 Pieces = Callable[[Part], Iterable[Bytes]]
@@ -103,14 +102,7 @@ class PreparedFile:
         folder = self.path.parent
         folder.mkdir(parents=True, exist_ok=True)
         self.path.unlink(missing_ok=True)
-        room = _limit() - self.size
-        for file in sorted(folder.iterdir(), key=lambda file: -file.stat().st_mtime):
-            with suppress(OSError):  # another process may be using it, or may have removed it
-                status = file.stat()
-                if file.suffix == ".weights" and (room := room - status.st_size) < 0:
-                    file.unlink()
-                if file.suffix == ".partial" and time.time() - status.st_mtime > ABANDONED_AFTER_S:
-                    file.unlink()
+        trim_folder(folder, ".weights", _limit() - self.size)
         if shutil.disk_usage(folder).free < self.size:
             raise Unsupported(f"it needs {format_bytes(self.size)} of free disk in {folder}")
 
