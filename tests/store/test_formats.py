@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tokenglass.cli.main import main
 from tokenglass.store.database import ChatStore
-from tokenglass.store.formats.reading import _from_text
+from tokenglass.store.formats.reading import _from_text, read_chats
 
 WHEN = 1_700_000_000
 
@@ -231,3 +231,9 @@ def test_a_database_that_a_window_has_open_is_never_replaced(bring, home, capsys
     (home / "chats.db").write_bytes(b"damaged" * 1000)
     assert main(["export"]) == 1 and "Close the window" in capsys.readouterr().err
     assert not list(home.glob("*damaged*"))
+
+
+def test_two_exports_joined_in_one_file_both_count(tmp_path):
+    exports = (json.dumps([{"messages": [{"role": "user", "content": text}]}]) for text in "ab")
+    (file := tmp_path / "joined.json").write_text("\n".join(exports))
+    assert [found.what.title for found in read_chats([file])] == ["a", "b"]

@@ -140,7 +140,11 @@ def _records(text: str, name: str) -> Iterator[tuple[Any, int]]:
     at += in_array
     while (at := _skip(text, at)) < len(text):
         if in_array and text[at] == "]":
-            return
+            at = _skip(text, at + 1)
+            if not text.startswith("[", at):  # or else two exports were joined
+                return
+            at += 1
+            continue
         try:
             value, at = DECODER.raw_decode(text, at)
         except (ValueError, RecursionError):
