@@ -34,6 +34,11 @@ timeout 30 sh -c '
   until xdotool search --onlyvisible --name Tokenglass >/dev/null; do sleep 0.02; done'
 echo $(($(date +%s%N) - start)); sleep 0.5; kill $!; wait
 """
+SERVE_AND_ASK = """
+mkfifo url; tokenglass serve --model /model --port 0 >url & read -r address <url
+tokenglass ask 'What is gravity?' --endpoint "$address" --temperature 0 --max-tokens 9
+kill $!; wait
+"""
 
 
 class Root:
@@ -103,6 +108,7 @@ def check_chatting(root: Root, pictures: Path) -> None:
         root.expect("gravity" in answer["text"].lower(), f"ask answers on the {runner} runner")
     again = root.snapshot("home/user/.cache/tokenglass/kernels")
     root.expect(kernels and again == kernels, "a second launch compiles nothing")
+    root.expect("gravity" in root.shell(SERVE_AND_ASK, "user").lower(), "it is its own client")
     families = json.loads(root.shell("tokenglass doctor --json --families", "user"))[
         "Model families"
     ]

@@ -29,6 +29,19 @@ def smoke_test(program: Path) -> None:
                 sys.exit("That is no answer.")
         # The window reads the theme, fonts, icon, presets and catalogue.
         run(program, "--prompt", *QUESTION, "--screenshot", "window.png", folder=Path(scratch))
+        _ask_through_the_api(program, scratch)
+
+
+def _ask_through_the_api(program: Path, scratch: str) -> None:
+    serve: list[str | Path] = [program, "serve", "--model", MODEL, "--port", "0"]
+    with subprocess.Popen(serve, cwd=scratch, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().strip() if server.stdout else ""
+            reply = subprocess.check_output([program, "ask", *QUESTION, "--endpoint", url])
+        finally:
+            server.terminate()
+    if b"gravity" not in reply.lower():
+        sys.exit("The API gave no answer.")
 
 
 def check(source: str, torch_index: str | None) -> None:

@@ -17,6 +17,14 @@ from pathlib import Path
 PROMPT = "Write a Python class for a stack, then explain each method in a list."
 DECODING = ["--max-tokens", "256", "--seed", "0", "--no-speculation"]
 TICK_MS = 5
+CLIENTS = """
+import sys, openai, concurrent.futures
+client = openai.OpenAI(base_url=sys.argv[1], api_key="none", max_retries=0)
+def call(n):
+    messages = [{"role": "user", "content": f"Tell me about the number {n}."}]
+    list(client.chat.completions.create(model="", messages=messages, max_tokens=16, stream=True))
+list(concurrent.futures.ThreadPoolExecutor(20).map(call, range(20)))
+"""
 
 
 class Probe:
@@ -27,6 +35,7 @@ class Probe:
 
         self.window, self.controller, self.launched = window, window.controller, launched
         self.figures, self.last, self.phase, self.stopped_at = {}, None, "loading", None
+        self.clients = None
         self.timer = QTimer(window, interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
         self.timer.timeout.connect(self.tick)
         self.timer.start()
@@ -51,15 +60,28 @@ class Probe:
 
     def act(self, pending, stats, now):
         if not pending and self.stopped_at:
-            self.figures["Stop in a 4,000-token prefill, ms"] = 1000 * (now - self.stopped_at)
-            self.timer.stop()
-            self.window.close()
+            stopping = 1000 * (now - self.stopped_at)
+            self.figures.setdefault("Stop in a 4,000-token prefill, ms", stopping)
+            self.serve_clients()
         elif not pending:
             self.phase = "sending 4,000 words"
             self.controller.send("word " * 4000)
         elif stats and stats.prefilled_tokens > 500 and not self.stopped_at:
             self.stopped_at = now
             self.controller.stop()
+
+    def serve_clients(self):
+        api = self.window.api
+        if not api.url:
+            self.phase = "starting the API"
+            api.choose(True, 0)
+        elif not self.clients:
+            self.phase = "serving 20 clients"
+            self.clients = subprocess.Popen([sys.executable, "-c", CLIENTS, api.url])
+        elif self.clients.poll() is not None:
+            assert self.clients.returncode == 0
+            self.timer.stop()
+            self.window.close()
 
 
 def one_run(launched, options):
@@ -96,8 +118,9 @@ def markdown_updates():
     """Milliseconds an update, painting included, at the start and the end of a long reply."""
     from PySide6.QtWidgets import QApplication
 
+    from tokenglass.ui.layouts import column
     from tokenglass.ui.markdown.view import MarkdownView
-    from tokenglass.ui.widgets import ScrollPane, column
+    from tokenglass.ui.widgets import ScrollPane
 
     application = QApplication([])
     prose = "Gravity is the **force** that pulls objects toward each other. "

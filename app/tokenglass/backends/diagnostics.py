@@ -5,6 +5,7 @@ from importlib import metadata
 
 from tokenglass import __version__
 from tokenglass.backends.heavy_imports import import_engine
+from tokenglass.backends.keys import keyring_name
 from tokenglass.logs import log_file
 from tokenglass.paths import cache_folder, home_folder
 
@@ -24,6 +25,7 @@ def diagnostics(families: bool = False) -> dict[str, str]:
         **{library: _version(library) for library in LIBRARIES},
         **diagnose(),
         **({"Model families": loadable_families()} if families else {}),
+        "Keyring": keyring_name(),
         "Chats and settings": str(home_folder()),
         "Prepared weights": str(cache_folder()),
         "Log": str(log_file()),

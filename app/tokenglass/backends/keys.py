@@ -42,3 +42,13 @@ class Keys:
             import keyring
 
             keyring.delete_password(SERVICE, url)
+
+
+def keyring_name() -> str:
+    try:
+        import keyring
+
+        chosen = keyring.get_keyring()
+        return str(chosen.name) if chosen.priority > 0 else "none"
+    except Exception:
+        return "none"
