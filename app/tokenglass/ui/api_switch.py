@@ -4,12 +4,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QSignalBlocker, Signal
-from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
+from PySide6.QtWidgets import QSpinBox, QWidget
 
 from tokenglass.core.collector import importing
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.layouts import column, row
-from tokenglass.ui.widgets import CopyButton, Label, ignore_passing_wheel
+from tokenglass.ui.widgets import CopyButton, Label, Switch, ignore_passing_wheel
 
 if TYPE_CHECKING:
     from tokenglass.server.listener import Listener
@@ -78,8 +78,7 @@ class ApiSettings(QWidget):
     def __init__(self, controller: Controller, switch: ApiSwitch) -> None:
         super().__init__()
         self._controller, self._switch = controller, switch
-        self.on = QCheckBox("Serve the open model")
-        self.on.setAccessibleName("Local API")
+        self.on = Switch("Serve the open model")
         self.port = QSpinBox(minimum=1, maximum=65_535, value=controller.preferences.api_port)
         self.port.setAccessibleName("Port")
         self.port.setKeyboardTracking(False)
@@ -92,7 +91,13 @@ class ApiSettings(QWidget):
             column(
                 Label("Local API", "section"),
                 Label(about, "small", wrap=True),
-                row(self.on, None, Label("Port", "plain"), self.port),
+                row(
+                    self.on,
+                    Label(self.on.accessibleName(), "plain"),
+                    None,
+                    Label("Port", "plain"),
+                    self.port,
+                ),
                 row(self.state, self.copy, None),
                 spacing=6,
             )

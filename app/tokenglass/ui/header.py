@@ -13,6 +13,7 @@ from tokenglass.ui.layouts import column, row
 from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton
 
 NAME_WIDTH = 220
+NAME_TRIMMINGS = 44  # its button's padding and arrow
 NARROW = 580
 PROGRESS_STEPS = 1000
 
@@ -48,25 +49,25 @@ class Header(QFrame):
         model, options = self._controller.model, self._controller.options
         opening = Path(options.model).name if options and self._controller.loading else ""
         name = model.name if model else opening or "Choose a model"
-        narrow = self.width() < NARROW
-        self.show_tokens.set_face("Tokens" if narrow else "Show tokens", name="Show tokens")
-        widest = NAME_WIDTH - narrow * (70 + 45 * bool(self._api.url))
-        short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, widest)
-        self.model.show_choice(short, f"Model: {name}")
-        self.api.setVisible(bool(self._api.url))
-        if model and model.endpoint:
-            self.device.setText("Remote")
-            self.weights.setText(model.device_label)
-        elif model:
-            self.device.setText(model.device_label)
-            self.weights.setText(f"{model.weights} · {format_bytes(model.weight_bytes)}")
-        room = self.width() - 105 - self.model.sizeHint().width()
-        room -= self.show_tokens.sizeHint().width() + self.api.sizeHint().width() * bool(
-            self._api.url
+        is_remote = bool(model and model.endpoint)
+        self.show_tokens.set_face(
+            "Tokens" if self.width() < NARROW else "Show tokens", name="Show tokens"
         )
+        self.api.setVisible(bool(self._api.url))
+        if model:
+            size = f"{model.weights} · {format_bytes(model.weight_bytes)}"
+            self.device.setText("Remote" if is_remote else model.device_label)
+            self.weights.setText(model.device_label if is_remote else size)
+        room = self.width() - 105 - self.show_tokens.sizeHint().width()
+        room -= (self.api.sizeHint().width() + 6) * bool(self._api.url)
+        # The name gives way to the mark that chats leave this machine; the other pills to the name.
+        widest = min(NAME_WIDTH, room - NAME_TRIMMINGS - self.device.sizeHint().width() * is_remote)
+        short = self.model.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, widest)
+        self.model.show_choice(short, f"Model: {name}")
+        room -= self.model.sizeHint().width()
         for pill in (self.device, self.weights):
             room -= pill.sizeHint().width() + 3
-            pill.setVisible(model is not None and room >= 0)
+            pill.setVisible(bool(model) and (room >= 0 or (is_remote and pill is self.device)))
 
 
 class ProgressStrip(QFrame):

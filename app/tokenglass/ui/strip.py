@@ -170,7 +170,7 @@ class Strip(QFrame):
             (self.decode, "decode", stats.reply_tokens, stats.decode_s),
         ):
             time = format_seconds(seconds if seconds or not stats.remote else None)
-            work = f"{'about ' * stats.estimated}{count_of(tokens, 'token')}, {time}"
+            work = f"{'≈' * stats.estimated}{count_of(tokens, 'token')}, {time}"
             label.setText(f"{name} {work if tokens else UNKNOWN}")
 
     def _show_cache(self, stats: Stats) -> None:

@@ -3,11 +3,12 @@
 import html
 from collections.abc import Callable, Iterable
 
-from PySide6.QtCore import QEvent, QObject, QSize, Qt, QTimer
+from PySide6.QtCore import QEvent, QObject, QPoint, QSize, Qt, QTimer
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QApplication,
     QButtonGroup,
+    QCheckBox,
     QComboBox,
     QFormLayout,
     QFrame,
@@ -22,7 +23,7 @@ from PySide6.QtWidgets import (
 )
 
 from tokenglass.ui.layouts import Part, centred, column, framed, row
-from tokenglass.ui.theme import icon
+from tokenglass.ui.theme import colour, icon
 
 COPIED_SHOWN_MS = 1200
 
@@ -173,6 +174,28 @@ class FoldButton(Button):
 
     def _point(self, shown: bool) -> None:
         self.set_face(self._face[0], "caret-down" if shown else "caret-right", self._face[1])
+
+
+class Switch(QCheckBox):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setFixedSize(38, 22)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+
+    def hitButton(self, point: QPoint) -> bool:
+        return self.rect().contains(point)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(colour("text") if self.hasFocus() else Qt.PenStyle.NoPen)
+            painter.setBrush(colour("accent" if self.isChecked() else "faint"))
+            painter.drawRoundedRect(self.rect().adjusted(1, 1, -1, -1), 10, 10)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(colour("handle"))
+            painter.drawEllipse(19 if self.isChecked() else 3, 3, 16, 16)
 
 
 def segments(*buttons: Button) -> QFrame:
