@@ -167,3 +167,11 @@ def test_another_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
         list(stream)
     with pytest.raises(openai.InternalServerError, match="No local model"):
         client.chat.completions.create(model="", messages=messages)
+
+
+def test_a_model_that_fails_to_open_gives_way_to_the_one_before(launch, stand_in):
+    app = launch(endpoint=stand_in.url)
+    app.wait(lambda: app.controller.model)
+    app.controller.load(ModelOptions(model="", endpoint=f"127.0.0.1:{free_port()}"))
+    app.wait(lambda: app.controller.model)
+    assert app.controller.model.id == "org/big" and "refused the connection" in app.problems

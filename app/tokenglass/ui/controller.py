@@ -55,6 +55,7 @@ class Controller(QObject):
         self.save_error = ""
         self.last_mistake = ""
         self._to_remember: ModelOptions | None = None
+        self._open_before: tuple[ModelOptions, ModelOptions | None] | None = None
         self._load_flag = CancelFlag()
 
         self._next_frame = QTimer(self, singleShot=True, interval=FRAME_MS)
@@ -89,6 +90,8 @@ class Controller(QObject):
         self.report_mistake("")
         self._load_flag.set()
         self._load_flag = CancelFlag()
+        if self.model and self.options:
+            self._open_before = self.options, self.preferences.model
         self.options, self._to_remember = options, remember or options
         self.model, self.loading = None, LoadProgress("Opening")
         self.worker.load(options, self._load_flag)
@@ -102,6 +105,7 @@ class Controller(QObject):
     def forget_server(self, url: str) -> None:
         """No more chats go there."""
         del self.preferences.servers[url]
+        self._open_before = None
         self.tasks.start(lambda *_: self.keys.forget(url), bool, bool)
         if self.preferences.model and self.preferences.model.endpoint == url:
             self.preferences.model = None
@@ -268,6 +272,7 @@ class Controller(QObject):
     def _on_loaded(self, flag: CancelFlag, model: ModelInfo) -> None:
         if not flag.is_set():
             self.model, self.loading, self.preferences.model = model, None, self._to_remember
+            self._open_before = None
             if model.endpoint:
                 self.preferences.servers[model.endpoint] = list(model.neighbours)
                 self.preferences.model = ModelOptions(model=model.id, endpoint=model.endpoint)
@@ -290,6 +295,9 @@ class Controller(QObject):
                 if reply is not self.running:
                     self.session.apply(Failed(reply.request.id, "No model was loaded.", True))
         self.model_changed.emit()
+        before, self._open_before = self._open_before, None
+        if message and before:  # a mistyped name must not cost the model that was open
+            self.load(*before)
         self.report_mistake(message)
 
     def _request_frame(self) -> None:

@@ -1,21 +1,19 @@
-"""Above the chat: which model is at work and where, its loading, and problems."""
+"""Above the chat: which model is at work, and where."""
 
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QProgressBar
+from PySide6.QtWidgets import QFrame
 
-from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
 from tokenglass.ui.api_switch import ApiSwitch
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.layouts import column, row
-from tokenglass.ui.widgets import Button, ElidedLabel, Label, MenuButton
+from tokenglass.ui.layouts import row
+from tokenglass.ui.widgets import Button, Label, MenuButton
 
 NAME_WIDTH = 220
 NAME_TRIMMINGS = 44  # its button's padding and arrow
 NARROW = 580
-PROGRESS_STEPS = 1000
 
 
 class Header(QFrame):
@@ -68,66 +66,3 @@ class Header(QFrame):
         for pill in (self.device, self.weights):
             room -= pill.sizeHint().width() + 3
             pill.setVisible(bool(model) and (room >= 0 or (is_remote and pill is self.device)))
-
-
-class ProgressStrip(QFrame):
-    def __init__(self, cancel_name: str) -> None:
-        super().__init__()
-        self.setObjectName("loading")
-        self.step = ElidedLabel(look="small")
-        self.bar = QProgressBar(textVisible=False)
-        self.bar.setAccessibleName("Progress")
-        self.cancel = Button("Cancel", look="quiet", name=cancel_name)
-        progress = column(self.step, self.bar, spacing=5)
-        layout = row(progress, self.cancel, spacing=16, margins=(24, 8, 16, 10))
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
-        self.hide()
-
-    def show_progress(self, progress: LoadProgress | None) -> None:
-        self.setVisible(progress is not None)
-        if progress:
-            self.step.setText(f"{progress.step}… {progress.amount}")
-            self.bar.setMaximum(PROGRESS_STEPS if progress.total else 0)
-            self.bar.setValue(PROGRESS_STEPS * progress.done // max(progress.total, 1))
-
-
-class LoadingBar(ProgressStrip):
-    def __init__(self, controller: Controller) -> None:
-        super().__init__("Cancel loading")
-        self._controller = controller
-        self.cancel.clicked.connect(controller.cancel_load)
-        controller.frame.connect(self._refresh)
-        controller.model_changed.connect(self._refresh)
-
-    def _refresh(self) -> None:
-        self.show_progress(self._controller.loading)
-
-
-class Banner(QFrame):
-    """Messages that stay until they are dismissed or no longer true."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.setObjectName("banner")
-        self.messages: list[str] = []
-        self._text = Label(wrap=True)
-        self._text.setMinimumWidth(1)
-        self._text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        dismiss = Button(symbol="x", look="quiet", name="Dismiss")
-        dismiss.clicked.connect(lambda: self._show([]))
-        layout = row(self._text, dismiss, margins=(24, 10, 12, 10))
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
-        self.hide()
-
-    def add(self, message: str) -> None:
-        self._show([*(other for other in self.messages[-2:] if other != message), message])
-
-    def remove(self, message: str) -> None:
-        self._show([other for other in self.messages if other != message])
-
-    def _show(self, messages: list[str]) -> None:
-        self.messages = messages
-        self._text.setText("\n\n".join(messages))
-        self.setVisible(bool(messages))

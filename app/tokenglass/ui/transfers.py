@@ -15,8 +15,8 @@ from tokenglass.core.units import count_of
 from tokenglass.store.database import DAMAGED, ChatStore
 from tokenglass.store.exporting import exported, file_name_for, format_for, write_whole
 from tokenglass.store.importing import Imported, import_chats
+from tokenglass.ui.bars import ProgressStrip
 from tokenglass.ui.controller import Controller
-from tokenglass.ui.header import ProgressStrip
 from tokenglass.ui.reports import ReportDialog
 
 EXPORTS = {

@@ -10,11 +10,12 @@ from PySide6.QtWidgets import QGridLayout, QMenu, QStackedWidget, QWidget
 from tokenglass.core.settings import ModelOptions
 from tokenglass.store.search import Hit, words_of
 from tokenglass.ui.api_switch import ApiSwitch
+from tokenglass.ui.bars import Banner, LoadingBar
 from tokenglass.ui.commands import add_commands
 from tokenglass.ui.composer import Composer, local_files
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.find_bar import FindBar
-from tokenglass.ui.header import Banner, Header, LoadingBar
+from tokenglass.ui.header import Header
 from tokenglass.ui.inspector.inspection import Inspection
 from tokenglass.ui.layouts import centred, column, framed
 from tokenglass.ui.library.page import ModelsPage
