@@ -23,11 +23,11 @@ def test_a_reply_has_its_figures_and_odds(remote):
     answer = ask(remote, GRAVITY, max_tokens=6, request={"traced": True})
     assert answer.text.startswith("Gravity is") and answer.end.reason == "length"
     assert b"".join(note.chosen.piece for note in answer.notes).decode() == answer.text
-    assert all(note.choice == 0 and len(note.candidates) == 8 for note in answer.notes)
+    assert all(note.choice == 0 and len(note.candidates) == 5 for note in answer.notes)
     assert all(sum(math.exp(c.score) for c in note.candidates) < 1.001 for note in answer.notes)
     stats = answer.stats
     assert (stats.reply_tokens, stats.decode_steps, stats.estimated) == (6, 5, False)
-    assert stats.decode_tok_s > 0 and stats.prefill_s > 0 and not stats.unsent
+    assert stats.decode_s > 0 and stats.prefill_s > 0 and not stats.unsent
     again = ask(remote, GRAVITY, answer.text, "Why?", max_tokens=1)
     assert again.stats.reused_tokens >= stats.prompt_tokens
 

@@ -33,6 +33,8 @@ HALF = [chunk("Half"), chunk(" a reply")]
         ([STALL], "", "has stalled"),
         ([*HALF, b": keep-alive\n\n", STALL], "Half a reply", "has stalled"),
         ([*HALF, CUT], "Half a reply", "was cut"),
+        ([*HALF, chunk(reason="abort")], "Half a reply", "broke the reply off"),
+        (Whole(400, {"error": "min_p must be below 0.01"}), "", "min_p must be below"),
         (HALF, "Half a reply", "was cut"),
         ([chunk("<thi"), CUT], "<thi", "was cut"),
         ([*HALF, VLLM_OVERFLOW], "Half a reply", "too long for the model's context"),
@@ -63,6 +65,15 @@ def test_faults_in_connecting(stand_in):
         stand_in.listing = Whole(200, listing)
         with pytest.raises(TokenglassError, match=cause):
             open_remote(stand_in.url)
+
+
+def test_a_key_that_the_server_repeats_is_hidden(stand_in):
+    said = {"error": "sk-secret may not use this model"}
+    remote, stand_in.answers = (
+        open_remote(stand_in.url, key="sk-secret"),
+        [Whole(403, said), [said]],
+    )
+    assert all("“[key] may not" in ask(remote, "Hi").end.message for _ in range(2))
 
 
 def test_stop_hangs_up_on_a_silent_server(stand_in):

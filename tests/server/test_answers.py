@@ -73,6 +73,13 @@ def test_stop_and_seed(client):
     assert texts[0] == texts[1] != texts[2]
 
 
+def test_stop_text_in_a_message_to_go_on_with_ends_nothing(client):
+    begun = [{"role": "user", "content": GRAVITY}, {"role": "assistant", "content": "Yes. It is a"}]
+    options = {"messages": begun, "max_tokens": 3, "extra_body": {"continue_final_message": True}}
+    plain, guarded = chat(client, **options), chat(client, stop=["Yes", " a x"], **options)
+    assert guarded.choices == plain.choices and plain.usage.completion_tokens == 3
+
+
 def test_completions_and_logprobs_match_transformers(client, smol_folder):
     tokenizer = transformers.AutoTokenizer.from_pretrained(smol_folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(smol_folder, dtype=torch.float32)

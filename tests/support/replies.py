@@ -96,4 +96,4 @@ def open_backend(model, **options):
 def open_remote(url, model="", key=""):
     from tokenglass.backends.remote.backend import RemoteBackend
 
-    return RemoteBackend(ModelOptions(model=model, endpoint=url), key, Event())
+    return RemoteBackend(ModelOptions(model=model, endpoint=url), lambda: key, Event())

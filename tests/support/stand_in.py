@@ -37,15 +37,18 @@ class StandIn(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        self.server.keys.append(self.headers["Authorization"])
-        is_let_in = not self.server.key or self.server.keys[-1] == f"Bearer {self.server.key}"
-        self.answer(self.server.listing if is_let_in else Whole(401, {"error": "Unauthorized"}))
+        self.answer(self.refusal() or self.server.listing)
 
     def do_POST(self):
         server = self.server
         server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        answers = server.answers or [saying("Hello", " there")]
         with suppress(OSError):
-            self.answer(server.answers.pop(0) if server.answers else saying("Hello", " there"))
+            self.answer(self.refusal() or answers.pop(0))
+
+    def refusal(self):
+        is_let_in = self.headers["Authorization"] == f"Bearer {self.server.key}"
+        return self.server.key and not is_let_in and Whole(401, {"error": "Unauthorized"})
 
     def answer(self, answer):
         self.close_connection = True
@@ -82,7 +85,7 @@ def serving():
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.listing = Whole(200, {"data": [{"id": "org/big"}, {"id": "<b>small</b> & co"}]})
-        server.key, server.keys, server.answers, server.bodies = "", [], [], []
+        server.key, server.answers, server.bodies = "", [], []
         server.hung_up = threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server

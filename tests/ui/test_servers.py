@@ -77,8 +77,13 @@ def test_a_server_is_added_picked_remembered_and_forgotten(launch, stand_in, sec
 
 def test_without_a_keyring_the_key_lasts_this_run_and_the_window_says_so(launch, stand_in):
     app, stand_in.key = launch(), "sesame"
-    assert not connect(app, stand_in.url, "sesame") and "only until you quit" in app.problems
+    assert not connect(app, stand_in.url, "sesame")
+    app.wait(lambda: "only until you quit" in app.problems)
     pick(app, "big · remote")
+    stand_in.key = "renewed"
+    assert "refused the key" in app.ask("Hi").making.error
+    assert not connect(app, stand_in.url, "renewed")
+    app.window.show_page(None)
     assert app.ask("Hi").content == "Hello there"
 
 
@@ -162,6 +167,9 @@ def test_another_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
     client = switch_on(app, free_port())
     messages = [{"role": "user", "content": LONG_ANSWER}]
     stream = client.chat.completions.create(model="", messages=messages, stream=True, temperature=0)
+    app.send("Hi")
+    app.click(app.window.composer.stop)
+    assert app.reply.making.status == "cancelled"
     app.controller.load(ModelOptions(model="", endpoint=stand_in.url))
     with pytest.raises(openai.APIError, match="was closed"):
         list(stream)

@@ -19,14 +19,14 @@ class Keys:
         try:
             import keyring
 
-            return keyring.get_password(SERVICE, url) or ""
+            return self.held.setdefault(url, keyring.get_password(SERVICE, url) or "")
         except Exception as error:
             log.info("The keyring can't be read: %s", type(error).__name__)
             return ""
 
-    def keep(self, url: str, key: str) -> bool:
-        """Whether it will outlast this run."""
-        self.held[url] = key
+    def keep(self, url: str) -> bool:
+        """Store a held key. Returns whether it will outlast this run."""
+        key = self.held[url]
         try:
             import keyring
 

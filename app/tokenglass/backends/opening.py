@@ -16,4 +16,4 @@ def open_backend(options: ModelOptions, keys: Keys, report: Report, cancel: Canc
     report(LoadProgress(f"Connecting to {host_of(options.endpoint)}"))
     from tokenglass.backends.remote.backend import RemoteBackend
 
-    return RemoteBackend(options, keys.get(options.endpoint), cancel)
+    return RemoteBackend(options, lambda: keys.get(options.endpoint), cancel)

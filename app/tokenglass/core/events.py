@@ -7,6 +7,8 @@ from tokenglass.core.kv import CacheShape
 from tokenglass.core.trace import BeamEnding, BeamNode, TokenNote
 from tokenglass.core.units import format_bytes, format_wait
 
+SHORTEST_REMOTE_S = 0.05  # chunks that arrive in one burst say nothing of the model's speed
+
 FinishReason = Literal["stop", "length", "cancelled"]
 Origin = Literal["", "at hand", "memory", "disk"]  # of a chat's cache; empty if it had none
 # Why a reply reused as much of it as it did.
@@ -37,6 +39,7 @@ class LoadProgress:
 class ModelInfo:
     id: str  # as other programs name it
     name: str
+    source: str = ""  # as the user gave it
     runner: str
     device: str  # cpu, cuda, mps or remote
     device_label: str
@@ -103,7 +106,8 @@ class Stats:
 
     @property
     def decode_tok_s(self) -> float | None:
-        return self.decode_steps / self.decode_s if self.decode_s else None
+        is_timed = self.decode_s > SHORTEST_REMOTE_S * self.remote
+        return self.decode_steps / self.decode_s if is_timed else None
 
     @property
     def bandwidth_share(self) -> float | None:

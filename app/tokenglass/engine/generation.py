@@ -92,7 +92,7 @@ class Reply:
             given = tuple((token_id, piece(token_id)) for token_id in opening)
             yield PromptTokens(request.id, prompt_ids, tuple(map(piece, prompt_ids)), given)
         for token_id in request.begun:
-            self._written = self._written.then(self._text.push(token_id))
+            self._written = self._written.then(self._text.push(token_id, not any(request.opening)))
         if request.begun:
             yield Token(request.id, None, *self._written, self._measure())
 

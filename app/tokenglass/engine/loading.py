@@ -77,6 +77,7 @@ def _load(
     info = ModelInfo(
         id=name if path.expanduser().exists() else options.model,
         name=name,
+        source=options.model,
         runner=placement.runner,
         device=placement.device,
         device_label=placement.device_label,

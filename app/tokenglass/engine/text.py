@@ -125,9 +125,9 @@ class ReplyText:
     def stopped(self) -> bool:
         return self._stop.found
 
-    def push(self, token_id: int) -> Piece:
+    def push(self, token_id: int, may_stop: bool = True) -> Piece:
         text, reasoning = self._splitter.push(self._detokenizer.push(token_id))
-        return Piece(self._stop.push(text), reasoning)
+        return Piece(self._stop.push(text) if may_stop else text, reasoning)
 
     def fork(self) -> "ReplyText":
         """A copy that can go its own way."""

@@ -83,8 +83,12 @@ async def _until_closed(events: asyncio.Queue[Event]) -> AsyncIterator[Event]:
     while True:
         event = await events.get()
         if isinstance(event, Failed):
-            code = "context_length_exceeded" if event.too_long else None
-            raise ApiError(400 if event.refused else 500, event.message, code)
+            code = "context_length_exceeded" if event.too_long else "invalid_value"
+            raise (
+                ApiError(400, event.message, code)
+                if event.refused
+                else ApiError(500, event.message)
+            )
         if isinstance(event, Finished) and event.reason == "cancelled":
             raise _interrupted()
         yield event

@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from pathlib import PurePath
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -64,7 +63,7 @@ class Routes:
         model = self._holder.served
         if model is None:
             raise ApiError(503, "No local model is open in Tokenglass.", "no_model")
-        if name and PurePath(name).name != model.name:
+        if name not in ("", model.id, model.name, model.source):
             message = f"The model that is open is {model.id}, not {name[:200]}."
             raise ApiError(404, message, "model_not_found", "model")
         return model

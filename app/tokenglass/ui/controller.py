@@ -141,7 +141,7 @@ class Controller(QObject):
     def stop(self) -> None:
         if reply := self.pending:
             reply.cancel.set()
-            if reply is not self.running:
+            if reply is not self.running or not reply.making.stats:  # it may be behind an API call
                 self._on_event(Finished(reply.request.id, "cancelled", None))
 
     def set_decoding(self, decoding: Decoding) -> None:

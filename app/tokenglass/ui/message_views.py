@@ -191,9 +191,9 @@ class ReplyView(MessageView):
         idle, is_last = controller.pending is None, message.id == controller.session.chat.leaf_id
         self.regenerate.setEnabled(idle and bool(controller.model or controller.loading))
         may_be_cut_off = making.status != "stop" or not message.making
-        self.go_on.setVisible(
-            is_last and may_be_cut_off and bool(message.content or message.reasoning)
-        )
+        takes_reasoning = not (controller.model and controller.model.endpoint)
+        has_begun = bool(message.content or (message.reasoning and takes_reasoning))
+        self.go_on.setVisible(is_last and may_be_cut_off and has_begun)
         self.go_on.setEnabled(self.regenerate.isEnabled())
 
     def _show_tokens(self) -> bool:

@@ -1,7 +1,7 @@
 """The backend for a model on a server."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from threading import Event as CancelFlag
@@ -18,7 +18,7 @@ from tokenglass.core.trace import NO_ID
 
 FIRST_TOKEN_S = 300  # a server may have a queue, or a model to load
 NEXT_TOKEN_S = 30
-RIVALS = 8
+RIVALS = 5  # some servers give no more
 MOST_NAMED = 8
 SETTINGS = {
     "top_k": "top-k",
@@ -35,11 +35,12 @@ OPTIONAL = (
     "stream_options",
     "chat_template_kwargs",
 )
+OUT_OF_RANGE = re.compile(r"(must|should) be|range|between|greater|less than", re.IGNORECASE)
 OLLAMA_IGNORES = {"top_k", "min_p", "repetition_penalty", "repeat_penalty"}
 
 
 class RemoteBackend:
-    def __init__(self, options: ModelOptions, key: str, cancel: CancelFlag) -> None:
+    def __init__(self, options: ModelOptions, key: Callable[[], str], cancel: CancelFlag) -> None:
         self._connection = Connection(options.endpoint, key)
         host, models = self._connection.host, self._connection.models(cancel)
         asked = options.model or next(iter(models))
@@ -109,11 +110,10 @@ class RemoteBackend:
                 self._connection.call("chat/completions", body, cancel, patience_s)
             ) as chunks:
                 for chunk in chunks:
-                    if chunk.get("error") or chunk.get("object") == "error":
-                        raise faults.reported(chunk, host)
                     yield from reader.read(chunk)
         except faults.Objection as objection:
-            if not (named := body.keys() & OPTIONAL & set(re.findall(r"\w+", objection.said))):
+            named = body.keys() & OPTIONAL & set(re.findall(r"\w+", objection.said))
+            if not named or (named & SETTINGS.keys() and OUT_OF_RANGE.search(objection.said)):
                 raise
             self._left_out |= named | ({"top_logprobs"} if "logprobs" in named else set())
             return False
@@ -125,9 +125,10 @@ class RemoteBackend:
 
     def _body(self, request: Request) -> dict[str, Any]:
         decoding, (opening, _) = request.decoding, request.opening
+        turns = alternating(request.turns) + [Turn("assistant", opening)] * bool(opening)
         body: dict[str, Any] = {
             "model": self.info.id,
-            "messages": as_messages(alternating([*request.turns, Turn("assistant", opening)])),
+            "messages": as_messages(turns),
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": decoding.max_tokens,

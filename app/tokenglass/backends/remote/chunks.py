@@ -6,12 +6,14 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+from tokenglass.core.errors import ServerError
 from tokenglass.core.events import FinishReason, Stats, Token
 from tokenglass.core.requests import Request
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.trace import NO_ID, NO_RANKING, Candidate, TokenNote
 from tokenglass.engine.text import Piece, ReasoningSplitter
 
+BROKEN_OFF = ("abort", "error", "content_filter")
 NO_CHANCE = -9999.0  # OpenAI's own stand-in for minus infinity
 
 
@@ -41,6 +43,10 @@ class ChunkReader:
                 yield Token(self._request.id, None, *piece, self.stats, note)
                 piece = Piece()
         if reason := choice.get("finish_reason"):
+            if reason in BROKEN_OFF:
+                raise ServerError(
+                    f"The server broke the reply off, and gave the reason “{reason}”."
+                )
             self.reason = "length" if reason == "length" else "stop"
         self._take_figures(chunk.get("usage") or {}, chunk.get("timings") or {})
 

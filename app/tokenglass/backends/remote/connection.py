@@ -25,7 +25,8 @@ END = object()
 
 
 class Connection:
-    def __init__(self, url: str, key: str) -> None:
+    def __init__(self, url: str, key: Callable[[], str]) -> None:
+        """The user may change the key between calls."""
         self.host, self._url, self._key = host_of(url), url, key
         self._tls = url.startswith("https") and httpx2.create_ssl_context()
 
@@ -48,7 +49,7 @@ class Connection:
         """The JSON of each event, or of the whole answer. A thread of its own does the waiting."""
         arrived: SimpleQueue[Any] = SimpleQueue()
         left = CancelFlag()
-        receiving = _relay(self._receive(route, body), arrived.put, left)
+        receiving = _relay(self._receive(route, body, self._key()), arrived.put, left)
         threading.Thread(target=asyncio.run, args=[receiving], daemon=True).start()
         try:
             heard = monotonic()
@@ -69,9 +70,9 @@ class Connection:
         finally:
             left.set()
 
-    async def _receive(self, route: str, body: object) -> AsyncIterator[Any]:
+    async def _receive(self, route: str, body: object, key: str) -> AsyncIterator[Any]:
         client = httpx2.AsyncClient(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            headers={"Authorization": f"Bearer {key}"} if key else {},
             verify=self._tls,  # only https needs certificates, which are slow to load
             timeout=httpx2.Timeout(None, connect=CONNECT_S),
             trust_env=not is_loopback(urlsplit(self._url).hostname or ""),  # no proxy for this one
@@ -83,15 +84,15 @@ class Connection:
                     if event.data.strip() == "[DONE]":
                         return
                     if event.data.strip():
-                        yield event.json()
+                        yield faults.checked(event.json(), self.host, key)
                 return
             content = bytearray()
             async for part in response.aiter_bytes():
                 if len(content := content + part) > MOST_BYTES:
                     raise faults.foreign(self._url)
             if not response.is_success:
-                raise faults.refusal(response, bytes(content), self._url, self._key)
-            yield json.loads(content)
+                raise faults.refusal(response, bytes(content), self._url, key)
+            yield faults.checked(json.loads(content), self.host, key)
 
 
 async def _relay(items: AsyncIterator[Any], put: Callable[[Any], None], left: CancelFlag) -> None:

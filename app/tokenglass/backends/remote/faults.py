@@ -13,8 +13,9 @@ from tokenglass.core.endpoints import EXAMPLE, host_of
 from tokenglass.core.errors import ServerError, first_line
 
 LONGEST_QUOTE = 300
+SHORTEST_KEY = 5  # hiding a shorter one would garble ordinary words
 OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|max_model_len|maximum model length|prompt is too long", re.I
+    r"context[ _](length|size|window)|maximum model length|prompt is too long", re.I
 )
 
 
@@ -32,7 +33,7 @@ def refusal(response: httpx2.Response, content: bytes, url: str, key: str) -> Se
         answer = json.loads(content)
     except (ValueError, RecursionError):
         answer = "" if content.lstrip().startswith(b"<") else content.decode(errors="replace")
-    said = _quote(answer)
+    said = _quote(answer, key)
     if status == 401:
         lack = "refused the key" if key else "needs a key"
         return ServerError(
@@ -58,11 +59,13 @@ def refusal(response: httpx2.Response, content: bytes, url: str, key: str) -> Se
     return ServerError(f"{host} {trouble} ({status}).{said}")
 
 
-def reported(error: object, host: str) -> ServerError:
-    """An error that arrived inside the stream."""
-    if OVERFLOW.search(str(error)):
-        return _overflow(host, _quote(error))
-    return ServerError(f"{host} failed while it was writing.{_quote(error)}")
+def checked(answer: Any, host: str, key: str) -> Any:
+    """An error can also arrive inside a stream."""
+    if not (isinstance(answer, dict) and (answer.get("error") or answer.get("object") == "error")):
+        return answer
+    if OVERFLOW.search(str(answer)):
+        raise _overflow(host, _quote(answer, key))
+    raise ServerError(f"{host} failed while it was writing.{_quote(answer, key)}")
 
 
 def explained(error: Exception, url: str) -> ServerError:
@@ -131,6 +134,8 @@ def _words(answer: Any) -> str:
     return _words(answer.get("error") or answer.get("message") or answer.get("detail"))
 
 
-def _quote(answer: object) -> str:
-    words = " ".join(_words(answer)[:LONGEST_QUOTE].split())
+def _quote(answer: object, key: str) -> str:
+    """It is saved with the chat, where the key must not be."""
+    words = _words(answer).replace(key, "[key]") if len(key) >= SHORTEST_KEY else _words(answer)
+    words = " ".join(words[:LONGEST_QUOTE].split())
     return f" It says: “{''.join(filter(str.isprintable, words))}”" if words else ""

@@ -69,7 +69,11 @@ class Inspection(QObject):
         if not (reply and reply.making and reply.making.stats and trace and trace.tokens):
             return "This needs a reply with a record of its tokens."
         if not (trace.vocabulary or (as_text and not reply.reasoning)):
-            return "This needs a reply from a model on this machine."
+            return (
+                "A server can't take up reasoning."
+                if as_text
+                else "This needs a local model's reply."
+            )
         if not (model and trace.vocabulary in (model.vocabulary, "")):
             return f"Open {reply.making.model} first: these are its tokens."
         return ""

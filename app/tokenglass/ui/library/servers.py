@@ -53,6 +53,7 @@ class ServerDialog(QDialog):
         cancel.clicked.connect(self.reject)
         self.confirm.clicked.connect(self._connect)
         self.finished.connect(lambda: self._connecting.set())
+        self.finished.connect(self.key.clear)
 
     def _connect(self) -> None:
         try:
@@ -62,22 +63,29 @@ class ServerDialog(QDialog):
             return
         keys = self._controller.keys
 
-        def list_models(_: object, cancel: CancelFlag) -> tuple[list[str], bool]:
+        def list_models(_: object, cancel: CancelFlag) -> list[str]:
             from tokenglass.backends.remote.connection import Connection
 
-            models = [*Connection(url, key or keys.get(url)).models(cancel)]
-            return models, not key or keys.keep(url, key)
+            return [*Connection(url, lambda: key or keys.get(url)).models(cancel)]
 
         self.error.clear()
         self.confirm.set_face("Connecting…")
         self.confirm.setEnabled(False)
         self._connecting = self._controller.tasks.start(
-            list_models, partial(self._add, url), self._show_outcome
+            list_models, partial(self._add, url, key), self._show_outcome
         )
 
-    def _add(self, url: str, found: tuple[list[str], bool]) -> None:
-        self._controller.preferences.servers[url], is_kept = found
-        self._controller.report_mistake("" if is_kept else NO_KEYRING)
+    def _add(self, url: str, key: str, models: list[str]) -> None:
+        if self._connecting.is_set():
+            return
+        controller, tell = self._controller, self._controller.report_mistake
+        controller.preferences.servers[url] = models
+        tell("")
+        if key:
+            controller.keys.held[url] = key
+            controller.tasks.start(
+                lambda *_: controller.keys.keep(url), lambda kept: kept or tell(NO_KEYRING), tell
+            )
         self.connected.emit()
         self.accept()
 
