@@ -1,0 +1,57 @@
+"""What each release stored must open, whole, in every later one. Never rewrite these files."""
+
+import json
+import shutil
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from tokenglass.cli.main import main
+from tokenglass.store.database import ChatStore
+from tokenglass.store.preferences import PreferencesFile
+
+RELEASES = sorted((Path(__file__).parent / "released").iterdir())
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def assert_holds(now, then):
+    """A later version may add keys."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == then
+
+
+@each_release
+@pytest.mark.parametrize("source", ["chats.db", "export.json"])
+def test_chats_open_with_their_figures_and_traces(release, source, home, tmp_path):
+    home.mkdir()
+    if source == "chats.db":
+        shutil.copy(release / source, home)
+    else:
+        assert main(["import", str(release / source)]) == 0
+    assert main(["export", "--output", str(tmp_path / "now.json")]) == 0
+    now, then = (
+        json.loads(f.read_bytes()) for f in (tmp_path / "now.json", release / "export.json")
+    )
+    assert_holds(now["chats"], then["chats"])
+    with closing(ChatStore(home / "chats.db")) as store:
+        messages = store.load(then["chats"][0]["id"]).messages.values()
+        replies = [message for message in messages if message.role == "assistant"]
+        assert all(each.making.stats and store.load_trace(each.id).tokens for each in replies)
+        assert len(replies) == 3 and store.search(["gravity"])
+
+
+@each_release
+def test_settings_open(release, tmp_path):
+    opened = PreferencesFile(Path(shutil.copy(release / "settings.json", tmp_path)))
+    then = json.loads((release / "settings.json").read_bytes())
+    del then["version"]
+    assert_holds(json.loads(json.dumps(asdict(opened.values))), then)
+    assert not opened.notices
