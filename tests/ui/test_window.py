@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAccessible, QTextDocument
 from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QWidget
 
+from tests.support.stand_in import saying
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.ui.application import lock_home
 from tokenglass.ui.model_dialog import ModelDialog
@@ -194,3 +195,29 @@ def test_a_taller_window_gives_its_room_to_the_chat(launch):
     app.window.resize(1400, 1000)
     app.wait(lambda: app.window.side_panel.height() == 1000)
     assert app.window.strip.height() < 110 and app.window.pages.height() > 650
+
+
+def test_typing_goes_to_the_message_box_after_a_page_or_a_vanished_control(launch, stand_in):
+    app = launch(endpoint=stand_in.url)
+    app.ask("Hi")
+    box = app.window.composer.box
+    for keys in ("Ctrl+,", "Esc"):
+        app.press(keys)
+    assert box.hasFocus()
+    app.view.regenerate.setFocus()
+    app.press("Space")
+    assert box.hasFocus() and len(app.chat.messages) == 3
+
+
+def test_a_wide_table_scrolls_instead_of_breaking_its_words(launch, stand_in):
+    app = launch(endpoint=stand_in.url)
+    app.window.resize(1024, 640)
+    heights = []
+    for columns in (2, 12):
+        rows = ("| Performance " * columns, "|---" * columns, "| Memory " * columns)
+        stand_in.answers = [saying(*(f"{row}|\n" for row in rows))]
+        app.ask("A table")
+        body = app.view.body
+        app.wait(lambda: body.horizontalScrollBar().isVisible() == (columns == 12))  # noqa: B023
+        heights.append(body.document().size().height())
+    assert heights[0] == heights[1]

@@ -8,6 +8,7 @@ from tokenglass.core.errors import TokenglassError
 
 API_PORT = 8473
 EXAMPLE = "http://gpu-box:8000/v1"
+WHERE_KEYS_GO = " Give its key under Models, or in TOKENGLASS_ENDPOINT_KEY."
 ROUTE = re.compile(r"/(models|(chat/)?completions)$")
 
 

@@ -109,10 +109,11 @@ def search_hub(query: str) -> list[tuple[str, int]]:
         )
         return [(model.id, model.downloads or 0) for model in found]
     except Exception as error:
-        raise ModelError(
-            f"Hugging Face can't be searched ({first_line(error)}). "
-            "A whole id (owner/name) may still work."
-        ) from error
+        if isinstance(error, errors.HfHubHTTPError):
+            cause = f"it answered {error.response.status_code}. A whole id (owner/name) may work"
+        else:
+            cause = "it can't be reached. Check the network"
+        raise ModelError(f"Hugging Face can't be searched: {cause}.") from error
 
 
 def save_token(token: str) -> str:

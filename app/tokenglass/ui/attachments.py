@@ -12,7 +12,7 @@ from tokenglass.store.records import Chat
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.layouts import column, row
 from tokenglass.ui.reports import ReportDialog
-from tokenglass.ui.widgets import Button, ElidedButton, Label
+from tokenglass.ui.widgets import Button, ElidedButton, Label, restyle_as
 
 MOST_FILES = 8
 CHARACTERS_A_TOKEN = 4  # until a model can count
@@ -124,3 +124,4 @@ class DraftFiles(QWidget):
             for each in self.rows:
                 if each.attachment == attachment:
                     each.cost.setText(count_of(tokens, "token") + excess)
+                    restyle_as(each.cost, "error" if excess else "small")

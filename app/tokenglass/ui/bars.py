@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QFrame, QProgressBar
 from tokenglass.core.events import LoadProgress
 from tokenglass.ui.controller import Controller
 from tokenglass.ui.layouts import column, row
-from tokenglass.ui.widgets import Button, ElidedLabel, Label
+from tokenglass.ui.widgets import Button, ElidedLabel, Label, restyle_as
 
 PROGRESS_STEPS = 1000
 
@@ -52,6 +52,7 @@ class Banner(QFrame):
         super().__init__()
         self.setObjectName("banner")
         self.messages: list[str] = []
+        self._news = ""
         self._text = Label(wrap=True)
         self._text.setMinimumWidth(1)
         self._text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -62,7 +63,8 @@ class Banner(QFrame):
         self.setLayout(layout)
         self.hide()
 
-    def add(self, message: str) -> None:
+    def add(self, message: str, is_news: bool = False) -> None:
+        self._news = message if is_news else self._news
         self._show([*(other for other in self.messages[-2:] if other != message), message])
 
     def remove(self, message: str) -> None:
@@ -70,5 +72,7 @@ class Banner(QFrame):
 
     def _show(self, messages: list[str]) -> None:
         self.messages = messages
+        if messages:
+            restyle_as(self, "news" * (messages == [self._news]))
         self._text.setText("\n\n".join(messages))
         self.setVisible(bool(messages))

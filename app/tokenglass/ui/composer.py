@@ -73,11 +73,11 @@ class Composer(QFrame):
         self.box = MessageBox()
         self.send = Button("Send", "arrow-up-bold", "primary")
         self.stop = Button("Stop", "stop-fill", name="Stop (Esc)")
-        hint = ElidedLabel("Enter sends · Shift+Enter adds a line", "small")
+        self._hint = ElidedLabel(look="small")
         self.files, self.attach = DraftFiles(controller), Button("Attach", "paperclip", "quiet")
         self.think = Button("Think", look="pill", name="Let the model reason before it answers")
         self.think.setCheckable(True)
-        footer = row(self.attach, self.think, None, hint, self.send, self.stop)
+        footer = row(self.attach, self.think, None, self._hint, self.send, self.stop)
         self.setLayout(column(self.files, self.box, footer, spacing=2, margins=(10, 10, 10, 10)))
         self.setFocusProxy(self.box)
 
@@ -121,5 +121,8 @@ class Composer(QFrame):
         self._allow_sending()
         self.think.setVisible(bool(self._controller.model and self._controller.model.can_think))
         self.think.setChecked(self._controller.decoding.thinking)
+        self._hint.setText(
+            "Send once this reply has ended" if busy else "Enter sends · Shift+Enter adds a line"
+        )
         self.send.setVisible(not busy)
         self.stop.setVisible(busy)

@@ -33,6 +33,7 @@ class Controller(QObject):
     load_began = Signal()
     decoding_changed = Signal()
     problem = Signal(str)
+    news = Signal(str)
     problem_solved = Signal(str)
 
     def __init__(self, store: ChatStore, preferences: PreferencesFile, keys: Keys) -> None:
@@ -76,12 +77,23 @@ class Controller(QObject):
         """The unfinished reply of the chat on show."""
         return self.session.pending_in(self.session.chat)
 
+    def is_open(self, options: ModelOptions) -> bool:
+        model = self.model
+        named = model and options.model in (model.id, model.source)
+        return bool(model and named and options.endpoint == model.endpoint)
+
     def report_mistake(self, message: str) -> None:
         """Show a problem until the user's next try. An empty message only clears the last."""
         self.problem_solved.emit(self.last_mistake)
         self.last_mistake = message
         if message:
             self.problem.emit(message)
+
+    def report_news(self, message: str) -> None:
+        """It goes as a mistake does."""
+        self.report_mistake("")
+        self.last_mistake = message
+        self.news.emit(message)
 
     def load(self, options: ModelOptions, remember: ModelOptions | None = None) -> None:
         """Once it has loaded, the next start opens `remember`, or else these options."""

@@ -56,7 +56,7 @@ class DecodingPanel(QWidget):
         self.seed = QLineEdit(placeholderText="Random")
         self.seed.setAccessibleName("Seed")
         self.seed.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,18}"), self))
-        self.stop_text = _text_area("Stop text", "One a line", 56)
+        self.stop_text = _text_area("Stop text", "One per line", 56)
         prompts, self.prompt_menu = MenuButton("quiet"), QMenu(self)
         prompts.show_choice("Saved", "Saved system prompts")
         prompts.setMenu(self.prompt_menu)

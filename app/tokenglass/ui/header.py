@@ -22,7 +22,7 @@ class Header(QFrame):
         self.setObjectName("header")
         self.setFixedHeight(50)
         self._controller, self._api = controller, api
-        self.api = Button("API", look="pill", name="The local API is on")
+        self.api = Button(look="pill")
         self.toggle_sidebar = Button(symbol="layout", look="quiet", name="Chat list")
         self.model = MenuButton("model")
         self.device, self.weights = Label(look="pill"), Label(look="pill")
@@ -51,6 +51,10 @@ class Header(QFrame):
         self.show_tokens.set_face(
             "Tokens" if self.width() < NARROW else "Show tokens", name="Show tokens"
         )
+        if model and not is_remote:
+            self.api.set_face("API", name="The local API is on")
+        else:
+            self.api.set_face("API idle", name="The local API is on, and waits for a local model")
         self.api.setVisible(bool(self._api.url))
         if model:
             size = f"{model.weights} · {format_bytes(model.weight_bytes)}"

@@ -39,4 +39,6 @@ class ModelMenu(QMenu):
             add_choice(self, title, run)
 
     def _offer(self, title: str, options: ModelOptions) -> None:
-        add_choice(self, title, partial(self._controller.load, options))
+        action = add_choice(self, title, partial(self._controller.load, options))
+        action.setCheckable(is_open := self._controller.is_open(options))
+        action.setChecked(is_open)

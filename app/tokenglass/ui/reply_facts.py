@@ -12,7 +12,8 @@ def summary(making: Making) -> str:
     parts += ["No cache" for _, decoding in making.settings[:1] if not decoding.cache]
     if (stats := making.stats) and stats.ttft_s is not None:
         parts += [
-            (about := "about " * stats.estimated) + count_of(stats.reply_tokens, "token"),
+            (about := "about " * stats.estimated)
+            + count_of(stats.reply_tokens, "new token" if making.taken_tokens else "token"),
             f"{about}{format_rate(stats.decode_tok_s)} tok/s" if stats.decode_tok_s else "",
             f"first token {format_seconds(stats.ttft_s)}",
         ]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QInputDialog, QMenu
 
 from tokenglass.core.textfiles import well_formed
@@ -11,10 +12,13 @@ from tokenglass.core.textfiles import well_formed
 LONGEST_NAME = 40
 
 
-def add_choice(menu: QMenu, name: str, choose: Callable[[], object], enabled: bool = True) -> None:
+def add_choice(
+    menu: QMenu, name: str, choose: Callable[[], object], enabled: bool = True
+) -> QAction:
     action = menu.addAction(name.replace("&", "&&"))
     action.setEnabled(enabled)
     action.triggered.connect(lambda: choose())
+    return action
 
 
 def add_saving(

@@ -23,6 +23,10 @@ from tokenglass.ui.widgets import ElidedLabel, Label, set_plain_tooltip
 REFRESH_MS = 120  # numbers that change faster are unreadable
 SAMPLE_S = 0.25
 SAMPLES = 48
+SPEED_MEANING = (
+    "Tokens written a second. A token is a word, or a piece of one.\n"
+    "The limit is bandwidth: how fast memory can deliver the model's weights."
+)
 PHASES = {
     "stop": "done",
     "length": "limit reached",
@@ -89,7 +93,7 @@ class Strip(QFrame):
         )
         layout = row(spacing=24)
         for cell, width, meaning in (
-            (speed, 5, "Tokens written a second. A token is a word, or a piece of one."),
+            (speed, 5, SPEED_MEANING),
             (timing, 6, "Prefill reads the prompt in bulk. Decode writes one token at a time."),
             (cache, 8, "Memory that holds what the model has read, so that it need not reread it."),
         ):
@@ -156,7 +160,9 @@ class Strip(QFrame):
         self.sparkline.show_values(rates)
         share = stats.bandwidth_share
         remark = "an estimate, from chunks" * (stats.estimated and stats.decode_steps > 0)
-        self.share.setText(remark if share is None else f"{share:.0%} of the memory's limit")
+        if share is not None:  # over 100% means that the machine was busy when it was measured
+            remark = f"{share:.0%} of bandwidth" if share <= 1 else "at full bandwidth"
+        self.share.setText(remark)
         self.first_token.setText(f"first token {format_seconds(stats.ttft_s)}")
 
     def _show_timing(self, stats: Stats) -> None:

@@ -62,6 +62,12 @@ class TextView(QTextBrowser):
         if frame.topMargin() != top:
             frame.setTopMargin(top)
             document.rootFrame().setFrameFormat(frame)
+        is_wide = document.size().width() > self.viewport().width() + 1
+        policy = Qt.ScrollBarPolicy
+        self.setHorizontalScrollBarPolicy(
+            policy.ScrollBarAlwaysOn if is_wide else policy.ScrollBarAlwaysOff
+        )
+        bottom += self.horizontalScrollBar().sizeHint().height() if is_wide else 0
         self.setFixedHeight(
             0 if document.isEmpty() else math.ceil(document.size().height()) + bottom
         )
@@ -76,7 +82,10 @@ class TextView(QTextBrowser):
             self.fit()
 
     def wheelEvent(self, event: QWheelEvent) -> None:
-        event.ignore()  # the transcript scrolls
+        if abs(event.angleDelta().x()) > abs(event.angleDelta().y()):
+            super().wheelEvent(event)
+        else:
+            event.ignore()  # the transcript scrolls
 
     def loadResource(self, kind: int, name: QUrl | str) -> Any:
         return None

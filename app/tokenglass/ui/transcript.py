@@ -76,6 +76,8 @@ class Transcript(ScrollPane):
             first, end = self._first, self._end
             self._build(0, 0)
             self._build(first, end)
+            for view in self.views.values():
+                view.show()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if not isinstance(watched, MessageView):

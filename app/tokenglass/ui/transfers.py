@@ -64,7 +64,7 @@ class Transfers(ProgressStrip):
             write_whole(file, exported(store, chat_ids, format_for(file), report, cancel))
 
         summary = f"Exported {count_of(len(chat_ids), 'chat')} to {file}."
-        self._start(write, lambda _: self._end(summary), self._export_failed)
+        self._start(write, lambda _: self._end(summary, went_well=True), self._export_failed)
 
     def _start(
         self,
@@ -86,7 +86,7 @@ class Transfers(ProgressStrip):
         self._cancel = controller.tasks.start(with_store, done, failed, self.show_progress)
 
     def _imported(self, result: Imported) -> None:
-        self._end_and_reload(result.summary)
+        self._end_and_reload(result.summary, went_well=not result.skipped)
         if result.skipped:
             ReportDialog(
                 "Some records were skipped",
@@ -101,13 +101,14 @@ class Transfers(ProgressStrip):
         else:
             self._end(message)
 
-    def _end(self, message: str) -> None:
+    def _end(self, message: str, went_well: bool = False) -> None:
         self.show_progress(None)
-        self._controller.report_mistake(message)
+        controller = self._controller
+        (controller.report_news if went_well else controller.report_mistake)(message)
 
-    def _end_and_reload(self, message: str) -> None:
+    def _end_and_reload(self, message: str, went_well: bool = False) -> None:
         """Even an import that fails may have added chats."""
-        self._end(message)
+        self._end(message, went_well)
         with self._controller.changing_chats():
             if message == DAMAGED:
                 self._controller.report_mistake("The database was damaged. Try again.")

@@ -27,14 +27,13 @@ class WelcomePage(ScrollPane):
     def __init__(self, controller: Controller, open_other: Callable[[], None]) -> None:
         self._controller = controller
         self.buttons: dict[Offer, Button] = {}
+        self._sizes: dict[Offer, Label] = {}
         other = Button("More models…", "cube", "quiet")
         other.clicked.connect(lambda: open_other())
         content = column(
             None,
             _centred_text("Welcome to Tokenglass", "title"),
-            _centred_text(
-                "Choose a model. It runs on this machine, and your chats stay here.", "muted"
-            ),
+            _centred_text("Choose a model. It runs here, and your chats stay here.", "muted"),
             column(*map(self._card, starters()), spacing=10, margins=(0, 12, 0, 0)),
             row(None, other, None),
             None,
@@ -48,19 +47,20 @@ class WelcomePage(ScrollPane):
             here = HubName(offer.hub_id).cached() is not None
             verb, symbol = ("Open", "play") if here else ("Download", "download-simple")
             button.set_face(verb, symbol, f"{verb} {offer.name}")
+            disk = format_bytes(offer.download_bytes) + (" on disk" if here else " download")
+            self._sizes[offer].setText(
+                f"{disk} · about {format_bytes(offer.memory_bytes)} of memory"
+            )
 
     def _card(self, offer: Offer) -> QFrame:
         recommended = offer == default_offer()
         button = self.buttons[offer] = Button(look="primary" * recommended)
         button.clicked.connect(lambda: self._controller.load(ModelOptions(model=offer.hub_id)))
-        sizes = (
-            f"{format_bytes(offer.download_bytes)} download · "
-            f"about {format_bytes(offer.memory_bytes)} of memory"
-        )
+        self._sizes[offer] = Label(look="small", wrap=True)
         about = column(
             Label(offer.name, "heading"),
             Label("Recommended here. " * recommended + offer.summary, "small", wrap=True),
-            Label(sizes, "small", wrap=True),
+            self._sizes[offer],
             spacing=2,
         )
         layout = row(about, button, margins=(16, 12, 16, 12))

@@ -39,6 +39,12 @@ def form(*controls: QWidget) -> QFormLayout:
     return layout
 
 
+def restyle_as(widget: QWidget, look: str) -> None:
+    if look != widget.property("look"):
+        widget.setProperty("look", look)
+        widget.style().polish(widget)
+
+
 def set_plain_tooltip(widget: QWidget, text: str) -> None:
     widget.setToolTip(plain_tooltip(text))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtCore import QByteArray, QSize
+from PySide6.QtCore import QByteArray, QCoreApplication, QEvent, QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
 from PySide6.QtWidgets import QGridLayout, QMenu, QStackedWidget, QWidget
 
@@ -33,6 +33,7 @@ from tokenglass.ui.welcome import EmptyChat, WelcomePage
 from tokenglass.ui.widgets import Label, Page, confirm
 
 FIRST_SIZE = QSize(1360, 860)
+LAYOUT_DEPTH = 8
 NARROW = 1280  # below this, the strip takes the sidebar's corner too
 
 
@@ -97,6 +98,7 @@ class MainWindow(QWidget):
         self.inspection.tokens_toggled.connect(self._refresh)
         self.inspection.token_chosen.connect(self._reveal_panel)
         controller.problem.connect(self.banner.add)
+        controller.news.connect(partial(self.banner.add, is_news=True))
         controller.problem_solved.connect(self.banner.remove)
         controller.chat_changed.connect(self._refresh)
         controller.model_changed.connect(self._refresh)
@@ -115,6 +117,7 @@ class MainWindow(QWidget):
         if page is not self._page:
             self._page = page
             self.controller.chat_changed.emit()
+            (page or self.composer).setFocus()
 
     def escape(self) -> None:
         if self._page:
@@ -134,6 +137,16 @@ class MainWindow(QWidget):
         if is_resized:
             self.transcript.rebuild()
             self.composer.box.fit()
+            for _ in range(LAYOUT_DEPTH):  # or messages would be painted over one another
+                QCoreApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
+
+    def focusNextPrevChild(self, forwards: bool) -> bool:
+        """Qt also calls this when the focus's owner is hidden. Typing must not press a button."""
+        owner, home = self.focusWidget(), self._page or self.composer
+        if owner and not (owner.isVisible() and owner.isEnabled()) and home.isVisible():
+            home.setFocus()
+            return True
+        return super().focusNextPrevChild(forwards)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(bool(local_files(event.mimeData())))

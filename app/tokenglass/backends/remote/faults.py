@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx2
 
-from tokenglass.core.endpoints import EXAMPLE, host_of
+from tokenglass.core.endpoints import EXAMPLE, WHERE_KEYS_GO, host_of
 from tokenglass.core.errors import ServerError, first_line
 
 LONGEST_QUOTE = 300
@@ -36,9 +36,7 @@ def refusal(response: httpx2.Response, content: bytes, url: str, key: str) -> Se
     said = _quote(answer, key)
     if status == 401:
         lack = "refused the key" if key else "needs a key"
-        return ServerError(
-            f"{host} {lack} (401). Give its key under Models, or in TOKENGLASS_ENDPOINT_KEY."
-        )
+        return ServerError(f"{host} {lack} (401).{WHERE_KEYS_GO}")
     if status == 429:
         wait = response.headers.get("retry-after", "")
         when = f"in {wait[:6]} s" if wait.isdecimal() else "later"

@@ -57,7 +57,7 @@ class BeamsView(View):
             say(
                 self.advice,
                 "A score adds up the log chances of a beam's tokens: nearer 0 is likelier. "
-                "× was dropped, ✓ finished.",
+                "× was dropped, ✓ finished. Merit is the score, adjusted for length.",
             )
             self._show_search(reply, trace)
         elif self.controller.model and self.controller.model.endpoint:
@@ -84,9 +84,8 @@ class BeamsView(View):
             start = max(max(shared, default=0) - LEAD_IN, 0)
             start = max(texts[place].rfind(" ", max(start - LEAD_IN, 0), start), start - LEAD_IN, 0)
             excerpt = " ".join(texts[place][start : start + EXCERPT].split())
-            each.text.setText(
-                "…" * bool(start) + excerpt + "…" * (len(texts[place]) > start + EXCERPT)
-            )
+            excerpt = "…" * bool(start) + excerpt + "…" * (len(texts[place]) > start + EXCERPT)
+            each.text.setText(texts[place] if self._is_large else excerpt)
             length = trace.beams[ending.node].step + 1
             each.score.setText(f"Beam {place + 1} · {length:,} tokens · merit {ending.score:.3f}")
             each.score.setToolTip(
@@ -103,7 +102,10 @@ class BeamsView(View):
         dialog.setWindowTitle("Beams")
         dialog.resize(1000, 560)
         view = BeamsView(self.controller, self.inspection, large=True)
-        dialog.setLayout(column(ScrollPane(column(view, None, margins=(20, 18, 20, 18)), "Beams")))
+        close = Button("Close", look="primary")
+        close.clicked.connect(dialog.accept)
+        pane = ScrollPane(column(view, None, margins=(20, 18, 20, 0)), "Beams")
+        dialog.setLayout(column(pane, row(None, close, margins=(20, 0, 20, 18))))
         dialog.finished.connect(dialog.deleteLater)
         dialog.show()
 

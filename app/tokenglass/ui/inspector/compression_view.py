@@ -82,7 +82,8 @@ class CompressionView(View):
             self.remark,
             f"For {count_of(first.tokens, 'token')}, and the last {first.compared:,} predictions. "
             "KL is how far the odds moved: 0 is not at all. Same is how often the likeliest "
-            "token stayed. The latest tokens are also kept exact, so a short chat saves little.",
+            "token stayed. The latest tokens are also kept exact, twice as many for q3, so a "
+            "short chat saves little.",
         )
 
     def _measure_or_stop(self) -> None:

@@ -96,4 +96,4 @@ def _verdict(one: list[TokenNote], other: list[TokenNote], making: Making) -> st
                 f"or {cause} decided a close call."
             )
     is_whole = len(one) == len(other) and making.status != "writing"
-    return "The same text." if is_whole else "The same text so far."
+    return "The same text." if is_whole else "The same text so far." * bool(one and other)

@@ -28,6 +28,7 @@ class CandidateRow(QAbstractButton):
         super().__init__()
         self.setFixedHeight(23)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setAttribute(Qt.WidgetAttribute.WA_Hover)
         self.candidate, self.fate = Candidate(NO_ID, b"", 0, False), Fate(0, 0, "")
         self.name = self.figures = ""

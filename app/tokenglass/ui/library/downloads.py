@@ -73,7 +73,7 @@ class Downloads(QObject):
 
     def _on_done(self, name: HubName, _: None) -> None:
         del self.all[name]
-        self._controller.report_mistake(f"{name} has been downloaded. Open it under Models.")
+        self._controller.report_news(f"{name} has been downloaded. Open it under Models.")
         self.changed.emit()
 
     def _on_stop(self, name: HubName, problem: str) -> None:

@@ -105,7 +105,7 @@ class ModelsPage(Page):
         actions["Open"] = partial(self._controller.load, options)
         owner = f"{local.model.partition('/')[0]} · " * (local.source == HUB)
         return Card(
-            Path(local.model).name,
+            Path(local.model).name + " (open)" * self._controller.is_open(options),
             f"{format_bytes(local.size)} · {owner}in {local.source}'s folder",
             actions,
         )

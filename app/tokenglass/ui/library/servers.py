@@ -6,7 +6,7 @@ from threading import Event as CancelFlag
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
-from tokenglass.core.endpoints import EXAMPLE, base_url, checked_key, host_of
+from tokenglass.core.endpoints import EXAMPLE, WHERE_KEYS_GO, base_url, checked_key, host_of
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.settings import ModelOptions
 from tokenglass.core.units import count_of
@@ -39,7 +39,7 @@ class ServerDialog(QDialog):
         self.confirm.setDefault(True)
         about = (
             "vLLM, SGLang, llama.cpp, Ollama or another OpenAI-compatible server. It gets the "
-            "chats that you have with its models. The key is kept in the system's keyring."
+            "chats that you have with its models. The key goes into the system's keyring, if any."
         )
         self.setLayout(
             column(
@@ -90,7 +90,7 @@ class ServerDialog(QDialog):
         self.accept()
 
     def _show_outcome(self, problem: str) -> None:
-        self.error.setText(problem)
+        self.error.setText(problem.removesuffix(WHERE_KEYS_GO))
         self.confirm.set_face("Connect")
         self.confirm.setEnabled(True)
 

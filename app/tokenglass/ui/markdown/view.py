@@ -39,7 +39,9 @@ class MarkdownView(TextView):
             self._stream, self._shown = MarkdownStream(), ""
         selection = self.textCursor()
         anchor, position = selection.anchor(), selection.position()
-        self._writer.replace_from(*self._stream.append(text[len(self._shown) :]))
+        first, units = self._stream.append(text[len(self._shown) :])
+        self._writer.replace_from(first, units)
+        self._writer.fit_tables(self.width(), first)
         self._shown = text
         if anchor != position:
             end = self.document().characterCount() - 1
@@ -57,6 +59,8 @@ class MarkdownView(TextView):
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if event.size().width() != event.oldSize().width():
+            self._writer.fit_tables(self.width())
+            self.fit()
             self._place_buttons(all_moved=True)
 
     def changeEvent(self, event: QEvent) -> None:
@@ -64,6 +68,7 @@ class MarkdownView(TextView):
         if event.type() == QEvent.Type.StyleChange and self._styled_for != colour("text"):
             self._styled_for = colour("text")
             self._writer.restyle()
+            self._writer.fit_tables(self.width())
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self.viewport()) as painter:
@@ -85,6 +90,7 @@ class MarkdownView(TextView):
         )
         left = left_edge(self._writer.units[decoration.first])
         area = QRectF(left, top.top(), self.viewport().width() - left, bottom.bottom() - top.top())
+        area.translate(-self.horizontalScrollBar().value(), 0)
         padding = CARD_PADDING if decoration.kind == "code" else 0
         return area.adjusted(0.5, 0.5 - padding, -0.5, padding - 0.5)
 

@@ -14,11 +14,11 @@ from PySide6.QtGui import (
     QTextImageFormat,
     QTextOption,
     QTextTable,
-    QTextTableCellFormat,
     QTextTableFormat,
 )
 
 from tokenglass.ui.markdown.formulas import formula
+from tokenglass.ui.markdown.tables import cell_format, fit_columns
 from tokenglass.ui.markdown.units import Line, Run, Runs, Table, Unit, is_code
 from tokenglass.ui.theme import MONO_FAMILIES, colour, zoomed
 
@@ -63,6 +63,12 @@ class DocumentWriter:
         for unit in units:
             self._append(unit)
         self._cursor.endEditBlock()
+
+    def fit_tables(self, room: int, first: int = 0) -> None:
+        for index, unit in enumerate(self.units[first:], first):
+            if isinstance(unit, Table):
+                self._cursor.setPosition(self._ends[index] - 1)
+                fit_columns(self._cursor.currentTable(), unit, room - left_edge(unit))
 
     def restyle(self) -> None:
         units = list(self.units)
@@ -129,7 +135,7 @@ class DocumentWriter:
         for row in range(first_row, len(unit.rows)):
             for column, runs in enumerate(unit.rows[row]):
                 cell = table.cellAt(row, column)
-                cell.setFormat(_cell_format(heading=row == 0))
+                cell.setFormat(cell_format(heading=row == 0))
                 cursor, block = cell.firstCursorPosition(), QTextBlockFormat()
                 block.setAlignment(
                     ALIGNMENTS.get(unit.alignments[column], Qt.AlignmentFlag.AlignLeft)
@@ -232,17 +238,4 @@ def _table_format(table: Table, above: Unit | None) -> QTextTableFormat:
     style.setTopMargin(_gap(table, above))
     style.setBottomMargin(CARD_PADDING + 6)
     style.setLeftMargin(left_edge(table))
-    return style
-
-
-def _cell_format(heading: bool) -> QTextTableCellFormat:
-    style = QTextTableCellFormat()
-    style.setPadding(6)
-    style.setLeftPadding(12)
-    style.setRightPadding(12)
-    style.setBottomBorder(1)
-    style.setBottomBorderStyle(QTextTableFormat.BorderStyle.BorderStyle_Solid)
-    style.setBottomBorderBrush(colour("border"))
-    if heading:
-        style.setBackground(colour("raised"))
     return style
