@@ -49,7 +49,8 @@ analysis = Analysis(
     ],
     excludes=UNUSED_MODULES,
     # Numba's cache and Triton's compiler both read the kernels' source files.
-    module_collection_mode={"tokenglass.kernels": "py"},
+    # So does the cache's name, which also covers the constants in core/kv.py.
+    module_collection_mode={"tokenglass.kernels": "py", "tokenglass.core.kv": "pyz+py"},
 )
 if sys.platform == "linux":
     analysis.exclude_system_libraries(KEPT_SYSTEM_LIBRARIES)
