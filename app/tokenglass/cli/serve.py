@@ -4,7 +4,6 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event as CancelFlag
@@ -12,12 +11,12 @@ from threading import Event as CancelFlag
 from tokenglass.backends.local import LocalBackend
 from tokenglass.cli.options import add_model_options, model_options
 from tokenglass.cli.progress import StatusLine
+from tokenglass.core.backend import Tell
 from tokenglass.core.endpoints import API_PORT, checked_key
-from tokenglass.core.events import Event, ModelInfo
+from tokenglass.core.events import ModelInfo
 from tokenglass.core.requests import Request
 
 LOOK_EVERY_S = 0.2
-Tell = Callable[[Event], None]
 
 
 class MainThreadModel:

@@ -8,6 +8,7 @@ from tokenglass.core.events import Event, LoadProgress, ModelInfo
 from tokenglass.core.requests import Request
 
 Report = Callable[[LoadProgress], None]
+Tell = Callable[[Event], None]
 
 
 class Backend(Protocol):

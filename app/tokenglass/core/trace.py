@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 SINGLE_RANKS = 128
 SORTED_RANKS = 2048
+NO_CHANCE = -9999.0  # as a log chance: JSON has no infinity, and OpenAI writes this
 NO_ID = -1  # not every server tells
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tokenglass.core.events import Event, Finished, LogChance, Stats, Token
 from tokenglass.core.requests import Request
+from tokenglass.core.trace import NO_CHANCE
 from tokenglass.server.errors import ApiError
 
 Json = dict[str, Any]
-NO_CHANCE = -9999.0  # JSON has no infinity
 
 
 @dataclass

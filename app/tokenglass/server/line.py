@@ -6,6 +6,7 @@ from contextlib import suppress
 from threading import Event as CancelFlag
 from typing import Protocol
 
+from tokenglass.core.backend import Tell
 from tokenglass.core.events import Event, Failed, Finished, ModelInfo
 from tokenglass.core.requests import Request
 from tokenglass.server.errors import ApiError
@@ -19,9 +20,7 @@ class ModelHolder(Protocol):
     @property
     def served(self) -> ModelInfo | None: ...
 
-    def serve(
-        self, model: ModelInfo, request: Request, cancel: CancelFlag, tell: Callable[[Event], None]
-    ) -> None:
+    def serve(self, model: ModelInfo, request: Request, cancel: CancelFlag, tell: Tell) -> None:
         """Return at once, and tell the events later. A model that has been closed cancels."""
 
 

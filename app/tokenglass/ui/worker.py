@@ -15,9 +15,9 @@ from tokenglass.backends.local import LocalBackend
 from tokenglass.backends.opening import open_backend
 from tokenglass.cache_files import delete_cache_files, trim_cache_files
 from tokenglass.core.attachments import Attachment
-from tokenglass.core.backend import Backend
+from tokenglass.core.backend import Backend, Tell
 from tokenglass.core.errors import Cancelled, TokenglassError, first_line
-from tokenglass.core.events import Event, Finished, ModelInfo
+from tokenglass.core.events import Finished, ModelInfo
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import CacheLimits, ModelOptions
 
@@ -59,9 +59,7 @@ class Worker(QThread):
     def generate(self, request: Request, cancel: CancelFlag) -> None:
         self._submit(partial(self._generate, request, cancel))
 
-    def serve(
-        self, model: ModelInfo, request: Request, cancel: CancelFlag, tell: Callable[[Event], None]
-    ) -> None:
+    def serve(self, model: ModelInfo, request: Request, cancel: CancelFlag, tell: Tell) -> None:
         """For the local API, from its thread."""
 
         def job() -> None:

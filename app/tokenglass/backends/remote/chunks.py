@@ -10,11 +10,10 @@ from tokenglass.core.errors import ServerError
 from tokenglass.core.events import FinishReason, Stats, Token
 from tokenglass.core.requests import Request
 from tokenglass.core.textfiles import well_formed
-from tokenglass.core.trace import NO_ID, NO_RANKING, Candidate, TokenNote
+from tokenglass.core.trace import NO_CHANCE, NO_ID, NO_RANKING, Candidate, TokenNote
 from tokenglass.engine.text import Piece, ReasoningSplitter
 
 BROKEN_OFF = ("abort", "error", "content_filter")
-NO_CHANCE = -9999.0  # OpenAI's own stand-in for minus infinity
 
 
 class ChunkReader:
@@ -81,8 +80,9 @@ class ChunkReader:
             cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
             if cached is not None:
                 fresh = prompt - int(cached)
-                stats = replace(stats, reused_tokens=int(cached), prefilled_tokens=fresh)
-                stats = replace(stats, reuse="server")
+                stats = replace(
+                    stats, reused_tokens=int(cached), prefilled_tokens=fresh, reuse="server"
+                )
         if milliseconds := timings.get("prompt_ms"):  # llama.cpp's
             stats = replace(stats, prefill_s=float(milliseconds) / 1000)
         self.stats = stats
