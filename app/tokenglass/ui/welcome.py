@@ -68,9 +68,10 @@ class WelcomePage(ScrollPane):
         return framed(layout, "card")
 
 
-class EmptyChat(QFrame):
+class EmptyChat(ScrollPane):
+    """It scrolls, since the tallest page sets the least height of them all."""
+
     def __init__(self, controller: Controller) -> None:
-        super().__init__()
         logo = QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
         logo.setPixmap(app_icon().pixmap(64))
         layout = column(
@@ -86,4 +87,5 @@ class EmptyChat(QFrame):
             button.clicked.connect(lambda _=False, text=starter: controller.send(text))
             layout.addLayout(row(None, button, None))
         layout.addStretch(1)
-        self.setLayout(layout)
+        super().__init__(layout, "New chat")
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
