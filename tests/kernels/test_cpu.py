@@ -12,7 +12,7 @@ from tokenglass.formats.hessian import rounding_for
 from tokenglass.kernels import reference, turboquant
 from tokenglass.kernels.cpu.attention_space import AttentionContext, AttentionSpace, Heads, in_pages
 from tokenglass.kernels.cpu.packing import GROUP, Rounding
-from tokenglass.kernels.cpu.program import Activation, aligned, float_rows, rounded_rows
+from tokenglass.kernels.cpu.program import Activation, aligned, float_rows, quantised_rows
 from tokenglass.kernels.layout import PAGE, page_bytes
 
 seeds = st.integers(0, 2**32)
@@ -29,12 +29,12 @@ seeds = st.integers(0, 2**32)
 def test_multiply(run, seed, bits, outputs, inputs, rows, extras):
     matrix, x = packed(run, noise(seed, outputs, inputs), bits), noise(seed + 1, rows, inputs)
     before, bias = noise(seed + 2, rows, outputs), noise(seed + 3, outputs)
-    result, rounded = padded(before), rounded_rows(rows, inputs)
-    run(lambda program: program.round(rounded, padded(x)))
+    result, rounded = padded(before), quantised_rows(rows, inputs)
+    run(lambda program: program.quantise(rounded, padded(x)))
     run(
         lambda p: p.multiply(result, matrix, rounded, bias.numpy() if extras else None, adds=extras)
     )
-    expected = reference.round_activations(x) @ reference.unpack(matrix).T
+    expected = reference.quantise_activations(x) @ reference.unpack(matrix).T
     assert_close(result, expected + (before + bias) * extras, 1e-4)
     assert not result[:, outputs:].any()
 
@@ -43,10 +43,10 @@ def test_multiply(run, seed, bits, outputs, inputs, rows, extras):
 def test_the_largest_codes_do_not_overflow(run, bits):
     weights = torch.tensor([[1.0] * 63 + [0], [-1.0] * 63 + [0]])
     matrix, x = packed(run, weights, bits), torch.tensor([[1.0] * 64, [-1.0] * 64, [0.0] * 64])
-    result, rounded = float_rows(3, 2), rounded_rows(3, 64)
+    result, rounded = float_rows(3, 2), quantised_rows(3, 64)
     run(
         lambda program: (
-            program.round(rounded, padded(x)),
+            program.quantise(rounded, padded(x)),
             program.multiply(result, matrix, rounded),
         )
     )
@@ -203,6 +203,6 @@ def test_attention(
 
 def test_two_terms_leave_next_to_no_rounding_error(run):
     matrix, x = packed(run, noise(0, 40, 70), 8), noise(1, 5, 70)
-    result, rounded = float_rows(5, 40), rounded_rows(10, 70)
-    run(lambda p: (p.round(rounded, padded(x)), p.multiply(result, matrix, rounded)))
+    result, rounded = float_rows(5, 40), quantised_rows(10, 70)
+    run(lambda p: (p.quantise(rounded, padded(x)), p.multiply(result, matrix, rounded)))
     assert_close(result, x @ reference.unpack(matrix).T, 1e-4)

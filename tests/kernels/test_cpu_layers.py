@@ -14,7 +14,7 @@ from tokenglass.formats.gguf_tensors import CODES, FORMATS, Type
 from tokenglass.formats.repacking import repack_fp4, repack_q5, repack_q6
 from tokenglass.kernels import reference
 from tokenglass.kernels.cpu.attention_space import AttentionContext
-from tokenglass.kernels.cpu.program import aligned, float_rows, rounded_rows
+from tokenglass.kernels.cpu.program import aligned, float_rows, quantised_rows
 from tokenglass.kernels.cpu.recurrence import (
     DeltaWeights,
     StatePlace,
@@ -55,13 +55,13 @@ def test_experts(run, seed, experts, active, rows, size, sigmoid):
     biases, result = noise(seed + 2, experts, outputs), float_rows(rows, outputs)
 
     def build(program):
-        routing, rounded = Routing(experts, active, rows), rounded_rows(rows, size)
-        slots, products = rounded_rows(rows * active, size), float_rows(rows * active, outputs)
+        routing, rounded = Routing(experts, active, rows), quantised_rows(rows, size)
+        slots, products = quantised_rows(rows * active, size), float_rows(rows * active, outputs)
         how = {"sigmoid": sigmoid, "normalises": bool(seed % 3), "scale": 2.0}
         routing.choose(
             program, padded(logits), choice_bias=bias.numpy() if sigmoid else None, **how
         )
-        program.round(rounded, padded(x))
+        program.quantise(rounded, padded(x))
         routing.copy_to_slots(program, slots, rounded)
         program.multiply(products, stacked, slots, biases.numpy().ravel(), groups=routing.groups)
         routing.mix(program, result, products, 0.5, adds=False)
@@ -69,7 +69,7 @@ def test_experts(run, seed, experts, active, rows, size, sigmoid):
     run(build)
     chosen, weights = reference.route(logits, active, sigmoid, seed % 3, bias if sigmoid else None)
     all_weights = torch.stack([reference.unpack(matrix) for matrix in matrices])
-    each = torch.einsum("raoi,ri->rao", all_weights[chosen], reference.round_activations(x))
+    each = torch.einsum("raoi,ri->rao", all_weights[chosen], reference.quantise_activations(x))
     assert_close(result, ((each + biases[chosen]) * weights[..., None]).sum(1), 1e-4)
 
 
@@ -154,10 +154,10 @@ def test_repacked_weights_are_kept_multiplied_and_looked_up(run, seed, kind, out
     matrix, x = Matrix(bits, outputs, 256, data), noise(seed + 1, rows, 256)
     held = reference.unpack(matrix)
     assert_close(weights, held, 0.02 if kind in (Type.Q5_1, Type.Q5_K) else 5e-4)
-    result, rounded = float_rows(rows, outputs), rounded_rows(rows, 256)
-    run(lambda program: program.round(rounded, padded(x)))
+    result, rounded = float_rows(rows, outputs), quantised_rows(rows, 256)
+    run(lambda program: program.quantise(rounded, padded(x)))
     run(lambda program: program.multiply(result, matrix, rounded))
-    assert_close(result, reference.round_activations(x) @ held.T, 1e-3)
+    assert_close(result, reference.quantise_activations(x) @ held.T, 1e-3)
     if bits != FP4:
         token_ids, found = np.int32([outputs - 1, 0]), float_rows(2, 256)
         run(lambda program: program.embed(found, matrix, token_ids, 2.0))

@@ -16,7 +16,7 @@ from llvmlite import ir
 from tests.support.tiny import save_fast
 from tokenglass.kernels import reference
 from tokenglass.kernels.cpu.compiling import F32, I8, I16, I64
-from tokenglass.kernels.cpu.constants import ROUNDED_BYTES
+from tokenglass.kernels.cpu.constants import QUANTISED_BYTES
 from tokenglass.kernels.cpu.isa import ARM, X86, host_instructions, target_features
 from tokenglass.kernels.cpu.products import emit_page_product, emit_tile_product, row_counts
 from tokenglass.kernels.layout import BLOCK_BYTES, CODE_BYTES, Matrix
@@ -85,7 +85,7 @@ def test_the_tile_product_is_right_on_each_set_that_runs_here(isa, bits):
     rounded["codes"], rounded["scale"] = codes, 0.5
     rounded["sum"], rounded["bias"] = 0.5 * codes.sum(-1), -128 * codes.sum(-1)
     rounded["half sum"] = 0.5 * codes[..., :16].sum(-1)
-    assert rounded.itemsize == ROUNDED_BYTES
+    assert rounded.itemsize == QUANTISED_BYTES
     weights = reference.unpack(Matrix(bits, 16, 32 * blocks, tile.ravel())).numpy()
     for rows in row_counts(bits):
         out = np.zeros((rows, 16), np.float32)

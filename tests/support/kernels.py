@@ -5,7 +5,7 @@ import torch
 from tokenglass.kernels import reference
 from tokenglass.kernels.cpu.packing import Rounding, add_packing
 from tokenglass.kernels.cpu.program import float_rows
-from tokenglass.kernels.cuda.plain import PlainOps
+from tokenglass.runners.plain import PlainOps
 from tokenglass.kernels.layout import Matrix
 
 
@@ -33,5 +33,9 @@ def assert_close(rows, expected, tolerance=1e-5):
 
 
 class RoundingOps(PlainOps):
-    def linear(self, x, weight):
-        return super().linear(reference.round_activations(x), weight)
+    """Rounds the inputs of quantised matrices, as the CPU kernels do."""
+
+    def multiply(self, x, matrix, expert=None):
+        stays_float = matrix in ("router", "shared_gate", "head_gate", "delta_beta", "delta_step")
+        x = x if stays_float else reference.quantise_activations(x)
+        return super().multiply(x, matrix, expert)

@@ -1,6 +1,7 @@
 """Asks an engine and collects what it says."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from threading import Event
 
 from tokenglass.core.events import Failed, Finished, Token
@@ -12,6 +13,7 @@ from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.transformers_tokenizer import TransformersTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUIET = lambda progress: None, Event()
 
 
 @dataclass
@@ -71,7 +73,7 @@ def read(runner, token_ids, cache=None, cancel=None, rows=1):
     import torch
 
     span = Span(token_ids, cache or runner.new_cache(), rows)
-    return torch.from_numpy(runner.forward([span], cancel or Event()))
+    return torch.from_numpy(runner.forward([span], cancel or Event()).logits)
 
 
 def chat_format(native, stop_ids=()):
@@ -80,32 +82,64 @@ def chat_format(native, stop_ids=()):
     return ChatFormat(tokenizer.standalone() or tokenizer, stop_ids)
 
 
-def open_device_runner(
-    folder, weights="original", device="cpu", dtype="float32", ops=None, capture=None, offloaded=()
-):
-    """The GPU runner, on any device and at any level."""
+def open_ggml_runner(model, weights="original", card=None, **options):
+    """The GPU runner with no fallback; by default on ggml's CPU backend, which is quick to start."""
+    from tokenglass.arch.registry import describe
+    from tokenglass.kernels.ggml.libraries import require_libraries
+    from tokenglass.runners.fast import FastRunner
+    from tokenglass.runners.gpu.cards import GGML_CPU
+    from tokenglass.runners.gpu.loading import load_gpu_executor
+
+    require_libraries(*QUIET)
+    source = source_of(model)
+    spec = describe(source.description.config)
+    chosen = ModelOptions(model=str(model), weights=weights, **{"dtype": "float32"} | options)
+    return FastRunner(spec, load_gpu_executor(source, spec, chosen, card or GGML_CPU, 512, *QUIET))
+
+
+def open_vulkan_runner(model, weights="original", **options):
+    """The GPU runner on a card, or else on a software device."""
+    from tokenglass.runners.gpu.cards import choose_card
+
+    card = choose_card("mps" if sys.platform == "darwin" else "vulkan")
+    assert card, "there is no Vulkan device; the README's test command installs lavapipe"
+    return open_ggml_runner(model, weights, card, **options)
+
+
+def plain_logits(model, token_ids, weights="original", ops=None):
+    """All tokens' logits from the pass in plain torch."""
     import torch
 
+    from tokenglass.arch.forward import forward
     from tokenglass.arch.registry import describe
-    from tokenglass.formats.source import ModelSource
-    from tokenglass.kernels.cuda.plain import PlainOps
-    from tokenglass.models.locate import locate_model
-    from tokenglass.runners.cuda.loading import WeightPlan, load_model
-    from tokenglass.runners.cuda.runner import CudaRunner
+    from tokenglass.formats.plan import plan_parts
+    from tokenglass.kernels.layout import Matrix
+    from tokenglass.kernels.reference import unpack
+    from tokenglass.runners.plain import PlainOps
+    from tokenglass.runners.preparing import prepare_weights
 
-    quiet = lambda progress: None, Event()
-    source = ModelSource(locate_model(str(folder), *quiet), "tiny")
-    where = torch.device(device), getattr(torch, dtype)
+    source = source_of(model)
     spec = describe(source.description.config)
-    model, placement = load_model(source, spec, WeightPlan(weights, offloaded), *where, 2, *quiet)
-    return CudaRunner(model, ops or PlainOps(), capture, placement)
+    parts = plan_parts(spec, source, weights)
+    prepared = {} if weights == "original" else prepare_weights(source, parts, 2, *QUIET)
+
+    def values(part, expert):
+        if not isinstance(found := prepared.get(part.name), Matrix):
+            return torch.tensor(part.read(source.reader, 0, part.rows, expert))
+        return unpack(replace(found, data=found.data.reshape(part.count, -1)[expert]))
+
+    tensors = {
+        part.name: torch.stack([values(part, n) for n in range(part.count)]).view(part.shape)
+        for part in parts
+    }
+    return forward(spec, (ops or PlainOps)(spec, token_ids, tensors.get), len(token_ids))
 
 
-def open_mlx_runner(folder, **options):
-    import pytest
+def source_of(model):
+    from tokenglass.formats.source import ModelSource
+    from tokenglass.models.locate import locate_model
 
-    pytest.importorskip("mlx.core")
-    return open_runner(folder, runner="mlx", **options)
+    return ModelSource(locate_model(str(model), *QUIET), "tiny")
 
 
 def open_runner(model, **options):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 
 from tokenglass.arch import families
+from tokenglass.arch.checking import ShapeOps, check_pass
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.family import Family
-from tokenglass.arch.mixers import Attention, GatedDelta
 from tokenglass.arch.spec import ModelSpec, Unsupported
 
 MAX_LAYERS = 1000
@@ -73,14 +73,4 @@ def _check_sizes(spec: ModelSpec) -> None:
         for name, value in sizes.items():
             if type(value) is int and value <= 0:
                 raise Unsupported(f"layer {index} has {value} as its {name.replace('_', ' ')}")
-        if (experts := layer.experts) and not 0 < experts.active <= experts.count:
-            raise Unsupported(f"layer {index} chooses {experts.active} of {experts.count} experts")
-        mixer = layer.mixer
-        if isinstance(mixer, GatedDelta) and mixer.value_heads % mixer.key_heads:
-            raise Unsupported("its value heads can't be shared evenly among its key heads")
-        if isinstance(mixer, Attention) and mixer.rope and mixer.rope.rotary_dim > mixer.head_size:
-            raise Unsupported("its RoPE is wider than its heads")
-        if isinstance(mixer, Attention) and mixer.kv_from is not None:
-            source = spec.layers[mixer.kv_from].mixer
-            if source != replace(mixer, kv_from=None):
-                raise Unsupported(f"layer {index} differs from the layer whose cache it reads")
+    check_pass(ShapeOps(spec))

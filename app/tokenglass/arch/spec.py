@@ -1,18 +1,53 @@
 """What a model computes, layer by layer, whatever its family."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
-from tokenglass.arch.ffn import Experts, Mlp
-from tokenglass.arch.mixers import Attention, Mixer, Shapes
+from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.ops import Activation, AttentionHeads, Ops, Shapes, Slot, T
 from tokenglass.arch.rope import Rope
 from tokenglass.core.errors import ModelError
-from tokenglass.core.kv import CacheShape
+from tokenglass.core.kv import CacheShape, LayerKind, LayerShape
+
+STATE_VALUE_BYTES = 4  # a slot that is not per token is float32
 
 
 class Unsupported(Exception):
     """A fast runner can't serve this model or machine. The message completes "because …"."""
+
+
+class Block(Protocol):
+    """Any of its weights has a bias if the model's files hold one."""
+
+    def matrices(self, hidden: int) -> Shapes:
+        """List the weights that are quantised."""
+
+    def floats(self, hidden: int) -> Shapes:
+        """List the weights that stay in float32."""
+
+
+class Mixer(Block, Protocol):
+    """A block that mixes tokens. One that attends is a subclass of AttentionHeads."""
+
+    def state(self) -> tuple[Slot, ...]: ...
+
+    def forward(self, ops: Ops[T], x: T) -> T: ...
+
+
+class FeedForward(Block, Protocol):
+    """A block that works on each token alone."""
+
+    @property
+    def activation(self) -> Activation: ...
+
+    def forward(self, ops: Ops[T], x: T, stream: T, hidden: int) -> Iterator[T]:
+        """Yield the terms of the result. x is the stream after its norm.
+
+        The stream may change at each yield, so read it before the first.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,18 +66,28 @@ class Norms:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerSpec:
-    """`matrices` are quantised, and `floats` are not. Either has a bias if the weights hold one."""
-
     mixer: Mixer
-    ffn: Mlp | Experts
+    ffn: FeedForward
     norms: Norms
     residual_scale: float = 1.0  # multiplies a block's result before it joins the residual stream
     input_size: int = 0  # of the layer's own embedding of the token, which a third block mixes in
     scales_output: bool = False  # a learned number multiplies the residual stream at the end
 
     @property
-    def attention(self) -> Attention | None:
-        return self.mixer if isinstance(self.mixer, Attention) else None
+    def attention(self) -> AttentionHeads | None:
+        return self.mixer if isinstance(self.mixer, AttentionHeads) else None
+
+    @property
+    def cache_shape(self) -> LayerShape:
+        slots = self.mixer.state()
+        fixed = sum(math.prod(slot.shape) for slot in slots if not slot.per_token)
+        per_token = sum(math.prod(slot.shape) for slot in slots if slot.per_token)
+        state_bytes = STATE_VALUE_BYTES * fixed
+        if not (per_token and self.attention):
+            return LayerShape("recurrent" if slots else "shared", state_bytes=state_bytes)
+        kv_heads, window = self.attention.kv_heads, self.attention.window
+        kind: LayerKind = "sliding" if window else "full"
+        return LayerShape(kind, kv_heads, per_token // (2 * kv_heads), window, state_bytes)
 
     @property
     def experts(self) -> Experts | None:
@@ -92,6 +137,10 @@ class Head:
     logit_scale: float = 1.0
     softcap: float = 0.0  # if set, logits become softcap * tanh(logit / softcap)
 
+    @property
+    def matrix(self) -> str:
+        return "embedding" if self.tied else "head"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
@@ -129,7 +178,7 @@ class ModelSpec:
         return (self.embedding.vocabulary + self.layer_input_size) * hidden + in_layers
 
     @cached_property
-    def attentions(self) -> list[Attention]:
+    def attentions(self) -> list[AttentionHeads]:
         return [layer.attention for layer in self.layers if layer.attention]
 
     @cached_property
@@ -142,7 +191,7 @@ class ModelSpec:
 
     @cached_property
     def is_recurrent(self) -> bool:
-        return len(self.attentions) < len(self.layers)
+        return any(not slot.per_token for layer in self.layers for slot in layer.mixer.state())
 
     @cached_property
     def keeps_every_token(self) -> bool:
@@ -151,15 +200,29 @@ class ModelSpec:
     @cached_property
     def last_caching_layer(self) -> int:
         """Return the last layer that writes to the cache. Later ones matter only to the logits."""
-        kinds = [layer.mixer.cache_shape.kind for layer in self.layers]
-        return max(index for index, kind in enumerate(kinds) if kind != "shared")
+        return max(index for index, layer in enumerate(self.layers) if layer.mixer.state())
 
     @cached_property
     def reads_pictures_whole(self) -> bool:
         return any(attention.pictures_bidirectional for attention in self.attentions)
 
+    def shapes(self) -> Shapes:
+        """List all weights but the biases, by their names in the whole model."""
+        vocabulary, hidden = self.embedding.vocabulary, self.embedding.hidden
+        shapes = dict.fromkeys(("embedding", self.head.matrix), (vocabulary, hidden))
+        shapes["norm"] = hidden, 1
+        if size := self.layer_input_size:
+            shapes["layer_embedding"] = vocabulary, size
+            shapes["layer_projection"] = size, hidden
+            shapes["layer_projection_norm"] = self.layers[0].input_size, 1
+        for index, layer in enumerate(self.layers):
+            own = layer.floats(hidden) | layer.matrices(hidden)
+            own |= layer.experts.expert_matrices(hidden) if layer.experts else {}
+            shapes |= {f"{index}.{name}": shape for name, shape in own.items()}
+        return shapes
+
     def cache_shape(self, value_bytes: int) -> CacheShape:
-        layers = tuple(layer.mixer.cache_shape for layer in self.layers)
+        layers = tuple(layer.cache_shape for layer in self.layers)
         heads = max((attention.heads for attention in self.attentions), default=0)
         return CacheShape(layers, heads, value_bytes)
 

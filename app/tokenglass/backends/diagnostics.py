@@ -10,7 +10,7 @@ from tokenglass.core.heavy_imports import importing_torch
 from tokenglass.core.logs import log_file
 from tokenglass.core.paths import cache_folder, home_folder
 
-LIBRARIES = ("torch", "transformers", "numba", "cuda-bindings", "mlx", "PySide6-Essentials")
+LIBRARIES = ("torch", "transformers", "numba", "PySide6-Essentials")
 
 
 def diagnostics(families: bool = False) -> dict[str, str]:

@@ -16,7 +16,15 @@ from tokenglass.backends.opening import open_backend
 from tokenglass.backends.rotation import Rotation, Work
 from tokenglass.core.backend import Backend, EventCallback, ProgressCallback
 from tokenglass.core.errors import Cancelled
-from tokenglass.core.events import Adjusted, Event, Failed, Finished, GaveWay, ModelInfo
+from tokenglass.core.events import (
+    Adjusted,
+    Event,
+    Failed,
+    Finished,
+    GaveWay,
+    ModelInfo,
+    ReadingDocuments,
+)
 from tokenglass.core.heavy_imports import importing
 from tokenglass.core.messages import documents_in
 from tokenglass.core.requests import Request
@@ -254,6 +262,7 @@ class ModelHost:
         self, request: Request, reply: _Reply, tell: EventCallback, only_on: ModelInfo | None
     ) -> Work:
         backend = self._backend
+        report_to = getattr(None if request.shared else backend, "report_to", lambda report: None)
         try:
             if backend is None or (only_on and only_on is not self.served):
                 tell(Finished(request.id, "cancelled", None))
@@ -261,6 +270,7 @@ class ModelHost:
             if decoding := reply.latest_adjustment():
                 request = replace(request, decoding=decoding)
                 tell(Adjusted(request.id, decoding))
+            report_to(lambda progress: tell(ReadingDocuments(request.id, progress)))
             for event in self._stream(backend, request, reply.cancel, tell):
                 if isinstance(event, GaveWay):
                     yield True
@@ -274,6 +284,7 @@ class ModelHost:
                     yield False
             return backend.info
         finally:
+            report_to(lambda progress: None)
             self._replies.pop(request.id, None)
 
     def _stream(

@@ -28,7 +28,7 @@ class LlamaCppBackend(RemoteBackend):
         self._options = options
         self._program = require_server()
         gpus = [] if options.device == "cpu" else gpus_of(self._program)
-        if options.device in ("cuda", "mps") and not gpus:
+        if options.names_gpu and not gpus:
             raise ModelError(f"{NO_GPU}. Leave the device on auto, or get a build for your GPU.")
         files = locate_model(options.model, report, cancel)
         if not files.path.is_file():

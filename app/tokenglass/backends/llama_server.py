@@ -13,9 +13,8 @@ from threading import Event as CancelFlag
 
 import httpx2
 
-from tokenglass.backends.children import outside_environment, tie_to_this_process
+from tokenglass.core.children import NO_CONSOLE, outside_environment, tie_to_this_process
 from tokenglass.core.errors import Cancelled, ModelError, first_line
-from tokenglass.core.nvidia import NO_CONSOLE
 from tokenglass.core.settings import DEFAULT_CONTEXT, ModelOptions
 
 HOW_TO_GET = (

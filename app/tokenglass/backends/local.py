@@ -19,9 +19,10 @@ from tokenglass.core.tools import Tool
 from tokenglass.engine.analysis.analyst import Analyst
 from tokenglass.engine.benchmark import measure
 from tokenglass.engine.cache.compression import measure_compression
-from tokenglass.engine.loading import load_engine
+from tokenglass.engine.loading import load_engine, with_placement
 from tokenglass.models.locate import locate_model
-from tokenglass.runners.choice import device_for
+from tokenglass.runners.choice import refuse_missing_gpu
+from tokenglass.runners.fast import FastRunner
 from tokenglass.runners.releasing import release_memory
 
 PREDICTIONS_COMPARED = 512
@@ -38,15 +39,25 @@ class LocalBackend:
         random_weights: bool = False,
         with_bandwidth: bool = False,
     ) -> None:
-        if {options.device, options.runner} & {"cuda", "mps"}:
-            device_for(options)  # refuse before any download
+        refuse_missing_gpu(options)  # before any download
         files = None if random_weights else locate_model(options.model, report, cancel)
         self._threads = options.threads
         self._engine, self.info = load_engine(files, options, report, cancel, with_bandwidth)
         self._analyst = Analyst(self._engine)
+        self._placement = self._engine.model.runner.placement
 
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
-        return self._engine.stream(request, cancel)
+        for event in self._engine.stream(request, cancel):
+            if self._engine.model.runner.placement is not self._placement:  # its GPU has failed
+                self._placement = self._engine.model.runner.placement
+                self._engine.bandwidth_bytes_s = None
+                self.info = with_placement(self.info, self._engine)
+            yield event
+
+    def report_to(self, report: ProgressCallback) -> None:
+        """Name who hears of the progress if the CPU must take over from the GPU."""
+        if isinstance(runner := self._engine.model.runner, FastRunner):
+            runner.report = report
 
     def adjust(self, decoding: Decoding) -> None:
         self._engine.adjust(decoding)

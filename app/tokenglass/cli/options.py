@@ -32,13 +32,20 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
     return parse
 
 
+def _device(text: str) -> str:
+    try:
+        return ModelOptions(model="any", device=text).device
+    except TokenglassError:
+        raise argparse.ArgumentTypeError(f"must be {', '.join(DEVICES)} or vulkan:N") from None
+
+
 def add_model_options(parser: argparse.ArgumentParser, remote: bool = False) -> None:
     group = parser.add_argument_group("model", argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add("--model", metavar="M", help="a Hugging Face id, a folder or a GGUF file")
     if remote:
         add("--endpoint", metavar="URL", help="use an OpenAI-compatible server, and its --model")
-    add("--device", choices=DEVICES, help="auto takes a GPU where there is one")
+    add("--device", type=_device, metavar="D", help=f"{', '.join(DEVICES)} or vulkan:N")
     add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
     add_memory_options(group)
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")

@@ -9,6 +9,10 @@ class ModelError(TokenglassError):
     """A model can't be found, fetched, loaded or run."""
 
 
+class GpuFailure(TokenglassError):
+    """A GPU can't be used, or no longer. The message completes "because …"."""
+
+
 class PromptError(TokenglassError):
     """A prompt was refused before the model saw it."""
 

@@ -45,7 +45,7 @@ class ModelInfo:
     name: str
     source: str = ""  # as the user gave it
     runner: str
-    device: str  # cpu, cuda, mps or remote; or gpu, for any that llama.cpp uses
+    device: str  # cpu, vulkan, cuda, mps or remote; or gpu, for any that llama.cpp uses
     device_label: str
     weights: str = ""
     weight_bytes: int = 0

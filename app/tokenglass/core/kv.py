@@ -6,6 +6,7 @@ from typing import Literal
 FIRST_EXACT = 4  # models rest much of their attention on the first tokens
 SPARE_EXACT = 8  # kept beyond the exact window, so that a wrong draft can be taken back
 SCALE_BYTES = 2
+GGML_BLOCK = 32
 
 LayerKind = Literal["full", "sliding", "recurrent", "shared"]
 
@@ -23,6 +24,10 @@ class Packing:
 
     def vector_bytes(self, size: int) -> int:
         return size * self.bits // 8 + SCALE_BYTES
+
+    def block_bytes(self, size: int) -> int:
+        """Return a vector's size on the GPU runner. ggml has no 3-bit cache, so q3 is q4."""
+        return -(-size // GGML_BLOCK) * (GGML_BLOCK * max(self.bits, 4) // 8 + SCALE_BYTES)
 
     def exact_tokens(self, tokens: int) -> int:
         return min(tokens, FIRST_EXACT + self.latest)
@@ -45,11 +50,10 @@ class LayerShape:
     most_tokens: int | None = None  # a sliding layer that forgets keeps no more than this
     state_bytes: int = 0  # of a recurrent state, whose size is fixed
     can_be_packed: bool = True
-    forgets_when_packed: bool = True
+    # If set, a packed key or value takes whole blocks of ggml's, and no token is kept exact.
+    in_blocks: bool = False
 
-    def kept_tokens(self, tokens: int, is_packed: bool) -> int:
-        if is_packed and self.can_be_packed and not self.forgets_when_packed:
-            return tokens
+    def kept_tokens(self, tokens: int) -> int:
         return min(tokens, self.most_tokens or tokens)
 
 
@@ -63,19 +67,21 @@ class CacheShape:
     def attending(self) -> list[LayerShape]:
         return [layer for layer in self.layers if layer.kv_heads]
 
-    def kept_whole_when_packed(self) -> "CacheShape":
-        """Return the shape on a runner whose packed sliding layers keep every token."""
-        layers = tuple(replace(layer, forgets_when_packed=False) for layer in self.layers)
+    def packed_in_blocks(self) -> "CacheShape":
+        """Return the shape on the GPU runner."""
+        layers = tuple(replace(layer, in_blocks=True) for layer in self.layers)
         return replace(self, layers=layers)
 
     def size(self, tokens: int, form: int | Packing, grouped: bool = True) -> int:
         """`form` is the bytes of a plain value, or a packing. Ungrouped, no heads share keys."""
         total = 0
         for layer in self.layers:
-            kept = layer.kept_tokens(tokens, isinstance(form, Packing))
+            kept = layer.kept_tokens(tokens)
             plain = layer.head_size * (form if isinstance(form, int) else self.value_bytes)
             a_head = kept * plain
-            if isinstance(form, Packing) and layer.can_be_packed:
+            if isinstance(form, Packing) and layer.in_blocks:
+                a_head = kept * form.block_bytes(layer.head_size)
+            elif isinstance(form, Packing) and layer.can_be_packed:
                 a_head = (
                     kept * form.vector_bytes(layer.head_size) + form.exact_tokens(tokens) * plain
                 )

@@ -1,14 +1,10 @@
-"""What nvidia-smi tells of the first card, and which builds of torch can use it.
-
-packaging/run.py reads this file before anything is installed: it needs only the standard library.
-"""
-
-from __future__ import annotations
+"""What nvidia-smi tells of the first card, and which builds of torch can use it."""
 
 import subprocess
 from typing import NamedTuple
 
-NO_CONSOLE = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # or Windows flashes one for a child
+from tokenglass.core.children import NO_CONSOLE
+
 # By CUDA version: the oldest driver, and the compute capabilities that torch has code for.
 BUILDS = {"13.0": (580, 7.5, 99.0), "12.6": (525, 5.0, 9.0)}
 BETWEEN = 525, 7.0, 99.0  # CUDA 12.8 and 12.9

@@ -1,6 +1,7 @@
 """How to load a model, and how to choose its tokens."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import PurePath
@@ -14,8 +15,8 @@ NO_BEAMS = "Beam search isn't offered by a server, or by llama.cpp."
 API_PORT = 8473
 USUAL_PARALLEL = 4  # calls that the API answers at once
 MOST_PARALLEL = 16
-DEVICES = ("auto", "cpu", "cuda", "mps")
-RUNNERS = ("auto", "transformers", "cpu", "cuda", "mlx", "llama.cpp")
+DEVICES = ("auto", "cpu", "vulkan", "cuda", "mps")  # vulkan may be followed by :N
+RUNNERS = ("auto", "transformers", "cpu", "gpu", "llama.cpp")
 WEIGHTS = ("auto", "original", "q8", "q6", "q4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_CONTEXT = 8192
@@ -129,7 +130,8 @@ class ModelOptions(_FromMapping):
             raise TokenglassError(
                 "Name a model: a Hugging Face id (owner/name), a folder or a GGUF file."
             )
-        _check_choice("The device", self.device, DEVICES)
+        if not re.fullmatch("vulkan:(0|[1-9][0-9]*)", str(self.device)):
+            _check_choice("The device", self.device, DEVICES)
         _check_choice("The precision", self.dtype, DTYPES)
         if self.context is not None:
             _check("The context", self.context, MIN_CONTEXT, math.inf, whole=True)
@@ -146,10 +148,11 @@ class ModelOptions(_FromMapping):
                 "quantisation and the precision on auto, and the KV cache on auto, q8 or q4."
             )
         clashes = (
-            self.runner in ("cpu", "mlx") and self.weights == "original",
+            self.runner == "cpu" and self.weights == "original",
             self.runner == "transformers" and self.is_quantised,
-            self.runner == "mlx" and self.device == "cuda",
-            self.runner in ("cpu", "cuda") and self.device not in ("auto", self.runner),
+            self.runner == "transformers" and self.device.startswith("vulkan"),
+            self.runner == "cpu" and self.device not in ("auto", "cpu"),
+            self.runner == "gpu" and self.device == "cpu",
         )
         if any(clashes):
             raise TokenglassError(
@@ -166,6 +169,14 @@ class ModelOptions(_FromMapping):
     @property
     def ref(self) -> ModelRef:
         return ModelRef(self.model, self.endpoint)
+
+    @property
+    def allows_gpu(self) -> bool:
+        return "cpu" not in (self.device, self.runner)
+
+    @property
+    def names_gpu(self) -> bool:
+        return self.runner == "gpu" or self.device not in ("auto", "cpu")
 
     @property
     def may_quantise(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenglass.arch.spec import Unsupported
 from tokenglass.core.backend import ProgressCallback
-from tokenglass.core.errors import TokenglassError
+from tokenglass.core.errors import GpuFailure, TokenglassError
 from tokenglass.core.events import LoadProgress, Speeds, Stats, Token
 from tokenglass.core.memory import available_memory, peak_memory
 from tokenglass.core.requests import Prompt, Request
@@ -20,7 +20,7 @@ from tokenglass.core.settings import Decoding
 from tokenglass.engine.engine import Engine
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.program import Program
-from tokenglass.runners.devices import free_gpu_memory
+from tokenglass.runners.base import Gpu
 from tokenglass.runners.preparing import require_cpu_kernels
 from tokenglass.runners.releasing import release_memory
 from tokenglass.runners.threads import default_threads
@@ -28,7 +28,8 @@ from tokenglass.runners.threads import default_threads
 FILLER_IDS = range(100, 250)  # ordinary tokens in any vocabulary
 SWEEP_BYTES = 2**29  # well beyond a processor's caches
 SWEEPS = 15
-GPU_PASSES = 16  # in one sweep, or launching it would take much of the time
+GPU_PASSES = 4  # in one sweep, or launching it would take much of the time
+LONGEST_SWEEPING_S = 1.0
 
 
 def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
@@ -53,10 +54,10 @@ def measure(
             f"The benchmark needs {needed:,} tokens of context, and has {engine.context:,}. "
             "Lower --prompt-tokens or --depth."
         )
-    placement = engine.model.runner.placement
+    placement, gpu = engine.model.runner.placement, engine.model.runner.gpu
     peak = 0
     gpu_peak = None
-    warm_up = max(prompt_tokens, depth) if placement.device == "cuda" else min(depth, 16)
+    warm_up = max(prompt_tokens, depth) if gpu else min(depth, 16)
     timed_reply(engine, warm_up, 2)
     prefills = []
     decodes = []
@@ -68,8 +69,10 @@ def measure(
         decodes.append(timed_reply(engine, depth, reply_tokens))
         if not run:  # before a sweep adds to them
             peak = peak_memory()
-            gpu_peak = _peak_gpu_memory() if placement.device == "cuda" else None
-        bandwidths.append(memory_bandwidth(placement.device, threads or default_threads()))
+            gpu_peak = gpu.peak_memory() if gpu else None
+        bandwidths.append(memory_bandwidth(gpu, threads or default_threads()))
+    if engine.model.runner.gpu is not gpu:
+        raise TokenglassError(engine.model.runner.placement.notes[0])
     last = decodes[-1]
     return Speeds(
         prefill_tok_s=median(stats.prefill_tok_s or 0 for stats in prefills),
@@ -84,48 +87,40 @@ def measure(
     )
 
 
-def _peak_gpu_memory() -> int:
-    import torch
-
-    return torch.cuda.max_memory_allocated()
+def known_bandwidth(gpu: Gpu | None, threads: int | None) -> float | None:
+    """Measure the bandwidth once, or return None if there is too little free memory for that."""
+    with suppress(GpuFailure):  # the first pass meets it too, and moves to the CPU
+        return _known_bandwidth(gpu, threads)
+    return None
 
 
 @cache
-def known_bandwidth(device: str, threads: int | None) -> float | None:
-    """Measure the bandwidth once, or return None if there is too little free memory for that."""
-    free = free_gpu_memory() if device == "cuda" else available_memory()
-    if free < 2 * SWEEP_BYTES:
+def _known_bandwidth(gpu: Gpu | None, threads: int | None) -> float | None:
+    if ((gpu.free_memory() or 0) if gpu else available_memory()) < 2 * SWEEP_BYTES:
         return None
-    bandwidth = memory_bandwidth(device, threads or default_threads())
+    bandwidth = memory_bandwidth(gpu, threads or default_threads())
     release_memory()
     return bandwidth
 
 
-def memory_bandwidth(device: str, threads: int) -> float:
+def memory_bandwidth(gpu: Gpu | None, threads: int) -> float:
     """Measure bytes a second, in the quickest of several passes that only read."""
-    passes = 1 if device == "cpu" else GPU_PASSES
-    sweep = _sweeper(device, threads, passes)
-    seconds = []
-    for _ in range(SWEEPS):
+    passes = GPU_PASSES if gpu else 1
+    sweep = gpu.sweeper(SWEEP_BYTES, passes) if gpu else _cpu_sweeper(threads)
+    seconds: list[float] = []
+    while len(seconds) < SWEEPS and sum(seconds[1:]) < LONGEST_SWEEPING_S:
         began = perf_counter()
         sweep()
         seconds.append(perf_counter() - began)
     return SWEEP_BYTES * passes / min(seconds)
 
 
-def _sweeper(device: str, threads: int, passes: int) -> Callable[[], object]:
-    if device == "cpu":
-        with suppress(Unsupported):
-            require_cpu_kernels()
-            program = Program(threads)
-            program.read_through(np.ones(SWEEP_BYTES // 4, np.float32))
-            return partial(Pool(threads).run, program)
-    if device == "mps":
-        import mlx.core as mx
-
-        array = mx.ones(SWEEP_BYTES // 4, stream=mx.gpu)
-        return lambda: mx.eval([mx.sum(array, stream=mx.gpu) for _ in range(passes)])
+def _cpu_sweeper(threads: int) -> Callable[[], object]:
+    with suppress(Unsupported):
+        require_cpu_kernels()
+        program = Program(threads)
+        program.read_through(np.ones(SWEEP_BYTES // 4, np.float32))
+        return partial(Pool(threads).run, program)
     import torch
 
-    memory = torch.ones(SWEEP_BYTES // 4, device=device)
-    return lambda: float(sum(memory.sum() for _ in range(passes)))
+    return torch.ones(SWEEP_BYTES // 4).sum

@@ -1,43 +1,48 @@
 """What the engine finds on this machine."""
 
-import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from tokenglass.core.errors import first_line
+from tokenglass.core.errors import GpuFailure
 from tokenglass.core.units import format_bytes
 from tokenglass.kernels.cpu.machine_code import NoKernels, instruction_set
-from tokenglass.kernels.cuda.compiling import nvrtc_version
-from tokenglass.kernels.cuda.launching import driver_launch
-from tokenglass.runners.devices import choose_device, unused_gpu_advice
+from tokenglass.kernels.ggml.libraries import GGML_VERSION, has_libraries, library_folder
+from tokenglass.runners.gpu.cards import Card, choose_card, list_cards
+from tokenglass.runners.gpu.verdicts import expected_card, has_raced, known_objection
 from tokenglass.runners.threads import cpu_label, default_threads
+from tokenglass.runners.torch_devices import torch_device, unused_gpu_advice
 
 
 def diagnose() -> dict[str, str]:
-    device = choose_device("auto")
-    facts = {"Device": device, "Processor": cpu_label(default_threads())}
+    facts = {"Processor": cpu_label(default_threads())}
     try:
         facts["Fast CPU runner"] = f"on, with {instruction_set()}"
     except NoKernels as reason:
         facts["Fast CPU runner"] = f"off, because {reason}"
-    if device == "cpu":
-        advice = unused_gpu_advice() or "No NVIDIA GPU or Apple GPU was found."
-        return facts | {"Fast GPU runner": f"off. {advice}"}
-    if device == "mps":
-        return facts | {"Fast GPU runner": "on, with MLX"}
-    for index in range(torch.cuda.device_count()):
-        free, total = map(format_bytes, torch.cuda.mem_get_info(index))
-        facts[f"GPU {index}"] = f"{torch.cuda.get_device_name(index)}, {free} free of {total}"
-    return facts | {"Fast GPU runner": f"on, with {_cuda_kernels()}"}
-
-
-def _cuda_kernels() -> str:
-    """Compile and load them, as a model's first load would."""
     try:
-        driver_launch("float16")
-    except Exception as error:  # NVIDIA's bindings have kinds of their own
-        return f"original weights only, since our CUDA kernels can't be used: {first_line(error)}"
-    return f"CUDA {torch.version.cuda} and our own kernels, compiled by NVRTC {nvrtc_version()}"
+        for card in list_cards(anew=True):
+            name = "mps" if card.api == "metal" else f"vulkan:{card.number}"
+            facts[f"GPU {name}"] = f"{card.name}, {card.kind}, {format_bytes(card.memory)}"
+        facts["Fast GPU runner"] = _gpu_runner(choose_card("auto"))
+    except GpuFailure as failure:
+        facts["Fast GPU runner"] = f"off, because {failure}"
+    place = (
+        library_folder() if has_libraries() else "not here yet; fetched when a GPU is first used"
+    )
+    facts["ggml"] = f"{GGML_VERSION}, {place}"
+    facts["transformers runner"] = f"on {torch_device('auto')}. {unused_gpu_advice()}".rstrip(". ")
+    expected = expected_card()
+    return {"Device": expected.device if expected else "cpu"} | facts
+
+
+def _gpu_runner(card: Card | None) -> str:
+    if not card:
+        return "off, because no GPU was found. A software device runs only with --device vulkan"
+    if objection := known_objection(card):
+        return f"off. {card.name} is not used, because {objection}"
+    if has_raced(card):
+        return f"on, with {card.name}"
+    return f"{card.name} is tried when a model is first loaded, and used if it beats the CPU"
 
 
 def loadable_families() -> str:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from threading import Event as CancelFlag
 from time import perf_counter
-from typing import Any
 
 from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Failed, Finished, Origin, Reuse, Stats
@@ -31,9 +30,7 @@ from tokenglass.text.prompt import prefix_for, prompt_for
 
 
 class Engine:
-    def __init__(
-        self, runner: Runner[Any], chat: ChatFormat, context: int, identity: str = ""
-    ) -> None:
+    def __init__(self, runner: Runner, chat: ChatFormat, context: int, identity: str = "") -> None:
         """`identity` tells this model, in this form, from any other."""
         self.model = CachedModel(runner)
         self.chat = chat

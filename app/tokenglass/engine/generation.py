@@ -34,7 +34,6 @@ from tokenglass.engine.sight import PictureSight
 from tokenglass.engine.speculation import Drafter, SpeculativeStepper
 from tokenglass.kernels.layout import Floats
 from tokenglass.runners.base import Rows
-from tokenglass.runners.devices import free_gpu_memory
 from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.streaming import TextDelta
 
@@ -297,9 +296,9 @@ class Reply:
     def _measure(self, **changes: Any) -> Stats:
         cache = self._model.cache
         rows = self._rows
-        if self._model.runner.placement.device == "cuda" and perf_counter() >= self._next_gpu_look:
+        if (gpu := self._model.runner.gpu) and perf_counter() >= self._next_gpu_look:
             self._next_gpu_look = perf_counter() + GPU_LOOK_EVERY_S
-            changes["gpu_free_bytes"] = free_gpu_memory()
+            changes["gpu_free_bytes"] = gpu.free_memory()
         layer_bytes = cache.layer_bytes
         in_rows = self._stats.decode_steps if rows and cache.length else 0
         used = rows.held_bytes if rows else sum(layer_bytes)

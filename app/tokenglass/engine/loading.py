@@ -1,6 +1,7 @@
 """From a model's files to an engine."""
 
 import json
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from threading import Event as CancelFlag
@@ -22,9 +23,11 @@ from tokenglass.engine.sight import PictureSight
 from tokenglass.formats import prepared
 from tokenglass.formats.source import ModelSource
 from tokenglass.runners.base import Runner
-from tokenglass.runners.choice import device_for, load_runner
+from tokenglass.runners.choice import load_runner
+from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.releasing import release_memory
 from tokenglass.runners.threads import default_threads
+from tokenglass.runners.torch_devices import torch_device
 from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.standalone_tokenizer import StandaloneTokenizer
 
@@ -75,52 +78,65 @@ def _load(
     description = source.description
     context = _choose_context(description.max_context, options)
     chat = ChatFormat(description.tokenizer, description.stop_ids)
-    if with_bandwidth and device_for(options) == "cpu":
+    if with_bandwidth and not (
+        options.allows_gpu and expected_card(options.device, options.names_gpu)
+    ):
         # Now, since beside the weights its memory would add to the peak. The result is kept.
         report(LoadProgress("Preparing the CPU kernels"))
-        known_bandwidth("cpu", options.threads)
+        known_bandwidth(None, options.threads)
         if cancel.is_set():
             raise Cancelled
     runner = load_runner(source, options, context, report, cancel)
     sight = _give_sight(chat, source, files, runner, options)
-    placement = runner.placement
     path = Path(options.model)
     name = path.name or path.resolve().name
     info = ModelInfo(
         id=name if path.expanduser().exists() else options.model,
         name=name,
         source=options.model,
+        runner="",
+        device="",
+        device_label="",
+        context=context,
+        can_think=chat.can_think,
+        knows_tools=chat.knows_tools,
+        why_blind="" if sight else chat.why_blind,
+        vocabulary=chat.vocabulary,
+        suggested=_suggested_decoding(description.sampling),
+    )
+    engine = Engine(runner, chat, context, _identity(source, options, runner))
+    engine.sight = sight
+    engine.longest_context = description.max_context or max(context, DEFAULT_CONTEXT)
+    if with_bandwidth:
+        engine.bandwidth_bytes_s = known_bandwidth(runner.gpu, options.threads)
+    if options.kv != "auto":
+        report(LoadProgress("Fitting the cache compression"))
+        engine.use_kv(options.kv)
+    return engine, with_placement(info, engine)
+
+
+def with_placement(info: ModelInfo, engine: Engine) -> ModelInfo:
+    """Fill in where the model runs, which changes if its GPU fails."""
+    runner = engine.model.runner
+    placement = runner.placement
+    return replace(
+        info,
         runner=placement.runner,
         device=placement.device,
         device_label=placement.device_label,
         weights=placement.weights,
         weight_bytes=placement.weight_bytes,
         gpu_weight_bytes=placement.gpu_weight_bytes,
-        context=context,
-        can_think=chat.can_think,
-        knows_tools=chat.knows_tools,
-        why_blind="" if sight else chat.why_blind,
-        vocabulary=chat.vocabulary,
         cache_shape=runner.cache_shape,
-        suggested=_suggested_decoding(description.sampling),
-        notes=placement.notes + (() if chat.has_template else (NO_TEMPLATE_NOTE,)),
+        notes=placement.notes + (() if engine.chat.has_template else (NO_TEMPLATE_NOTE,)),
     )
-    engine = Engine(runner, chat, context, _identity(source, options, runner))
-    engine.sight = sight
-    engine.longest_context = description.max_context or max(context, DEFAULT_CONTEXT)
-    if with_bandwidth:
-        engine.bandwidth_bytes_s = known_bandwidth(placement.device, options.threads)
-    if options.kv != "auto":
-        report(LoadProgress("Fitting the cache compression"))
-        engine.use_kv(options.kv)
-    return engine, info
 
 
 def _give_sight(
     chat: ChatFormat,
     source: ModelSource,
     files: ModelFiles | None,
-    runner: Runner[Any],
+    runner: Runner,
     options: ModelOptions,
 ) -> PictureSight | None:
     """Connect the chat and the runner to the vision encoder, or tell the chat why there is none."""
@@ -140,11 +156,11 @@ def _give_sight(
             f"“tokenglass models pull {options.model}” gets it."
         )
         return None
-    device = runner.placement.device
 
     def open_vision() -> "Vision":
         with importing_torch():
             from tokenglass.runners.transformers.vision import Vision
+        device = torch_device(runner.placement.device)
         return Vision(files.path, files.weights, device, options.threads or default_threads())
 
     spec = describe(description.config)
@@ -155,13 +171,13 @@ def _give_sight(
     return sight
 
 
-def _identity(source: ModelSource, options: ModelOptions, runner: Runner[Any]) -> str:
+def _identity(source: ModelSource, options: ModelOptions, runner: Runner) -> str:
     """Describe all that the keys and values of a token depend on."""
     placement = runner.placement
     form = placement.runner, placement.device, placement.weights, options.weights, options.dtype
     versions = [__version__, str(prepared.VERSION)]
-    libraries = {"cpu": (), "mlx": ("mlx",)}.get(placement.runner, ("torch", "transformers"))
-    versions += map(metadata.version, libraries)
+    if placement.runner == "transformers":
+        versions += map(metadata.version, ("torch", "transformers"))
     config = json.dumps(source.description.config.values, sort_keys=True)
     return repr((prepared.origins(source.weight_files), config, form, versions))
 

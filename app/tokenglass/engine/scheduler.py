@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event as CancelFlag
 from time import perf_counter
-from typing import Any
 
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.events import Event, GaveWay
@@ -21,12 +20,12 @@ Reading = Generator[Event, None, Floats]
 
 @dataclass(eq=False)
 class _Step:
-    span: Span[Any]
+    span: Span
     outcome: Floats | Exception | None = None
 
 
 class Scheduler:
-    def __init__(self, runner: Runner[Any]) -> None:
+    def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._replies: dict[str, bool] = {}  # by request id: whether it has reached decode
         self._announced: list[_Step] = []
@@ -57,14 +56,14 @@ class Scheduler:
             if perf_counter() >= until or not any(self._replies.values()):
                 return
 
-    def step(self, request_id: str, span: Span[Any], cancel: CancelFlag) -> Reading:
+    def step(self, request_id: str, span: Span, cancel: CancelFlag) -> Reading:
         """Run one decode step. Spans of a single token go through the model together."""
         self._replies[request_id] = True
         if cancel.is_set():
             raise Cancelled
         if not (self.is_sharing and len(span.token_ids) == 1):
             yield from self.give_way(request_id, cancel)
-            return self._runner.forward([span], cancel)
+            return self._runner.forward([span], cancel).logits
         step = _Step(span)
         self._announced.append(step)
         try:
@@ -82,7 +81,7 @@ class Scheduler:
         steps = self._announced
         self._announced = []
         try:
-            logits = self._runner.forward([step.span for step in steps], self._never)
+            logits = self._runner.forward([step.span for step in steps], self._never).logits
         except Exception as error:  # any of their caches may be half written
             for step in steps:
                 step.outcome = error

@@ -7,7 +7,7 @@ changes only how soon a reply arrives.
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Protocol
 
 from tokenglass.engine.cache.cached_model import CachedModel
 from tokenglass.engine.scheduler import Reading
@@ -71,7 +71,7 @@ class SpeculativeStepper:
         model: CachedModel,
         drafter: Drafter | None,
         context: int,
-        step: Callable[[Span[Any]], Reading],
+        step: Callable[[Span], Reading],
     ) -> None:
         self._model = model
         self._drafter = drafter

@@ -8,7 +8,7 @@ import numpy as np
 from tokenglass.arch.family import Order
 from tokenglass.core.errors import ModelError
 from tokenglass.formats.gguf_header import GgufTensor
-from tokenglass.kernels.layout import FP4, Floats
+from tokenglass.kernels.layout import FP4, Bytes, Floats
 
 Type = gguf.GGMLQuantizationType
 # The types whose grids one of our formats holds.
@@ -43,11 +43,15 @@ def byte_count(tensor: GgufTensor, values: int) -> int:
     return int(values // block_values * block_bytes)
 
 
+def stored_rows(tensor: GgufTensor, rows: Order, width: int) -> Bytes:
+    shape = math.prod(tensor.shape) // width, byte_count(tensor, width)
+    return np.asarray(np.memmap(tensor.file, np.uint8, "r", tensor.offset, shape)[rows])
+
+
 def read_rows(tensor: GgufTensor, rows: Order, width: int, code_byte: int | None = None) -> Floats:
     """Read the tensor as rows of `width` values. `code_byte` replaces every byte of codes."""
     kind = Type(tensor.type_id)
-    shape = math.prod(tensor.shape) // width, byte_count(tensor, width)
-    data = np.array(np.memmap(tensor.file, np.uint8, "r", tensor.offset, shape)[rows])
+    data = stored_rows(tensor, rows, width)
     if code_byte is not None:
         data.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])[:, CODES[kind]] = code_byte
     try:

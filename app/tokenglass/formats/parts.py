@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tokenglass.formats.reader import ModelReader, Rows
+from tokenglass.formats.reader import RowReader, Rows
 from tokenglass.kernels.layout import Floats, matrix_bytes
 
 FLOAT_BITS = 32
+Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,15 @@ class Part:
             return 4 * self.count * self.rows * self.columns
         return self.count * matrix_bytes(self.bits, self.rows, self.columns)
 
-    def read(self, reader: ModelReader, start: int, end: int, expert: int = 0) -> Floats:
-        rows = self.select(reader.read, start, end, expert)
-        return rows + self.addend if self.addend else rows
+    def read(self, reader: RowReader, start: int, end: int, expert: int = 0) -> Floats:
+        rows: Floats = self.select(reader.read, start, end, expert)
+        return rows + np.float32(self.addend) if self.addend else rows
 
-    def read_all(self, reader: ModelReader) -> Floats:
-        """Return [experts, rows, columns]."""
-        each = [self.read(reader, 0, self.rows, expert) for expert in range(self.count)]
-        whole = np.stack(each) if self.experts else each[0]
-        return whole.reshape(self.count, self.rows, self.columns)
-
-    def select(self, read: Callable[[Rows], Floats], start: int, end: int, expert: int) -> Floats:
+    def select(self, read: Callable[[Rows], Array], start: int, end: int, expert: int) -> Array:
         """Get this part's rows from `read`. `start` and `end` are multiples of `run`."""
         is_stacked = self.experts and "{}" not in self.tensor
 
-        def stored(first: int, last: int) -> Floats:
+        def stored(first: int, last: int) -> Array:
             tensor = self.tensor.format(expert)
             return read(Rows(tensor, first, last, expert if is_stacked else None, self.transposed))
 

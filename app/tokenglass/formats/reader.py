@@ -16,7 +16,12 @@ class Rows(NamedTuple):
     transposed: bool = False  # they are stored as columns
 
 
-class ModelReader(Protocol):
+class RowReader(Protocol):
+    def read(self, rows: Rows) -> Floats:
+        """No memory stays in use afterwards."""
+
+
+class ModelReader(RowReader, Protocol):
     """Tensors have the names and the arrangement that transformers gives them."""
 
     name: str
@@ -26,9 +31,6 @@ class ModelReader(Protocol):
 
     def tokenizer(self) -> Any:
         """Return a transformers tokenizer."""
-
-    def read(self, rows: Rows) -> Floats:
-        """No memory stays in use afterwards."""
 
     def quantised_bits(self, tensor: str) -> int | None:
         """Return the format in kernels/layout.py that holds this tensor, if it is quantised."""

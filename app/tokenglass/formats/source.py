@@ -1,6 +1,7 @@
 """A model to load: its description, and a reader for its tensors when they are needed."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tokenglass.core.heavy_imports import importing_torch
 from tokenglass.core.model_files import ModelFiles
@@ -11,6 +12,9 @@ from tokenglass.formats.description import (
     save_description,
 )
 from tokenglass.formats.reader import ModelReader
+
+if TYPE_CHECKING:
+    from tokenglass.formats.gguf_weights import GgufWeights
 
 
 class ModelSource:
@@ -48,6 +52,13 @@ class ModelSource:
             from tokenglass.formats.gguf_reader import GgufReader
 
             return GgufReader(self.weight_files, self.name)
+
+    @cached_property
+    def gguf(self) -> "GgufWeights":
+        """Reads a GGUF file's tensors without torch."""
+        from tokenglass.formats.gguf_weights import GgufWeights
+
+        return GgufWeights(self.weight_files, self.name)
 
     def _saved_or_new_description(self, files: ModelFiles) -> Description:
         file = description_file(files)

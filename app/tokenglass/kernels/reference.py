@@ -5,6 +5,8 @@ import torch.nn.functional as F
 
 from tokenglass.kernels.layout import BLOCK, BLOCK_BYTES, CODE_BYTES, FP4, TILE, Matrix, round_up
 
+DELTA_CHUNK = 64
+
 
 def unpack(matrix: Matrix) -> torch.Tensor:
     shape = round_up(matrix.rows, TILE) // TILE, -1, BLOCK_BYTES[matrix.bits]
@@ -44,7 +46,7 @@ def _steps(lines: torch.Tensor, rest: torch.Tensor, bits: int) -> torch.Tensor:
     return torch.sub(codes, zeros[:, :, None, :, None])
 
 
-def round_activations(x: torch.Tensor) -> torch.Tensor:
+def quantise_activations(x: torch.Tensor) -> torch.Tensor:
     """Round to 8 bits, with a scale for every 32 values."""
     blocks = F.pad(x, (0, -x.shape[-1] % BLOCK)).unflatten(-1, (-1, BLOCK))
     scales = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
@@ -78,26 +80,34 @@ def route(
     return chosen, weights / (weights.sum(-1, keepdim=True) + 1e-20) if normalises else weights
 
 
-def convolve(x: torch.Tensor, taps: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
-    """Convolve [tokens, channels] with [channels, taps]. `state` keeps the last inputs."""
-    inputs = torch.cat([state, x])
-    state.copy_(inputs[len(x) :])
-    return (inputs.unfold(0, taps.shape[1], 1) * taps).sum(-1)
+def convolve(x: torch.Tensor, taps: torch.Tensor) -> torch.Tensor:
+    """Convolve a sequence [tokens, channels] with [channels, taps]."""
+    count = taps.shape[1]
+    return (F.pad(x, (0, 0, count - 1, 0)).unfold(0, count, 1) * taps).sum(-1)
 
 
-def delta_step(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    beta: torch.Tensor,
-    log_decay: torch.Tensor,
-    state: torch.Tensor,
-) -> torch.Tensor:
-    """Take one token's [heads, size] into the state [heads, key size, value size], and read it."""
-    state *= log_decay.exp()[:, None, None]
-    change = beta[:, None] * (value - (key[:, :, None] * state).sum(1))
-    state += key[:, :, None] * change[:, None]
-    return (query[:, :, None] * state).sum(1)
+def delta_rule(*tokens: torch.Tensor) -> torch.Tensor:
+    """Run a sequence's queries, keys, values, betas and log decays, each [tokens, heads, …]."""
+    _, keys, values, *_ = tokens
+    state = keys.new_zeros(*keys.shape[1:], values.shape[2])
+    by_head = (x.transpose(0, 1).split(DELTA_CHUNK, 1) for x in tokens)
+    results = [_delta_chunk(state, *chunk) for chunk in zip(*by_head, strict=True)]
+    return torch.cat(results, dim=1).transpose(0, 1)
+
+
+def _delta_chunk(state: torch.Tensor, *chunk: torch.Tensor) -> torch.Tensor:
+    """Each token's change to the state depends on those before it: a triangular system."""
+    queries, keys, values, betas, log_decays = chunk
+    totals = log_decays.cumsum(1)
+    since_start = totals.exp()[..., None]
+    between = (totals[:, :, None] - totals[:, None]).clamp(max=0).exp().tril()
+    coupling = betas[..., None] * between * (keys @ keys.mT)
+    alone = betas[..., None] * (values - since_start * (keys @ state))
+    changes = torch.linalg.solve_triangular(coupling, alone, upper=False, unitriangular=True)
+    result = since_start * (queries @ state) + (between * (queries @ keys.mT)) @ changes
+    state *= since_start[:, -1:]
+    state += (between[:, -1, :, None] * keys).mT @ changes
+    return result
 
 
 def unit_length(x: torch.Tensor) -> torch.Tensor:
@@ -113,12 +123,21 @@ def rotate(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
 
 
 def attention(
-    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, window: int
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    scale: float,
+    window: int,
+    sinks: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Attend. All are [tokens, heads, size]; the queries are those of the last tokens."""
     positions = torch.arange(len(keys))
     age = positions[-len(queries) :, None] - positions
-    q, k, v = (part.transpose(0, 1) for part in (queries, keys, values))
-    return F.scaled_dot_product_attention(
-        q, k, v, attn_mask=(age >= 0) & (age < window), scale=scale, enable_gqa=True
-    ).transpose(0, 1)
+    group = queries.shape[1] // keys.shape[1]
+    keys, values = (part.repeat_interleave(group, 1) for part in (keys, values))
+    scores = torch.einsum("rhd,thd->hrt", queries, keys) * scale
+    scores = scores.masked_fill((age < 0) | (age >= window), -torch.inf)
+    total = scores.logsumexp(-1, keepdim=True)
+    if sinks is not None:
+        total = torch.logaddexp(total, sinks[:, None, None])
+    return torch.einsum("hrt,thd->rhd", (scores - total).exp(), values)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tokenglass.arch.checking import check_pass
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.registry import MAX_LAYERS, READABLE_QUANTISATIONS, describe
 from tokenglass.arch.spec import ModelSpec, Unsupported
@@ -14,13 +15,17 @@ from tokenglass.core.units import format_bytes
 from tokenglass.formats.gguf_config import read_config
 from tokenglass.formats.gguf_header import GgufHeader
 from tokenglass.formats.widths import FORMS
-from tokenglass.models.machine import gpu_memory
 from tokenglass.models.recommendation import BITS, MXFP4_BITS, PROGRAM_BYTES, TABLE_BITS
-from tokenglass.runners.cpu.runner import CpuRunner
-from tokenglass.runners.devices import is_apple_silicon
+from tokenglass.runners.cpu.ops import CpuLimits
+from tokenglass.runners.gpu.cards import Card
+from tokenglass.runners.gpu.room import LEAST_SHARE, WORTH_NARROWING, bytes_beside_weights
+from tokenglass.runners.gpu.verdicts import expected_card
+from tokenglass.runners.torch_devices import torch_build
 
 TRANSFORMERS_BYTES = 150 * 2**20  # what that runner takes besides
 ROOMY = 0.85
+WIDTHS = {"float32": 4, "bfloat16": 2, "float16": 2}
+GPU_PADDING = {"q8": 1.0, "q6": 0.95, "q4": 1.05}  # ggml's blocks against our own
 # The bits that a weight of each GGUF type takes in memory, if fewer than in q8.
 FEWEST_BITS = 4.75
 GGUF_BITS = dict.fromkeys((2, 3, 10, 11, 12, 16, 17, 18, 19, 21, 22, 29, 34, 35), FEWEST_BITS)
@@ -40,6 +45,7 @@ class Shape(NamedTuple):
     cache_layers: tuple[LayerShape, ...]
     longest: int
     active: int = 0  # parameters that each token reads; 0 if that is not known
+    file_bytes: int = 0  # of a GGUF file, whose tensors go to a GPU as they are
 
 
 class Fit(NamedTuple):
@@ -50,10 +56,11 @@ class Fit(NamedTuple):
     full_bytes: int  # with the context full
     room: int
     weight_bytes: int
+    place: str = ""  # the GPU that it runs on, if any
 
     @property
     def verdict(self) -> str:
-        if self.full_bytes <= ROOMY * self.room:
+        if self.full_bytes <= (1 if self.runner == "gpu" else ROOMY) * self.room:  # it has a margin
             return "Fits"
         return (
             "Fits only a shorter chat" if self.empty_bytes <= ROOMY * self.room else "Doesn't fit"
@@ -64,7 +71,7 @@ class Fit(NamedTuple):
             f"{self.verdict}: about {format_bytes(self.empty_bytes)} at first, and "
             f"{format_bytes(self.full_bytes)} at {self.context:,} tokens, of "
             f"{format_bytes(self.room)} (an estimate). "
-            f"{self.weights} weights, {self.runner} runner."
+            f"{self.weights} weights, {self.runner} runner{self.place and f' on {self.place}'}."
         )
 
 
@@ -79,12 +86,19 @@ def shape_of_config(published: Mapping[str, Any], weight_bytes: int) -> Shape:
         parameters = weight_bytes // (4 if dtype == "float32" else 2)
         return Shape(False, parameters, 0, 0, _full_attention_layers(values), longest)
     layers = spec.cache_shape(value_bytes=2).layers
-    can_run = gpu_memory() > 0 or CpuRunner.probe(spec) is None
     method = (values.get("quantization_config") or {"quant_method": ""}).get("quant_method")
-    is_fast = can_run and method in ("", *READABLE_QUANTISATIONS)
+    is_fast = method in ("", *READABLE_QUANTISATIONS) and (expected_card() or _suits_cpu(spec))
     narrow = _expert_parameters(spec) if method == "mxfp4" else 0
     counts = spec.parameters, spec.table_parameters, narrow
-    return Shape(is_fast, *counts, layers, longest, spec.active_parameters)
+    return Shape(bool(is_fast), *counts, layers, longest, spec.active_parameters)
+
+
+def _suits_cpu(spec: ModelSpec) -> bool:
+    try:
+        check_pass(CpuLimits(spec))
+    except Unsupported:
+        return False
+    return True
 
 
 def _expert_parameters(spec: ModelSpec) -> int:
@@ -103,7 +117,9 @@ def shape_of_gguf(headers: list[GgufHeader]) -> Shape:
         math.prod(tensor.shape) * NARROWNESS.get(tensor.type_id, 0) for tensor in tensors.values()
     )
     parameters = sum(map(math.prod, shapes.values()))
-    return shape_of_config(values, 0)._replace(parameters=parameters, narrow=int(narrow))
+    file_bytes = sum(file.stat().st_size for file in {each.file for each in tensors.values()})
+    shape = shape_of_config(values, 0)
+    return shape._replace(parameters=parameters, narrow=int(narrow), file_bytes=file_bytes)
 
 
 def _stated(values: Mapping[str, Any], *names: str) -> int:
@@ -121,49 +137,87 @@ def _full_attention_layers(values: Mapping[str, Any]) -> tuple[LayerShape, ...]:
 
 def estimate(shape: Shape, options: ModelOptions) -> Fit:
     """Make the same choices as runners/choice.py, and add up the memory."""
-    on_cpu = "cpu" in (options.device, options.runner)
-    gpu = 0 if on_cpu else gpu_memory()
-    memory = installed_memory()
-    on_apple = is_apple_silicon() and not on_cpu
-    wants_original = not options.may_quantise and options.runner not in ("cpu", "mlx")
-    is_fast = shape.has_fast_runner and options.runner != "transformers"
-    is_fast = is_fast and bool(gpu or not wants_original)
     context = min(options.context or DEFAULT_CONTEXT, shape.longest)
-    is_halved = gpu or on_apple or 4 * shape.parameters > SHARE_FOR_FLOAT32 * memory
-    width = 2 if is_fast or is_halved else 4
-    if options.dtype != "auto" and (gpu or not is_fast):
-        width = 4 if options.dtype == "float32" else 2
+    card = expected_card(options.device, options.names_gpu) if options.allows_gpu else None
+    if shape.has_fast_runner and options.runner != "transformers":
+        if card and (fit := _on_gpu(shape, options, context, card)):
+            return fit
+        if options.may_quantise or options.runner == "cpu":
+            return _on_cpu(shape, options, context)
+    return _on_transformers(shape, options, context, card)
+
+
+def _on_cpu(shape: Shape, options: ModelOptions, context: int) -> Fit:
+    memory = installed_memory()
+    forms = ("auto", "q6", "q4") if options.weights == "auto" else (options.weights,)
+    sizes = {form: _prepared_bytes(shape, form) for form in forms}
+    form = next((each for each in forms if sizes[each] <= SHARE_OF_MEMORY * memory), forms[-1])
+    cache = CacheShape(shape.cache_layers, 0, 2).size(context, PACKINGS.get(options.kv, 2))
+    empty = PROGRAM_BYTES + sizes[form]
+    named = _nearest_form(shape, sizes[form]) if form == "auto" else form
+    return Fit("cpu", named, context, empty, empty + cache, memory, sizes[form])
+
+
+def _on_gpu(shape: Shape, options: ModelOptions, context: int, card: Card) -> Fit | None:
+    """Return None if so little fits the card that the CPU would serve."""
+    packing = PACKINGS.get(options.kv)
+    cache_shape = CacheShape(shape.cache_layers, 0, 2).packed_in_blocks()
+    besides = bytes_beside_weights(cache_shape, context, packing)
+    is_shared = card.kind != "discrete"
+    memory = (
+        min(card.memory, int(SHARE_OF_MEMORY * installed_memory())) if is_shared else card.memory
+    )
+    sizes = {form: int(_prepared_bytes(shape, form) * GPU_PADDING[form]) for form in FORMS}
+    form = options.weights if options.may_quantise else "original"
+    if form == "original":
+        size = shape.file_bytes or shape.parameters * (4 if options.dtype == "float32" else 2)
+    elif form == "auto":
+        size = shape.file_bytes or int(_prepared_bytes(shape, "auto"))
+        for each in FORMS:
+            if size + besides > memory and sizes[each] < size * (
+                WORTH_NARROWING if shape.file_bytes else 1
+            ):
+                size = sizes[each]
+        form = "original" if size >= 2 * shape.parameters else _nearest_form(shape, size)
+    else:
+        size = sizes[form]
+    full = size + besides
+    empty = full - cache_shape.size(context, packing or 2)
+    if full <= memory:
+        return Fit("gpu", form, context, empty, full, memory, size, card.name)
+    step_bytes = size * (shape.active or shape.parameters) / shape.parameters
+    if is_shared or not options.may_quantise or memory - besides < LEAST_SHARE * step_bytes:
+        return None
+    place = f"{card.name}, with {format_bytes(full - memory)} on the CPU"
+    return Fit("gpu", form, context, empty, full, memory + installed_memory(), size, place)
+
+
+def _on_transformers(shape: Shape, options: ModelOptions, context: int, card: Card | None) -> Fit:
+    memory = installed_memory()
+    if card and not (card.device == "mps" or (card.device == "cuda" and torch_build().cuda)):
+        card = None
+    is_halved = card or 4 * shape.parameters > SHARE_FOR_FLOAT32 * memory
+    width = (2 if is_halved else 4) if options.dtype == "auto" else WIDTHS[options.dtype]
     cache = CacheShape(shape.cache_layers, 0, width).size(context, PACKINGS.get(options.kv, width))
+    size = shape.parameters * width
+    empty = PROGRAM_BYTES + TRANSFORMERS_BYTES + size
+    room = memory + (card.memory if card and card.kind == "discrete" else 0)
+    place = card.name if card else ""
+    return Fit("transformers", "original", context, empty, empty + cache, room, size, place)
 
-    def in_form(form: str) -> int:
-        in_layers = shape.parameters - shape.in_tables
-        return int(in_layers * BITS[form] + shape.in_tables * TABLE_BITS[form]) // 8
 
-    def size(weights: str) -> int:
-        if weights == "original":
-            return shape.parameters * width
-        stored = (
-            int(shape.narrow * FEWEST_BITS + (shape.parameters - shape.narrow) * BITS["q8"]) // 8
-        )
-        if weights == "auto":
-            return stored
-        return in_form(weights) if weights == "q8" else min(in_form(weights), stored)
+def _prepared_bytes(shape: Shape, form: str) -> int:
+    """`auto` keeps a quantised file's widths, and is q8 for any other."""
+    stored = int(shape.narrow * FEWEST_BITS + (shape.parameters - shape.narrow) * BITS["q8"]) // 8
+    if form == "auto":
+        return stored
+    return _in_form(shape, form) if form == "q8" else min(_in_form(shape, form), stored)
 
-    def fits(weights: str) -> bool:
-        if gpu:
-            return size(weights) + cache + PROGRAM_BYTES < gpu
-        return size(weights) <= SHARE_OF_MEMORY * memory
 
-    weights = options.weights if is_fast else "original"
-    if weights == "auto":  # which keeps a quantised file's widths, and is q8 for any other
-        best = ["original"] if gpu and not shape.narrow else []
-        weights = next(filter(fits, [*best, "auto", "q6"]), "q4")
-    runner = ("cuda" if gpu else "mlx" if on_apple else "cpu") if is_fast else "transformers"
-    named = weights
-    if weights == "auto":
-        named = min(FORMS, key=lambda form: abs(in_form(form) - size(weights)))
-    empty = PROGRAM_BYTES + (0 if is_fast else TRANSFORMERS_BYTES) + size(weights)
-    room = gpu if is_fast and gpu else gpu + memory
-    if runner == "cuda" and weights != "original" and empty + cache > ROOMY * gpu:
-        runner, room = "cuda (partly on the CPU)", gpu + memory
-    return Fit(runner, named, context, empty, empty + cache, room, size(weights))
+def _in_form(shape: Shape, form: str) -> int:
+    in_layers = shape.parameters - shape.in_tables
+    return int(in_layers * BITS[form] + shape.in_tables * TABLE_BITS[form]) // 8
+
+
+def _nearest_form(shape: Shape, size: int) -> str:
+    return min(FORMS, key=lambda form: abs(_in_form(shape, form) - size))

@@ -1,14 +1,14 @@
 """What a choice of model depends on: this machine's memory, GPU and bandwidth."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from threading import Event as CancelFlag
 from time import perf_counter
 from typing import NamedTuple
 
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.memory import available_memory, installed_memory
-from tokenglass.runners.devices import is_apple_silicon, usable_card
+from tokenglass.runners.gpu.cards import is_apple_silicon
+from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.threads import default_threads
 
 SWEEP_BYTES = 2**29  # well beyond a processor's caches
@@ -18,8 +18,9 @@ SWEEPS = 8
 class Machine(NamedTuple):
     memory: int
     has_apple_gpu: bool = False
-    gpu_memory: int = 0  # an NVIDIA card's
+    gpu_memory: int = 0  # of a card that has its own
     bandwidth: float | None = None  # of main memory in bytes a second, if measured
+    gpu_name: str = "GPU"
 
 
 def machine_at_a_glance() -> Machine:
@@ -28,8 +29,10 @@ def machine_at_a_glance() -> Machine:
 
 
 def measured_machine(cancel: CancelFlag) -> Machine:
-    """Look for an NVIDIA card, and measure the bandwidth if models would run on the CPU."""
-    machine = machine_at_a_glance()._replace(gpu_memory=gpu_memory())
+    """Look for a graphics card, and measure the bandwidth if models would run on the CPU."""
+    machine = machine_at_a_glance()
+    if (card := expected_card()) and card.kind == "discrete":
+        machine = machine._replace(gpu_memory=card.memory, gpu_name=card.name)
     if machine.gpu_memory or machine.has_apple_gpu or available_memory() < 2 * SWEEP_BYTES:
         return machine
     return machine._replace(bandwidth=_bandwidth(cancel))
@@ -50,10 +53,3 @@ def _bandwidth(cancel: CancelFlag) -> float:
             list(pool.map(np.max, shares))  # it is vectorised, and releases the GIL
             seconds.append(perf_counter() - began)
     return SWEEP_BYTES / min(seconds)
-
-
-@cache
-def gpu_memory() -> int:
-    """Return the memory of the NVIDIA card that models would run on, or 0."""
-    card = usable_card()
-    return card.memory if card else 0

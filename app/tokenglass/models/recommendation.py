@@ -10,7 +10,7 @@ from tokenglass.models.hub_cache import HubName
 from tokenglass.models.machine import Machine
 
 # Bits a weight, the best form first. In q6 and q4, a usual share of matrices is wider.
-BITS = {"original": 16, "q8": 8.5, "q6": 7.15, "q4": 5.05}
+BITS = {"q8": 8.5, "q6": 7.15, "q4": 5.05}
 TABLE_BITS = BITS | {"q6": 8.5, "q4": 5.75}  # of the embeddings and the head
 MXFP4_BITS = 4.5
 PROGRAM_BYTES = 640 * 2**20  # as measured in the window on a first load, which imports torch
@@ -77,8 +77,6 @@ def _held_bytes(shape: CatalogueShape, weights: str) -> int:
 
 
 def _bytes(count: int, in_tables: int, in_mxfp4: int, weights: str) -> int:
-    if weights == "original":
-        return int(count * BITS[weights] / 8)
     others = count - in_tables - in_mxfp4
     return int(
         (others * BITS[weights] + in_tables * TABLE_BITS[weights] + in_mxfp4 * MXFP4_BITS) / 8

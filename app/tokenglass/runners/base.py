@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import Event as CancelFlag
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol
 
 from tokenglass.arch.rope import Rope
-from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.kv import CacheShape
-from tokenglass.kernels.layout import Bytes, Floats
+from tokenglass.kernels.layout import Floats
+from tokenglass.runners.cache import KVCache
 from tokenglass.runners.codec import Codec
-from tokenglass.runners.observing import AttentionLayer, Observation, Watch
+from tokenglass.runners.observing import AttentionLayer, Output, Watch
 
 EmbedPictures = Callable[[Sequence[int]], Floats]  # gives a row for each of these tokens
 
@@ -29,55 +29,17 @@ class Placement:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A cache's contents, in main memory. Nothing writes to its buffers."""
+class Gpu(Protocol):
+    """Measures the GPU that a model runs on."""
 
-    token_ids: Sequence[int]
-    buffers: Sequence[Bytes]
-    details: bytes  # what else the cache needs; only it can read them
+    def __hash__(self) -> int: ...
 
-    @property
-    def size(self) -> int:
-        return sum(buffer.nbytes for buffer in self.buffers)
+    def free_memory(self) -> int | None: ...
 
+    def peak_memory(self) -> int: ...
 
-class KVCache(Protocol):
-    """The keys and values of the tokens that a model has read."""
-
-    token_ids: list[int]
-
-    @property
-    def length(self) -> int: ...
-
-    @property
-    def layer_bytes(self) -> tuple[int, ...]:
-        """The bytes in use, as each layer's cache reports them."""
-
-    @property
-    def reserved_bytes(self) -> int:
-        """The bytes in use, and those set aside for tokens to come."""
-
-    @property
-    def rewinds_anywhere(self) -> bool:
-        """False with sliding or recurrent layers, which may go back only to a checkpoint."""
-
-    def checkpoint(self) -> None:
-        """Make the present length one that `rewind` can return to."""
-
-    def rewind(self, length: int) -> int:
-        """Keep at most `length` tokens, and return how many were kept."""
-
-    def keys(self, layer: int) -> Floats | None:
-        """Return a plain cache's [KV heads, tokens, head size]; None if they can't be packed."""
-
-    def copy_from(self, other: Self) -> None:
-        """Take on the contents of another cache. Each can then go its own way."""
-
-    def snapshot(self) -> Snapshot: ...
-
-    def restore(self, snapshot: Snapshot) -> None:
-        """Take on the contents that a cache of the same kind had."""
+    def sweeper(self, size: int, passes: int) -> Callable[[], object]:
+        """Return a function that reads `size` bytes of its memory so many times, and waits."""
 
 
 class Rows(Protocol):
@@ -94,24 +56,21 @@ class Rows(Protocol):
         """Add a token to each row; return float32 logits [rows, vocabulary]."""
 
 
-Cache = TypeVar("Cache", bound=KVCache)
-
-
 @dataclass(frozen=True)
-class Span(Generic[Cache]):
+class Span:
     """The tokens that one sequence adds to its cache in a step."""
 
     token_ids: Sequence[int]
-    cache: Cache
+    cache: KVCache
     logit_rows: int = 1  # how many of the last tokens need their logits: one or more
 
 
-class Runner(Protocol[Cache]):
+class Runner(Protocol):
     placement: Placement
     prefill_chunk: int
     longest_draft: int  # tokens that it can check at little more than the cost of one
     shares_steps: bool  # several spans of one token take one pass, with the logits of each alone
-    embed_pictures: EmbedPictures  # whoever knows the pictures sets it
+    embed_pictures: EmbedPictures  # the engine sets it if the model has a vision encoder
 
     @property
     def reads_pictures_whole(self) -> bool:
@@ -127,22 +86,18 @@ class Runner(Protocol[Cache]):
     @property
     def attention_layers(self) -> Sequence[AttentionLayer]: ...
 
-    def new_cache(self, codec: Codec | None = None) -> Cache: ...
+    @property
+    def gpu(self) -> Gpu | None: ...
 
-    def fork(self, cache: Cache) -> Rows: ...
+    def new_cache(self, codec: Codec | None = None) -> KVCache: ...
 
-    def forward(self, spans: Sequence[Span[Cache]], cancel: CancelFlag) -> Floats:
-        """Add each span to its cache. Return logits [rows, vocabulary], in the spans' order.
+    def fork(self, cache: KVCache) -> Rows: ...
 
+    def forward(
+        self, spans: Sequence[Span], cancel: CancelFlag, watch: Watch | None = None
+    ) -> Output:
+        """Add each span to its cache. Return the logits in the spans' order, and what is watched.
+
+        A watched pass has one span, of at most MOST_OBSERVED tokens, and a plain cache.
         On `cancel` it may raise Cancelled, leaving each cache sound but perhaps shorter.
         """
-
-    def observe(self, span: Span[Cache], watch: Watch, cancel: CancelFlag) -> Observation:
-        """As `forward`, for one span of at most MOST_OBSERVED tokens in a plain cache."""
-
-
-def uneven_heads(spec: ModelSpec) -> str | None:
-    """Say why no fast runner can run this model, completing "because …"; None if one can."""
-    if any(attention.heads % attention.kv_heads for attention in spec.attentions):
-        return "the model's heads can't be shared evenly among its KV heads"
-    return None

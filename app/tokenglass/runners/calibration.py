@@ -1,40 +1,41 @@
 """Rounds each matrix with its real inputs in mind, in one pass over a chat that we wrote.
 
-The pass is the torch step on a CPU. A matrix is read, rounded and written at the moment that its
+The pass runs in plain torch. A matrix is read, rounded and written at the moment that its
 inputs arrive, and multiplies them as it now is. So only one matrix is in memory at a time.
 """
 
 import tomllib
+from functools import partial
 from threading import Event as CancelFlag
-from typing import Any, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tokenglass.arch.forward import forward
+from tokenglass.arch.ops import AttentionHeads
 from tokenglass.arch.registry import describe
+from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.assets import asset
-from tokenglass.core.errors import PromptError
+from tokenglass.core.errors import Cancelled, PromptError
 from tokenglass.core.messages import Message
 from tokenglass.formats.description import Description
 from tokenglass.formats.hessian import rounding_for
-from tokenglass.formats.parts import FLOAT_BITS, Part
+from tokenglass.formats.parts import FLOAT_BITS
 from tokenglass.formats.quantise import Writing
 from tokenglass.kernels.cpu.packing import Rounding
-from tokenglass.kernels.cuda.plain import Placing, PlainOps
-from tokenglass.kernels.layout import Matrix
-from tokenglass.runners.device.cache import DeviceCache
-from tokenglass.runners.device.layers import PassingLayer
-from tokenglass.runners.device.offloading import HostMatrix, multiply_on_cpu
-from tokenglass.runners.device.projection import Held
-from tokenglass.runners.device.step import DeviceModel
+from tokenglass.kernels.cpu.pool import Pool
+from tokenglass.kernels.cpu.program import Program, float_rows, quantised_rows
+from tokenglass.kernels.layout import BLOCK, Matrix
+from tokenglass.runners.plain import PlainOps
 from tokenglass.text.chat_format import ChatFormat
 
 MOST_TOKENS = 3072
 STRETCH = 256  # tokens that attend to each other; many beginnings serve better than one
 WORKING_BYTES = 2**30  # caps the tokens of a very wide model
-BYTES_A_NEURON = 20  # gate, up and their product, with copies
+BYTES_PER_NEURON = 20  # gate, up and their product, with copies
+ROWS_AT_A_TIME = 128  # they stay in the processor's cache
 
 
 def calibration_tokens(description: Description) -> list[int]:
@@ -54,85 +55,79 @@ def calibrate(description: Description, writing: Writing, cancel: CancelFlag) ->
     """Write the parts that the pass reaches. An expert that no token chooses is left."""
     spec = describe(description.config)
     quantiser = writing.quantiser
-    ops = _CalibratingOps(writing)
-
-    def fetch(name: str) -> Held | None:
-        if (part := quantiser.parts.get(name)) is None or part.bits != FLOAT_BITS:
-            return _Unrounded(part) if part else None
-        each = [quantiser.read(part, 0, part.rows, expert) for expert in range(part.count)]
-        return torch.from_numpy(np.stack(each)).view(part.shape)
-
     widest = max(part.rows for part in quantiser.parts.values() if "." in part.name)
     known = [each for each in calibration_tokens(description) if each < spec.embedding.vocabulary]
-    token_ids = known[: min(MOST_TOKENS, WORKING_BYTES // BYTES_A_NEURON // widest)]
-    device = torch.device("cpu")
-    cache = DeviceCache(spec, device, torch.float32, None)
-    read_later = {attention.kv_from for attention in spec.attentions}
-    for index, layer in enumerate(spec.layers):
-        if layer.attention and layer.attention.kv_from is None and index not in read_later:
-            cache.layers[index] = PassingLayer(layer.attention, device, torch.float32)
-    count = len(token_ids)
-    cache.reserve(count, long_rope=False)
-    model = DeviceModel(spec, fetch, device, torch.float32)
-    ids, positions = torch.tensor(token_ids), torch.arange(count)
+    token_ids = known[: min(MOST_TOKENS, WORKING_BYTES // BYTES_PER_NEURON // widest)]
     torch.set_num_threads(quantiser.pool.threads)
     try:
-        model.forward(ops, ids, positions, cache, count, count, cancel.is_set)
+        forward(spec, _CalibratingOps(spec, token_ids, writing, cancel), len(token_ids))
     finally:
         torch.set_num_threads(1)
 
 
-class _Unrounded(HostMatrix):
-    """Stands for a matrix until its inputs come."""
-
-    def __init__(self, part: Part) -> None:
-        self.part = part
-
-    def multiply(self, ops: PlainOps, x: Tensor, expert: int = 0) -> Tensor:
-        return cast(_CalibratingOps, ops).round_and_multiply(self.part, x, expert)
-
-
 class _CalibratingOps(PlainOps):
-    def __init__(self, writing: Writing) -> None:
+    def __init__(
+        self, spec: ModelSpec, token_ids: list[int], writing: Writing, cancel: CancelFlag
+    ) -> None:
+        super().__init__(spec, token_ids, self._floats)
+        self._long_rope = False  # a stretch is short
+        self._head = spec.head.matrix
         self._writing = writing
+        self._quantiser = writing.quantiser
+        self._cancel = cancel
         self._last: tuple[Tensor, Rounding | None] | None = None
 
-    def round_and_multiply(self, part: Part, x: Tensor, expert: int) -> Tensor:
-        data = np.concatenate([*self._writing.pieces(part, expert, self._rounding(x))])
-        matrix = Matrix(part.bits, part.rows, part.columns, data)
-        return multiply_on_cpu(self._writing.quantiser.pool, matrix, x)
+    def multiply(self, x: Tensor, matrix: str, expert: int | None = None) -> Tensor:
+        if self._cancel.is_set():
+            raise Cancelled
+        part = self._quantiser.parts[self.named(matrix)]
+        if part.bits == FLOAT_BITS:
+            return super().multiply(x, matrix)
+        if part.name == self._head:
+            self._writing.write(part, 0, self._rounding(x))
+            return x.new_zeros(1, 1)  # nothing needs the logits
+        data = np.concatenate([*self._writing.pieces(part, expert or 0, self._rounding(x))])
+        return _product(self._quantiser.pool, Matrix(part.bits, part.rows, part.columns, data), x)
 
-    def linear(self, x: Tensor, weight: Any) -> Tensor:
-        """Only matrices outside the layers come here."""
-        if weight.part.name == "layer_projection":
-            return self.round_and_multiply(weight.part, x, 0)
-        self._writing.write(weight.part, 0, self._rounding(x))
-        return x.new_zeros(1, 1)  # nothing needs the logits
+    def embed(self, table: str, scale: float) -> Tensor:
+        distinct, places = self.token_ids.unique(return_inverse=True)
+        part = self._quantiser.parts[table]
+        rows = [self._quantiser.read(part, each, each + 1, 0) for each in distinct.tolist()]
+        return torch.from_numpy(np.concatenate(rows))[places] * scale
 
-    def embed(self, weight: Any, token_ids: Tensor) -> Tensor:
-        distinct, places = token_ids.unique(return_inverse=True)
-        read = self._writing.quantiser.read
-        rows = [read(weight.part, each, each + 1, 0) for each in distinct.tolist()]
-        return torch.from_numpy(np.concatenate(rows))[places]
-
-    def attend_many(
-        self,
-        queries: Tensor,
-        to: Placing,
-        scale: float,
-        window: int,
-        end: int,
-        bidirectional: bool = False,
+    def softmax_attention(
+        self, heads: AttentionHeads, queries: Tensor, keys: Tensor, values: Tensor
     ) -> Tensor:
-        parts = queries.transpose(0, 1), to.keys[:, :end], to.values[:, :end]
-        attended = [
-            F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True)
-            for q, k, v in zip(*(each[None].split(STRETCH, 2) for each in parts), strict=True)
-        ]
-        return torch.cat(attended, dim=2)[0].transpose(0, 1).flatten(1)
+        stretches = zip(*(each.split(STRETCH) for each in (queries, keys, values)), strict=True)
+        if heads.sinks:
+            return torch.cat([PlainOps.softmax_attention(self, heads, *each) for each in stretches])
+        attend = partial(
+            F.scaled_dot_product_attention, is_causal=True, scale=heads.scale, enable_gqa=True
+        )
+        attended = [attend(*(x.transpose(0, 1)[None] for x in each)) for each in stretches]
+        return torch.cat(attended, dim=2)[0].transpose(0, 1)
+
+    def _floats(self, name: str) -> Tensor | None:
+        if (part := self._quantiser.parts.get(name)) is None:
+            return None
+        each = [self._quantiser.read(part, 0, part.rows, expert) for expert in range(part.count)]
+        return torch.from_numpy(np.stack(each)).view(part.shape)
 
     def _rounding(self, x: Tensor) -> Rounding | None:
         """Matrices side by side have the same inputs."""
         if not self._last or self._last[0] is not x:
             self._last = x, rounding_for(x)
         return self._last[1]
+
+
+def _product(pool: Pool, matrix: Matrix, x: Tensor) -> Tensor:
+    """Multiply as the CPU runner will."""
+    inputs = F.pad(x, (0, -x.shape[1] % BLOCK)).contiguous().numpy()
+    results = float_rows(len(x), matrix.rows)
+    program = Program(pool.threads)
+    for start in range(0, len(x), ROWS_AT_A_TIME):
+        rows = slice(start, start + ROWS_AT_A_TIME)
+        program.quantise(quantised := quantised_rows(*inputs[rows].shape), inputs[rows])
+        program.multiply(results[rows], matrix, quantised)
+    pool.run(program)
+    return torch.from_numpy(results[:, : matrix.rows]).contiguous()

@@ -3,33 +3,39 @@
 import logging
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from threading import Event as CancelFlag
-from typing import Any
 
 from tokenglass.arch.registry import describe
 from tokenglass.arch.spec import ModelSpec, Unsupported
+from tokenglass.core import nvidia
 from tokenglass.core.backend import ProgressCallback
-from tokenglass.core.errors import ModelError, first_line
+from tokenglass.core.errors import GpuFailure, ModelError, first_line
 from tokenglass.core.heavy_imports import importing, importing_torch
 from tokenglass.core.settings import ModelOptions
 from tokenglass.formats.source import ModelSource
+from tokenglass.kernels.ggml.libraries import require_libraries
 from tokenglass.runners.base import Runner
-from tokenglass.runners.cpu.loading import load_cpu_runner
-from tokenglass.runners.devices import choose_device, has_device, unused_gpu_advice
+from tokenglass.runners.cpu.loading import load_cpu_executor
+from tokenglass.runners.fast import Executor, FastRunner
+from tokenglass.runners.gpu.cards import Card, choose_card, is_nvidia_hidden, may_have_gpu
+from tokenglass.runners.gpu.verdicts import approve, expected_card
 from tokenglass.runners.releasing import release_memory
 from tokenglass.runners.threads import default_threads
+from tokenglass.runners.torch_devices import has_torch_device, torch_device, unused_gpu_advice
 
 log = logging.getLogger(__name__)
 
-FAST_RUNNERS = {"cpu": "cpu", "cuda": "cuda", "mps": "mlx"}  # by device
+MAKERS = {"cuda": "an NVIDIA GPU", "mps": "an Apple GPU"}
 
 
-def device_for(options: ModelOptions) -> str:
-    """Raises ModelError if the options name a GPU that isn't there."""
-    if options.runner == "mlx" and options.device == "auto":
-        return "mps" if has_device("mps") else "cpu"
-    return choose_device(options.runner if options.runner in ("cpu", "cuda") else options.device)
+def refuse_missing_gpu(options: ModelOptions) -> None:
+    """Raise ModelError if the options name a maker's GPU, and the machine has none."""
+    device = options.device
+    if device in MAKERS and not (expected_card(device, is_named=True) or has_torch_device(device)):
+        raise ModelError(
+            f"The device {device} needs {MAKERS[device]} with its driver, and none was found. "
+            "Leave the device and the runner on auto."
+        )
 
 
 def load_runner(
@@ -38,88 +44,144 @@ def load_runner(
     context: int,
     report: ProgressCallback,
     cancel: CancelFlag,
-) -> Runner[Any]:
-    device = device_for(options)
-    is_free = options.device == options.runner == "auto"
-    notes = [unused_gpu_advice() if is_free else ""]
-    load = partial(_load_on, source, options, context, notes, report, cancel)
-    runner = None
-    try:
-        runner = load(device)
-    except (Unsupported, RuntimeError, ValueError, ImportError, MemoryError) as error:
-        if device == "cpu" or not is_free:
-            raise
-        log.info("Loading on the GPU failed", exc_info=error)
-        reason = error if isinstance(error, Unsupported) else f"it failed: {first_line(error)}"
-        notes.append(f"This runs on the CPU. The GPU is not used, because {reason}.")
-    if runner is None:
-        release_memory()  # outside the handler, whose traceback holds the half-loaded model
-        runner = load("cpu")
-    runner.placement = replace(
-        runner.placement, notes=(*filter(None, dict.fromkeys(notes)), *runner.placement.notes)
+) -> Runner:
+    notes: list[str] = []
+    runner = _load_fast(source, options, context, notes, report, cancel) or _load_transformers(
+        source, options, notes, report, cancel
     )
+    placement = runner.placement
+    runner.placement = replace(placement, notes=(*filter(None, notes), *placement.notes))
     return runner
 
 
-def _load_on(
+def _load_fast(
     source: ModelSource,
     options: ModelOptions,
     context: int,
     notes: list[str],
     report: ProgressCallback,
     cancel: CancelFlag,
-    device: str,
-) -> Runner[Any]:
-    """Raises Unsupported only if the CPU runner is the next best."""
-    name = _runner_name(options, device)
-    spec = None
+) -> FastRunner | None:
+    """Return None if transformers must serve."""
+    if options.runner == "transformers":
+        return None
     try:
-        if name != "transformers":
-            spec = describe(source.description.config)
-            return _load_fast_runner(name, source, spec, options, device, context, report, cancel)
+        spec = describe(source.description.config)
+        if options.allows_gpu:
+            if runner := _load_on_gpu(source, spec, options, context, notes, report, cancel):
+                return runner
+            if options.device in MAKERS and not options.is_quantised:
+                return None  # torch may still reach it
+        if options.may_quantise or options.runner == "cpu":
+            return FastRunner(spec, _cpu_executor(source, spec, options, report, cancel))
     except Unsupported as reason:
         if options.runner != "auto":
             raise ModelError(
-                f"The {name} runner can't run {source.name}, because {reason}. Use the runner auto."
+                f"The {options.runner} runner can't run {source.name}, because {reason}. "
+                "Use the runner auto."
             ) from reason
-        if spec and device != "cpu" and options.device == "auto" and options.may_quantise:
-            raise
-        notes.append(
-            f"The fast {'CPU' if device == 'cpu' else 'GPU'} runner is off, because {reason}."
-        )
-    with importing_torch():
-        from tokenglass.runners.transformers.loading import load_transformers_runner
-
-    return load_transformers_runner(source, options, device, report, cancel)
+        if options.may_quantise or options.allows_gpu:
+            notes.append(f"The fast runners are off, because {reason}.")
+    return None
 
 
-def _runner_name(options: ModelOptions, device: str) -> str:
-    if options.runner != "auto":
-        return options.runner
-    return FAST_RUNNERS[device] if device == "cuda" or options.may_quantise else "transformers"
-
-
-def _load_fast_runner(
-    name: str,
+def _load_on_gpu(
     source: ModelSource,
     spec: ModelSpec,
     options: ModelOptions,
-    device: str,
     context: int,
+    notes: list[str],
     report: ProgressCallback,
     cancel: CancelFlag,
-) -> Runner[Any]:
-    if name == "cuda":
-        with importing_torch():
-            from tokenglass.runners.cuda.loading import load_cuda_runner
-
-        return load_cuda_runner(source, spec, options, context, report, cancel)
-    if name == "mlx":
-        if not find_spec("mlx"):
-            raise Unsupported("MLX is not installed")
+) -> FastRunner | None:
+    """Return None, and note the cause, if there is a GPU that can't be used."""
+    card = None
+    try:
+        if not (card := choose_card(options.device)):
+            if options.names_gpu or (
+                may_have_gpu() and not is_nvidia_hidden() and nvidia.has_card()
+            ):
+                raise GpuFailure(_why_none(options.device))
+            return None
+        approve(card, options.names_gpu, report, cancel)
+        require_libraries(report, cancel)
         with importing():
-            from tokenglass.runners.mlx.loading import load_mlx_runner
+            from tokenglass.runners.gpu.loading import load_gpu_executor
+        executor = load_gpu_executor(source, spec, options, card, context, report, cancel)
+        return FastRunner(spec, executor, partial(_take_over, source, spec, options, card))
+    except (GpuFailure, Unsupported, MemoryError) as error:
+        log.info("The GPU runner is not used", exc_info=error)
+        name = card.name if card else "a GPU"
+        notes.append(f"The GPU runner doesn't use {name}, because {_cause(error)}.")
+    if card:
+        release_memory()  # outside the handler, whose traceback holds the half-loaded model
+    return None
 
-        return load_mlx_runner(source, spec, options, device, report, cancel)
+
+def _why_none(device: str) -> str:
+    if device.startswith("vulkan"):
+        return f"there is no device {device}. “tokenglass doctor” lists those that there are"
+    if may_have_gpu():
+        return "Vulkan lists none. Install or update the graphics driver"
+    return "this machine has none"
+
+
+def _cause(error: BaseException) -> str:
+    return "memory ran out" if isinstance(error, MemoryError) else first_line(error)
+
+
+def _take_over(
+    source: ModelSource,
+    spec: ModelSpec,
+    options: ModelOptions,
+    card: Card,
+    failure: GpuFailure,
+    report: ProgressCallback,
+    cancel: CancelFlag,
+) -> Executor:
+    """Load the CPU's executor in the middle of a chat."""
+    log.warning("%s failed: %s", card.name, failure)
+    told = f"{card.name} is no longer used, because {failure}"
+    try:
+        executor = _cpu_executor(source, spec, options, report, cancel)
+    except Unsupported as reason:
+        raise ModelError(f"{told}. Load the model again: {reason}.") from reason
+    executor.placement = replace(executor.placement, notes=(f"{told}. The CPU has taken over.",))
+    return executor
+
+
+def _cpu_executor(
+    source: ModelSource,
+    spec: ModelSpec,
+    options: ModelOptions,
+    report: ProgressCallback,
+    cancel: CancelFlag,
+) -> Executor:
+    weights = options.weights if options.is_quantised else "auto"
     threads = options.threads or default_threads()
-    return load_cpu_runner(source, spec, options.weights, threads, report, cancel)
+    return load_cpu_executor(source, spec, weights, threads, report, cancel)
+
+
+def _load_transformers(
+    source: ModelSource,
+    options: ModelOptions,
+    notes: list[str],
+    report: ProgressCallback,
+    cancel: CancelFlag,
+) -> Runner:
+    with importing_torch():
+        from tokenglass.runners.transformers.loading import load_transformers_runner
+
+    device = torch_device(options.device) if options.allows_gpu else "cpu"
+    if device != "cpu":
+        try:
+            return load_transformers_runner(source, options, device, report, cancel)
+        except (RuntimeError, ValueError, MemoryError) as error:
+            log.info("Loading on the GPU failed", exc_info=error)
+            notes.append(f"This runs on the CPU, because the GPU failed: {_cause(error)}.")
+        release_memory()
+    elif options.allows_gpu:
+        general = "This runs on the CPU: transformers reaches only NVIDIA's and Apple's GPUs."
+        has_card = expected_card(options.device, options.names_gpu)
+        notes.append(unused_gpu_advice() or (general if has_card else ""))
+    return load_transformers_runner(source, options, "cpu", report, cancel)

@@ -9,7 +9,7 @@ from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.errors import ModelError
 from tokenglass.core.picture_tokens import picture_runs, place_of
 from tokenglass.kernels.layout import Floats
-from tokenglass.runners.base import KVCache
+from tokenglass.runners.cache import KVCache
 
 
 def no_pictures(token_ids: Sequence[int]) -> Floats:

@@ -35,8 +35,7 @@ def prepare_weights(
     cancel: CancelFlag,
 ) -> Weights:
     if source.is_random:
-        random = np.random.default_rng(0)
-        return {part.name: _random_weights(part, random) for part in parts}
+        return random_weights(parts)
 
     def quantise(write: Write) -> None:
         require_cpu_kernels()
@@ -51,6 +50,11 @@ def prepare_weights(
         writing.write_the_rest()
 
     return PreparedFile(parts, source.weight_files, report, cancel).load(quantise)
+
+
+def random_weights(parts: list[Part]) -> Weights:
+    random = np.random.default_rng(0)
+    return {part.name: _random_weights(part, random) for part in parts}
 
 
 def _random_weights(part: Part, random: "np.random.Generator") -> Matrix | Floats:

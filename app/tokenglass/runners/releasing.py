@@ -8,10 +8,6 @@ from contextlib import suppress
 
 def release_memory() -> None:
     gc.collect()
-    if "mlx.core" in sys.modules:
-        import mlx.core as mx
-
-        mx.clear_cache()
     if "torch" in sys.modules:
         import torch
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
 
 from tokenglass.core.endpoints import base_url
 from tokenglass.core.errors import TokenglassError
@@ -37,9 +37,19 @@ def _read_preset(stored: dict[str, Any]) -> dict[str, Any]:
     return as_preset(Decoding.from_mapping(stored))
 
 
+def _with_todays_runner(stored: object) -> object:
+    """Migrate the options of release 0.2, whose runners cuda and mlx are now the runner gpu."""
+    if not isinstance(stored, dict) or stored.get("runner") not in ("cuda", "mlx"):
+        return stored
+    return stored | {"runner": "auto" if stored.get("device") == "cpu" else "gpu"}
+
+
+StoredOptions = Annotated[ModelOptions, BeforeValidator(_with_todays_runner)]
+
+
 class Preferences(BaseModel):
-    model: ModelOptions | None = None
-    model_options: dict[str, ModelOptions] = {}  # as each local model was last loaded
+    model: StoredOptions | None = None
+    model_options: dict[str, StoredOptions] = {}  # as each local model was last loaded
     decoding: Decoding = Decoding()  # of new chats
     theme: ThemeName = "system"
     geometry: str = ""  # Qt's own record, in base 64

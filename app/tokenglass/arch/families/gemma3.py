@@ -7,7 +7,7 @@ from typing import Any
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.families.llama import Llama
 from tokenglass.arch.family import GgufFacts, Places, Values
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.layers.attention import Attention
 from tokenglass.arch.rope import Rope
 from tokenglass.arch.spec import Embedding, LayerSpec
 

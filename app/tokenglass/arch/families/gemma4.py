@@ -14,9 +14,10 @@ from tokenglass.arch.family import (
     expert_modules,
     gguf_expert_modules,
 )
-from tokenglass.arch.ffn import Experts, Mlp
 from tokenglass.arch.gguf_values import per_layer, sliding_and_full_layers
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.layers.attention import Attention
+from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.layers.mlp import Mlp
 from tokenglass.arch.spec import LayerSpec, ModelSpec, Unsupported
 
 

@@ -12,8 +12,10 @@ from tokenglass.arch.family import (
     expert_modules,
     gguf_expert_modules,
 )
-from tokenglass.arch.ffn import Experts, Mlp
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.layers.attention import Attention
+from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.layers.mlp import Mlp
+from tokenglass.arch.ops import Activation
 from tokenglass.arch.spec import LayerSpec
 
 
@@ -44,12 +46,9 @@ class GptOss(Llama):
         return "full_attention" if index % 2 else "sliding_attention"
 
     def ffn(self, config: ModelConfig, index: int) -> Experts:
-        expert = Mlp(
-            intermediate=config["intermediate_size"],
-            activation="clamped",
-            slope=config.get("swiglu_alpha", 1.702),
-            limit=config.get("swiglu_limit", 7.0),
-        )
+        slope, limit = config.get("swiglu_alpha", 1.702), config.get("swiglu_limit", 7.0)
+        activation = Activation("clamped", slope, limit)
+        expert = Mlp(intermediate=config["intermediate_size"], activation=activation)
         return Experts(
             count=config["num_local_experts"], active=config["num_experts_per_tok"], expert=expert
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.families.llama import Llama
 from tokenglass.arch.family import GgufFacts, Values
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.layers.attention import Attention
 from tokenglass.arch.spec import Embedding, Head, LayerSpec
 from tokenglass.core.errors import ModelError
 

@@ -11,9 +11,12 @@ from tokenglass.arch.family import (
     Places,
     Values,
 )
-from tokenglass.arch.ffn import Experts, Mlp
 from tokenglass.arch.gguf_values import per_layer
-from tokenglass.arch.mixers import Attention, Mixer, ShortConv
+from tokenglass.arch.layers.attention import Attention
+from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.layers.mlp import Mlp
+from tokenglass.arch.layers.short_conv import ShortConv
+from tokenglass.arch.spec import Mixer
 from tokenglass.kernels.layout import round_up
 
 

@@ -10,9 +10,9 @@ from tokenglass.arch.family import (
     Places,
     Values,
 )
-from tokenglass.arch.ffn import Mlp
 from tokenglass.arch.gguf_values import sliding_and_full_layers
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.layers.attention import Attention
+from tokenglass.arch.layers.mlp import Mlp
 from tokenglass.arch.rope import Rope
 from tokenglass.arch.spec import LayerSpec
 

@@ -1,18 +1,20 @@
 """Llama. The other families state only how they differ from it."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.family import Family, Order, Places
-from tokenglass.arch.ffn import Experts, Mlp
-from tokenglass.arch.mixers import Attention, Mixer
+from tokenglass.arch.layers.attention import Attention
+from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.layers.mlp import Mlp
+from tokenglass.arch.ops import Activation
 from tokenglass.arch.rope import Rope
-from tokenglass.arch.spec import Embedding, Head, LayerSpec, ModelSpec, Norms, Unsupported
+from tokenglass.arch.spec import Embedding, Head, LayerSpec, Mixer, ModelSpec, Norms, Unsupported
 
-ACTIVATIONS: dict[str, Literal["silu", "gelu"]] = {"silu": "silu", "gelu_pytorch_tanh": "gelu"}
+ACTIVATIONS = {"silu": Activation("silu"), "gelu_pytorch_tanh": Activation("gelu")}
 
 
 class Llama(Family):

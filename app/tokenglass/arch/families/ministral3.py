@@ -5,7 +5,8 @@ from dataclasses import replace
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.families.mistral import Mistral
 from tokenglass.arch.family import GgufFacts, Values
-from tokenglass.arch.mixers import Attention, PositionScale
+from tokenglass.arch.layers.attention import Attention
+from tokenglass.arch.ops import PositionScale
 
 
 class Ministral3(Mistral):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.families.llama import Llama
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.layers.attention import Attention
 
 
 class Qwen3(Llama):

@@ -13,9 +13,9 @@ from tokenglass.arch.family import (
     Places,
     Values,
 )
-from tokenglass.arch.mixers import GatedDelta, Mixer
+from tokenglass.arch.layers.gated_delta import GatedDelta
 from tokenglass.arch.rope import Rope
-from tokenglass.arch.spec import LayerSpec, ModelSpec, Unsupported
+from tokenglass.arch.spec import LayerSpec, Mixer, ModelSpec, Unsupported
 from tokenglass.kernels.layout import Floats
 
 BY_VALUE_HEAD = ("in_proj_z", "in_proj_a", "in_proj_b", "A_log", "dt_bias")

@@ -11,7 +11,7 @@ from tokenglass.arch.family import (
     expert_modules,
     gguf_expert_modules,
 )
-from tokenglass.arch.ffn import Experts
+from tokenglass.arch.layers.experts import Experts
 
 PROJECTIONS = ("gate", "up", "down")
 

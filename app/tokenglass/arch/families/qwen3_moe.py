@@ -11,7 +11,8 @@ from tokenglass.arch.family import (
     expert_modules,
     gguf_expert_modules,
 )
-from tokenglass.arch.ffn import Experts, Mlp
+from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.layers.mlp import Mlp
 
 
 class Qwen3Moe(Qwen3):

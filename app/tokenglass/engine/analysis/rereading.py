@@ -7,8 +7,9 @@ import numpy as np
 
 from tokenglass.engine.cache.cached_model import CachedModel, reusable
 from tokenglass.kernels.layout import Floats
-from tokenglass.runners.base import KVCache, Span
-from tokenglass.runners.observing import MOST_OBSERVED, Observation, Watch
+from tokenglass.runners.base import Span
+from tokenglass.runners.cache import KVCache
+from tokenglass.runners.observing import MOST_OBSERVED, Output, Watch
 
 
 class Rereader:
@@ -29,7 +30,7 @@ class Rereader:
         if base.cache.length < length:
             self.read(base.cache, self.token_ids[base.cache.length : length])
             base.cache.checkpoint()
-        cache: KVCache = self.runner.new_cache()
+        cache = self.runner.new_cache()
         if length:
             cache.copy_from(base.cache)
             cache.rewind(length)
@@ -42,12 +43,12 @@ class Rereader:
 
     def observe(
         self, cache: KVCache, token_ids: Sequence[int], rows: int, watch: Watch
-    ) -> Iterator[Observation]:
+    ) -> Iterator[Output]:
         """Read tokens in as few passes as can be, and report on the last `rows` of them."""
         for start in range(0, len(token_ids), MOST_OBSERVED):
             chunk = token_ids[start : start + MOST_OBSERVED]
             wanted = min(start + len(chunk) - (len(token_ids) - rows), len(chunk))
-            found = self.runner.observe(Span(chunk, cache, max(wanted, 1)), watch, self._cancel)
+            found = self.runner.forward([Span(chunk, cache, max(wanted, 1))], self._cancel, watch)
             if wanted > 0:
                 yield found
 

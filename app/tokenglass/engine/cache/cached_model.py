@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from threading import Event as CancelFlag
-from typing import Any
 
 from tokenglass.core.errors import Cancelled
 from tokenglass.kernels.layout import Floats
-from tokenglass.runners.base import KVCache, Runner, Span
+from tokenglass.runners.base import Runner, Span
 from tokenglass.runners.codec import Codec
 
 
@@ -21,7 +20,7 @@ def reusable(cached_ids: Sequence[int], prompt_ids: Sequence[int]) -> int:
 
 
 class CachedModel:
-    def __init__(self, runner: Runner[Any], codec: Codec | None = None) -> None:
+    def __init__(self, runner: Runner, codec: Codec | None = None) -> None:
         self.runner = runner
         self.codec = codec
         self.clear()
@@ -31,7 +30,7 @@ class CachedModel:
         return self.cache.token_ids
 
     def clear(self) -> None:
-        self.cache: KVCache = self.runner.new_cache(self.codec)
+        self.cache = self.runner.new_cache(self.codec)
 
     def rewind(self, length: int) -> None:
         self.cache.rewind(length)
@@ -40,4 +39,4 @@ class CachedModel:
         """Run one forward pass, and return the logits after the last token, as one row."""
         if cancel.is_set():
             raise Cancelled
-        return self.runner.forward([Span(token_ids, self.cache)], cancel)
+        return self.runner.forward([Span(token_ids, self.cache)], cancel).logits

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from threading import Event as CancelFlag
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def total(prices, discount=0.1):
 TORCH_STEP = 8
 
 
-def key_means(runner: Runner[Any], token_ids: Sequence[int]) -> tuple[KeyMean | None, ...]:
+def key_means(runner: Runner, token_ids: Sequence[int]) -> tuple[KeyMean | None, ...]:
     cache = runner.new_cache()
     runner.forward([Span(token_ids, cache)], CancelFlag())
     means = tuple(
@@ -46,7 +45,7 @@ def key_means(runner: Runner[Any], token_ids: Sequence[int]) -> tuple[KeyMean | 
 
 
 def measure_compression(
-    runner: Runner[Any],
+    runner: Runner,
     codecs: Mapping[str, Codec],
     token_ids: Sequence[int],
     compared: int,
@@ -58,8 +57,8 @@ def measure_compression(
     length = len(token_ids)
     caches = {name: runner.new_cache(codec) for name, codec in codecs.items()}
     first = max(length - compared, 0)
-    # torch's runners see a pass's own tokens exactly, so long passes would flatter them.
-    step = 64 if runner.placement.runner == "cpu" else TORCH_STEP
+    # transformers sees a pass's own tokens exactly, so long passes would flatter it.
+    step = TORCH_STEP if runner.placement.runner == "transformers" else 64
     starts = [*range(0, first, min(runner.prefill_chunk, length)), *range(first, length, step)]
     divergence = dict.fromkeys(codecs, 0.0)
     agreed = dict.fromkeys(codecs, 0)
@@ -69,9 +68,9 @@ def measure_compression(
         report(LoadProgress("Measuring", start, length))
         chunk = token_ids[start:end]
         rows = end - start if start >= first else 1
-        expected = log_softmax(runner.forward([Span(chunk, plain, rows)], cancel))
+        expected = log_softmax(runner.forward([Span(chunk, plain, rows)], cancel).logits)
         for name, cache in caches.items():
-            found = log_softmax(runner.forward([Span(chunk, cache, rows)], cancel))
+            found = log_softmax(runner.forward([Span(chunk, cache, rows)], cancel).logits)
             if start >= first:
                 divergence[name] += float(np.nansum(np.exp(expected) * (expected - found)))
                 agreed[name] += int((expected.argmax(1) == found.argmax(1)).sum())

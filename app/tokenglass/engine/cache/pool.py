@@ -1,7 +1,6 @@
 """The KV caches of other programs' calls. A call doesn't say which chat it continues."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tokenglass.engine.cache.cached_model import CachedModel, reusable
 from tokenglass.runners.base import Runner
@@ -12,7 +11,7 @@ WORTH_KEEPING = 64  # tokens; fewer are quick to read again
 
 
 class CachePool:
-    def __init__(self, runner: Runner[Any], codec: Codec | None) -> None:
+    def __init__(self, runner: Runner, codec: Codec | None) -> None:
         self._runner = runner
         self._codec = codec
         self._idle: list[CachedModel] = []  # the least recently used first

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from tokenglass.runners.base import Snapshot
+from tokenglass.runners.cache import Snapshot
 
 
 def write_snapshot(file: Path, snapshot: Snapshot, name: str) -> None:

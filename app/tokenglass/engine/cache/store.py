@@ -10,11 +10,11 @@ from tokenglass.core.cache_files import cache_file, delete_cache_files, trim_cac
 from tokenglass.core.events import Origin
 from tokenglass.core.settings import CacheLimits
 from tokenglass.engine.cache.snapshot_files import read_snapshot, write_snapshot
-from tokenglass.runners.base import Snapshot
+from tokenglass.runners.cache import Snapshot
 
 log = logging.getLogger(__name__)
 
-VERSION = 3  # raise it when a cache's snapshot, or what a runner computes, changes
+VERSION = 4  # raise it when a cache's snapshot, or what a runner computes, changes
 DISK_LEFT_FREE = 2**30  # chats matter more than their caches
 
 

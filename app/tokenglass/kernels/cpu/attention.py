@@ -18,7 +18,7 @@ from tokenglass.kernels.cpu.constants import (
     PICTURE_END,
     POSITION_SCALES,
     POSITIONS,
-    ROWS_A_TASK,
+    ROWS_PER_TASK,
 )
 from tokenglass.kernels.cpu.products import MOST_QUERIES, emit_page_product
 from tokenglass.kernels.cpu.program import Operation
@@ -64,7 +64,7 @@ def position_of(op: Operation, row: int) -> int:
 @kernel
 def layer_table(op: Operation, row: int) -> Pointer:
     sequence = row if op.batched else 0
-    return addresses(addresses(addresses(op.context)[CACHES + sequence])[op.layer])
+    return addresses(addresses(addresses(op.context)[CACHES + sequence])[op.table])
 
 
 @kernel
@@ -103,7 +103,7 @@ def clear(x: Pointer, count: int) -> None:
 @kernel
 def apply_rope(op: Operation, x: Pointer, row: int) -> None:
     half = op.rotary_dim // 2
-    angles = floats(addresses(op.context)[ANGLES + 2 * op.layer])
+    angles = floats(addresses(op.context)[ANGLES + 2 * op.table])
     angles = at(angles, (op.first_row + row) * op.rotary_dim)
     whole = half - half % LANES
     for i in range(0, whole, LANES):
@@ -120,7 +120,7 @@ def apply_rope(op: Operation, x: Pointer, row: int) -> None:
 @kernel
 def normalise_and_rotate(op: Operation, x: Pointer, norm: int, row: int) -> None:
     if norm:
-        rms_norm(x, x, floats(norm), op.head_size, op.epsilon, op.adds)
+        rms_norm(x, x, floats(norm), op.head_size, op.epsilon, 0)
     apply_rope(op, x, row)
 
 
@@ -129,14 +129,18 @@ def place(op: Operation, task: int) -> None:
     size, group, narrowed = op.head_size, op.heads // op.kv_heads, as_halves(scratch())
     for kv_head in share(op.kv_heads, op, task):
         for row in range(op.rows):
-            position, start = position_of(op, row), row * op.width + kv_head * size
+            position, start = position_of(op, row), row * op.key_stride + kv_head * size
             scale = op.scale
-            if op.other:  # a factor for each `height` positions
-                scale *= floats(op.other)[min(position // op.height, POSITION_SCALES - 1)]
+            if op.position_factors:
+                scale *= floats(op.position_factors)[
+                    min(position // op.positions_per_factor, POSITION_SCALES - 1)
+                ]
             for member in range(group):
-                query = at(floats(op.source), row * op.stride + (kv_head * group + member) * size)
-                normalise_and_rotate(op, query, op.weights, row)
-                out = at(floats(op.target), ((kv_head * op.rows + row) * group + member) * size)
+                query = at(
+                    floats(op.projected), row * op.stride + (kv_head * group + member) * size
+                )
+                normalise_and_rotate(op, query, op.query_weights, row)
+                out = at(floats(op.queries), ((kv_head * op.rows + row) * group + member) * size)
                 for i in range(0, size, LANES):
                     store(out, i, load(query, i) * scale)
 
@@ -147,7 +151,7 @@ def place(op: Operation, task: int) -> None:
                 for i in range(0, size, LANES):
                     store(value, i, load(key, i))
             if op.value_weights:
-                rms_norm(value, value, floats(op.value_weights), size, op.epsilon, op.adds)
+                rms_norm(value, value, floats(op.value_weights), size, op.epsilon, 0)
             normalise_and_rotate(op, key, op.key_weights, row)
             if op.bits:  # `pack_tokens` caches them
                 continue
@@ -186,7 +190,7 @@ def weigh(scores: Pointer, partial: Pointer, size: int, oldest: int, newest: int
 @kernel
 def fresh_partials(op: Operation, split: int, first_query: int, count: int) -> Pointer:
     stride = op.head_size + LANES
-    partials = at(floats(op.target), (split * op.rows * op.heads + first_query) * stride)
+    partials = at(floats(op.partials), (split * op.rows * op.heads + first_query) * stride)
     clear(partials, count * stride)
     for query in range(count):
         partials[query * stride + op.head_size] = NOTHING_YET
@@ -196,12 +200,12 @@ def fresh_partials(op: Operation, split: int, first_query: int, count: int) -> P
 @kernel
 def attend(op: Operation, task: int) -> None:
     size, group, splits = op.head_size, op.heads // op.kv_heads, op.splits
-    stride, together = size + LANES, 1 if op.batched else ROWS_A_TASK
+    stride, together = size + LANES, 1 if op.batched else ROWS_PER_TASK
     split, kv_head = task % splits, task // splits % op.kv_heads
     first_row = task // (splits * op.kv_heads) * together
     rows = min(op.rows - first_row, together)
     first_query = (kv_head * op.rows + first_row) * group
-    queries = at(floats(op.source), first_query * size)
+    queries = at(floats(op.queries), first_query * size)
     partials = fresh_partials(op, split, first_query, rows * group)
 
     position, scores = position_of(op, first_row), scratch()
@@ -233,7 +237,7 @@ def attend(op: Operation, task: int) -> None:
 def join_splits(op: Operation, query: int, joined: Pointer) -> None:
     """Join one query's partial results into one of the same form."""
     size, stride = op.head_size, op.head_size + LANES
-    partials, split_stride = at(floats(op.source), query * stride), op.rows * op.heads * stride
+    partials, split_stride = at(floats(op.partials), query * stride), op.rows * op.heads * stride
     highest, weight = splat(NOTHING_YET), splat(0.0)
     for split in range(op.splits):
         highest = larger(highest, partials[split * split_stride + size])

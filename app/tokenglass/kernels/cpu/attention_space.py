@@ -19,9 +19,10 @@ from tokenglass.kernels.cpu.constants import (
     PICTURE_END,
     POSITION_SCALES,
     POSITIONS,
-    ROWS_A_TASK,
+    ROWS_PER_TASK,
 )
-from tokenglass.kernels.cpu.program import Array, Fields, Kind, Program, aligned
+from tokenglass.kernels.cpu.program import Array, Kind, Program, aligned
+from tokenglass.kernels.cpu.tasks import Attend
 from tokenglass.kernels.layout import PAGE, Floats, page_bytes
 
 
@@ -35,7 +36,7 @@ class Heads:
 
 @dataclass(frozen=True)
 class Extras:
-    """What only some models' attention has; see arch/mixers.py."""
+    """What only some models' attention has; see arch/ops.py."""
 
     sinks: Floats | None = None
     value_norm: bool = False
@@ -58,11 +59,11 @@ def in_pages(angles: Floats, head_size: int) -> Array:
 class AttentionContext:
     """What changes from one run of a program to the next."""
 
-    def __init__(self, layers: int) -> None:
-        self.values = np.zeros(ANGLES + 2 * layers, np.int64)
+    def __init__(self, tables: int) -> None:
+        self.values = np.zeros(ANGLES + 2 * tables, np.int64)
 
     def set_sequence(self, number: int, position: int, exact_from: int, cache: int) -> None:
-        """`cache` is the address of the addresses of its layers' tables."""
+        """`cache` is the address of the addresses of its slots' tables."""
         assert number < MAX_SEQUENCES
         self.values[POSITIONS + number] = position
         self.values[EXACT_FROM + number] = exact_from
@@ -104,10 +105,10 @@ class AttentionSpace:
         return both
 
     def queries(self, rows: int) -> Floats:
-        """Return the latest layer's, rotated and scaled: [KV heads, rows, group, head size]."""
+        """Return a copy of the latest layer's, rotated and scaled: [rows, heads, head size]."""
         shape = self._shape
-        values = self._queries[0, :rows]
-        return values.reshape(shape.kv_heads, rows, -1, shape.head_size)
+        by_kv_head = self._queries[0, :rows].reshape(shape.kv_heads, rows, -1)
+        return by_kv_head.swapaxes(0, 1).copy().reshape(rows, shape.heads, -1)
 
     def add_to(
         self,
@@ -115,7 +116,7 @@ class AttentionSpace:
         target: Floats,
         projected: tuple[Floats, Floats | None, Floats | None],
         *,
-        layer: int,
+        table: int,
         window: int,
         rotary_dim: int,
         scale: float,
@@ -129,65 +130,61 @@ class AttentionSpace:
     ) -> None:
         """Rotate the queries and keys, cache the keys and values, and attend.
 
-        Without keys and values, `layer` has cached them, and the rows may be the step's last ones.
+        Without keys and values, the table has them, and the rows may be the step's last ones.
         """
         shape = self._shape
         rows = len(target)
         queries, keys, values = projected
-        common = Fields(
+        record = Attend(
+            context=self._context.values,
+            table=table,
+            batched=batched,
+            rows=rows,
+            first_row=first_row,
+            projected=queries,
+            keys=keys,
+            values=values,
+            queries=self._queries,
+            partials=self._partials,
+            target=target,
+            stride=target.shape[1],
+            key_stride=0 if keys is None else keys.shape[1],
             heads=shape.heads,
             kv_heads=shape.kv_heads,
             head_size=shape.head_size,
             splits=shape.splits,
-            rows=rows,
-            batched=batched,
-            layer=layer,
             window=window,
             rotary_dim=rotary_dim,
-            keys=keys,
-            values=values,
-            width=0 if keys is None else keys.shape[1],
-            first_row=first_row,
-            sinks=extras.sinks,
-            bidirectional=extras.pictures_bidirectional,
-            context=self._context.values,
             page_bytes=page_bytes(shape.head_size, packing),
+            scale=scale,
+            epsilon=epsilon,
+            query_weights=norms[0],
+            key_weights=norms[1],
+            value_weights=np.ones(shape.head_size, np.float32) if extras.value_norm else None,
+            sinks=extras.sinks,
+            keys_as_values=extras.keys_as_values,
+            bidirectional=extras.pictures_bidirectional,
         )
         if packing:
-            common |= Fields(
+            record = record._replace(
                 bits=packing.bits,
                 latest=packing.latest,
                 levels=np.resize(codebook(packing.bits, shape.head_size), LANES),
                 means=key_means,
                 rotation=self._rotations,
-                space=self._expanded,
+                expanded=self._expanded,
             )
-        placing = common | Fields(
-            source=queries,
-            target=self._queries,
-            stride=queries.shape[1],
-            weights=norms[0],
-            key_weights=norms[1],
-            epsilon=epsilon,
-            scale=scale,
-            keys_as_values=extras.keys_as_values,
-            value_weights=np.ones(shape.head_size, np.float32) if extras.value_norm else None,
-        )
         if extras.position_scale:
             beta, length = extras.position_scale
             factors = 1 + beta * np.log1p(np.arange(POSITION_SCALES, dtype=np.float32))
-            placing |= Fields(other=factors, height=length)
-        attending = common | Fields(source=self._queries, target=self._partials)
-        merging = common | Fields(
-            source=self._partials, target=target, stride=target.shape[1], other=self._queries
-        )
+            record = record._replace(position_factors=factors, positions_per_factor=length)
         by_split = shape.splits * shape.kv_heads
-        program.add(Kind.PLACE, min(shape.kv_heads, program.most_tasks), **placing)
+        program.add(Kind.PLACE, min(shape.kv_heads, program.most_tasks), record)
         if packing:
-            program.add(Kind.PACK_TOKENS, shape.kv_heads, **placing)
-            program.add(Kind.ATTEND_PACKED, by_split, **attending)
-            program.add(Kind.MERGE_PACKED, shape.kv_heads, **merging)
+            program.add(Kind.PACK_TOKENS, shape.kv_heads, record)
+            program.add(Kind.ATTEND_PACKED, by_split, record)
+            program.add(Kind.MERGE_PACKED, shape.kv_heads, record)
         else:
-            row_groups = rows if batched else -(-rows // ROWS_A_TASK)
-            program.add(Kind.ATTEND, by_split * row_groups, **attending)
-            program.add(Kind.MERGE, min(rows, program.most_tasks), **merging)
+            row_groups = rows if batched else -(-rows // ROWS_PER_TASK)
+            program.add(Kind.ATTEND, by_split * row_groups, record)
+            program.add_by_row(Kind.MERGE, record)

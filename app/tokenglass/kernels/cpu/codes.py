@@ -48,7 +48,7 @@ from tokenglass.kernels.cpu.vectors import (
 )
 
 BYTES = vector(I8, LANES)
-VECTORS_A_TURN = 8
+VECTORS_PER_TURN = 8
 
 
 def _look_up(b: Builder, table: Value, codes: Value) -> Value:
@@ -72,13 +72,13 @@ def _emit_expand(
     interleaved = vector(I32, 2 * LANES)([lane + at for lane in range(LANES) for at in (0, LANES)])
     lowest = broadcast(b, read(b, F32, levels), LANES)
     step = b.fdiv(lowest, filled(F32, LANES, -127.5))
-    with cgutils.for_range(b, b.udiv(count, I64(VECTORS_A_TURN * LANES))) as loop:
+    with cgutils.for_range(b, b.udiv(count, I64(VECTORS_PER_TURN * LANES))) as loop:
         start = b.mul(loop.index, I64(bits * LANES))
-        into = offset(b, out, b.mul(loop.index, I64(VECTORS_A_TURN * LANES)))
+        into = offset(b, out, b.mul(loop.index, I64(VECTORS_PER_TURN * LANES)))
         for line in range(0, bits * LANES, 64):
             prefetch(b, offset(b, offset(b, upcoming, start), line))
         planes = [read(b, BYTES, offset(b, stream, start), at * LANES) for at in range(bits)]
-        for number in range(VECTORS_A_TURN):
+        for number in range(VECTORS_PER_TURN):
             plane, shift = divmod(number * bits, 8)
             if bits == 8:
                 values = multiply_add(b, b.uitofp(planes[plane], FLOATS), step, lowest)

@@ -5,17 +5,17 @@ from tokenglass.kernels.layout import BLOCK
 CACHE_LINE = 64
 LANES = 16  # floats in a vector
 
-# A block of rounded activations: 32 int8 codes, then these four.
+# A block of quantised activations: 32 int8 codes, then these four.
 SCALE_AT = BLOCK  # float32
 SUM_AT = BLOCK + 4  # float32, the sum of the values
 BIAS_AT = BLOCK + 8  # int32, -128 times the sum of the codes
 HALF_SUM_AT = BLOCK + 12  # float32, the sum of the first 16 values
-ROUNDED_BYTES = BLOCK + 16
+QUANTISED_BYTES = BLOCK + 16
 
-ROWS_A_PRODUCT = 8
+ROWS_PER_PRODUCT = 8
 PREFETCH_BYTES = 8192
 
-ROWS_A_TASK = 16  # of attention
+ROWS_PER_TASK = 16  # of attention
 MAX_SEQUENCES = 8
 LARGEST_HEAD = 512
 POSITION_SCALES = 1024  # entries in a table of them
@@ -24,14 +24,14 @@ POSITION_SCALES = 1024  # entries in a table of them
 # `batched`, belong to a sequence each. These three have an entry for each sequence.
 POSITIONS = 0
 EXACT_FROM = POSITIONS + MAX_SEQUENCES
-CACHES = EXACT_FROM + MAX_SEQUENCES  # the address of the addresses of its layers' tables
+CACHES = EXACT_FROM + MAX_SEQUENCES  # the address of the addresses of its slots' tables
 HIDDEN_FROM = CACHES + MAX_SEQUENCES  # positions that a plain cache's attention passes over
 HIDDEN_TO = HIDDEN_FROM + 1
 PICTURE_END = HIDDEN_TO + 1  # of the picture that the rows are; 0 if they are text
-ANGLES = PICTURE_END + 1  # two addresses a layer: of the rows' angles, and of all, in pages
+ANGLES = PICTURE_END + 1  # two addresses for each table: of the rows' angles, and of all, in pages
 
-# A layer's table holds the address of its ring of exact tokens, then those of its pages.
-# A recurrent layer's holds only that of its state.
+# An attention layer's table holds the address of its ring of exact tokens, then those of its pages.
+# The table of a slot of fixed size holds only the address of its values.
 RING = STATE = 0
 FIRST_PAGE = 1
 

@@ -3,7 +3,7 @@
 from tokenglass.kernels.cpu.compiling import kernel
 from tokenglass.kernels.cpu.constants import FIRST_GROUP, GROUP_FIELDS, GROUPS, LANES
 from tokenglass.kernels.cpu.matrices import multiply_tile
-from tokenglass.kernels.cpu.program import Activation, Operation
+from tokenglass.kernels.cpu.program import Operation
 from tokenglass.kernels.cpu.rowwise import share, sigmoid
 from tokenglass.kernels.cpu.vectors import (
     Pointer,
@@ -38,27 +38,27 @@ def score_experts(op: Operation, logits: Pointer, weights: Pointer, ranks: Point
     highest = splat(largest(highest))
     sums = splat(0.0)
     for i in range(0, op.experts, LANES):
-        if op.activation == Activation.SIGMOID:
+        if op.sigmoid:
             store(weights, i, sigmoid(load(ranks, i)))
         else:
             store(weights, i, exp(load(ranks, i) - highest))
             sums += load(weights, i)
     for i in range(0, op.experts, LANES):
-        if op.activation != Activation.SIGMOID:
+        if not op.sigmoid:
             store(weights, i, load(weights, i) / total(sums))
-        if op.bias:
-            store(ranks, i, load(weights, i) + load(floats(op.bias), i))
+        if op.choice_bias:
+            store(ranks, i, load(weights, i) + load(floats(op.choice_bias), i))
 
 
 @kernel
 def choose_experts(op: Operation, task: int) -> None:
-    """For each row, write its `active` experts to `routes`, and their weights to the target."""
+    """For each row, write its `active` experts to `routes`, and their weights."""
     weights = scratch()
     ranks = scratch()
     for row in share(op.rows, op, task):
-        score_experts(op, at(floats(op.source), row * op.stride), weights, ranks)
+        score_experts(op, at(floats(op.scores), row * op.stride), weights, ranks)
         chosen = at(integers(op.routes), row * op.active)
-        out = at(floats(op.target), row * op.active)
+        out = at(floats(op.weights), row * op.active)
         chosen_weight = 1e-20
         for rank in range(op.active):
             best = 0
@@ -71,15 +71,15 @@ def choose_experts(op: Operation, task: int) -> None:
             chosen_weight += weights[best]
         for rank in range(op.active):
             factor = op.scale / chosen_weight if op.normalises else op.scale
-            out[rank] *= factor * floats(op.weights)[chosen[rank]]
+            out[rank] *= factor * floats(op.expert_scales)[chosen[rank]]
 
 
 @kernel
 def group_rows(op: Operation, task: int) -> None:
-    """Give each choice in `routes` a slot in its place, and describe the groups in the target."""
+    """Give each choice in `routes` a slot in its place, and describe the groups."""
     choices = integers(op.routes)
-    groups = integers(op.target)
-    next_slots = integers(op.space)
+    groups = integers(op.groups)
+    next_slots = integers(op.counts)
     for expert in range(op.experts):
         next_slots[expert] = 0
     for choice in range(op.rows * op.active):
@@ -101,25 +101,25 @@ def group_rows(op: Operation, task: int) -> None:
 
 @kernel
 def copy_to_slots(op: Operation, task: int) -> None:
-    """Copy each rounded row, of `width` bytes, to its slots."""
+    """Copy each quantised row to its slots."""
     for row in share(op.rows, op, task):
-        x = addresses(op.source + row * op.width)
+        x = addresses(op.source + row * op.row_bytes)
         for rank in range(op.active):
-            out = addresses(op.target + integers(op.routes)[row * op.active + rank] * op.width)
-            for i in range(op.width // 8):
+            out = addresses(op.target + integers(op.routes)[row * op.active + rank] * op.row_bytes)
+            for i in range(op.row_bytes // 8):
                 out[i] = x[i]
 
 
 @kernel
 def multiply_experts(op: Operation, task: int) -> None:
-    """Multiply each group's slots by its expert's matrix, of `height` tiles."""
-    groups = integers(op.routes)
+    """Multiply each group's slots by its expert's matrix."""
+    groups = integers(op.groups)
     sums = scratch()
-    for unit in share(groups[GROUPS] * op.height, op, task):
-        group = at(groups, FIRST_GROUP + GROUP_FIELDS * (unit // op.height))
-        tile = unit % op.height
+    for unit in share(groups[GROUPS] * op.tiles, op, task):
+        group = at(groups, FIRST_GROUP + GROUP_FIELDS * (unit // op.tiles))
+        tile = unit % op.tiles
         first = int(group[1])
-        multiply_tile(op, sums, group[0] * op.height + tile, tile * TILE, first, first + group[2])
+        multiply_tile(op, sums, group[0] * op.tiles + tile, tile * TILE, first, first + group[2])
 
 
 @kernel

@@ -1,11 +1,13 @@
 """Runs a program's tasks, outside the GIL. Any number of threads can join in at any time."""
 
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
 
+from tokenglass.kernels.cpu import tasks
 from tokenglass.kernels.cpu.attention import attend, merge, place
 from tokenglass.kernels.cpu.compiling import (
     I8,
@@ -29,15 +31,16 @@ from tokenglass.kernels.cpu.experts import (
 from tokenglass.kernels.cpu.matrices import embed, multiply
 from tokenglass.kernels.cpu.packed_attention import attend_packed, merge_packed, pack_tokens
 from tokenglass.kernels.cpu.packing import pack
-from tokenglass.kernels.cpu.program import OPERATION, Kind, Operation
+from tokenglass.kernels.cpu.program import Kind, Operation
 from tokenglass.kernels.cpu.recurrent import convolve, delta_rule
 from tokenglass.kernels.cpu.rowwise import (
+    add_rows,
     gate,
     gate_heads,
     multiply_floats,
     normalise,
+    quantise_rows,
     rescale,
-    round_rows,
     share,
 )
 from tokenglass.kernels.cpu.vectors import (
@@ -61,10 +64,35 @@ NAP_MICROSECONDS = 20
 SPINS_BEFORE_LEAVING = 80_000  # outlasts the Python between two steps; waking takes long
 
 
-@primitive(numba.from_dtype(OPERATION), INT, INT)
-def operation_at(b: Builder, table: Value, index: Value) -> Value:
-    rows = b.inttoptr(table, ir.ArrayType(I8, OPERATION.itemsize).as_pointer())
-    return b.gep(rows, [index])
+def _row_as(record: type) -> Callable[[int], Operation]:
+    """Define a primitive that views the table's row at an address as this record."""
+    row = ir.ArrayType(I8, tasks.ROW_BYTES).as_pointer()
+
+    def view(b: Builder, address: Value) -> Value:
+        return b.inttoptr(address, row)
+
+    return primitive(numba.from_dtype(tasks.layout(record)), INT)(view)
+
+
+as_header = _row_as(tasks.Header)
+as_embed = _row_as(tasks.Embed)
+as_normalise = _row_as(tasks.Normalise)
+as_quantise = _row_as(tasks.Quantise)
+as_add = _row_as(tasks.Add)
+as_rescale = _row_as(tasks.Rescale)
+as_gate = _row_as(tasks.Gate)
+as_gate_heads = _row_as(tasks.GateHeads)
+as_multiply = _row_as(tasks.Multiply)
+as_multiply_floats = _row_as(tasks.MultiplyFloats)
+as_attend = _row_as(tasks.Attend)
+as_convolve = _row_as(tasks.Convolve)
+as_delta_rule = _row_as(tasks.DeltaRule)
+as_choose_experts = _row_as(tasks.ChooseExperts)
+as_group_rows = _row_as(tasks.GroupRows)
+as_copy_to_slots = _row_as(tasks.CopyToSlots)
+as_mix_experts = _row_as(tasks.MixExperts)
+as_pack = _row_as(tasks.Pack)
+as_read_through = _row_as(tasks.ReadThrough)
 
 
 @primitive(INT, None)
@@ -106,12 +134,12 @@ def nap(b: Builder, address: Value) -> None:
 
 @kernel
 def read_through(op: Operation, task: int) -> None:
-    """Touch every cache line of `height` rows, to measure the memory's bandwidth."""
-    for row in share(op.height, op, task):
+    """Touch every cache line of some rows, to measure the memory's bandwidth."""
+    for row in share(op.rows, op, task):
         x, most = at(floats(op.source), row * op.width), splat(0.0)
         for i in range(0, op.width, 2 * LANES):
-            fetch(at(x, i + op.stride))
-            fetch(at(x, i + op.stride + LANES))
+            fetch(at(x, i + op.ahead))
+            fetch(at(x, i + op.ahead + LANES))
             most = larger(most, larger(load(x, i), load(x, i + LANES)))
         floats(op.target)[row] = largest(most)
 
@@ -130,17 +158,17 @@ def idle(spins: int, ways_to_wait: int) -> int:
 @kernel
 def take_tasks(job: Pointer, ways_to_wait: int) -> None:
     """A task is taken only once it can start, so a thread that loses its core holds nobody up."""
-    table, end = job[TABLE], job[END]
+    row, end = job[TABLE], job[END]
     taken, done = at(job, TAKEN), at(job, DONE)
-    index = spins = 0
+    spins = 0
     while True:
         ticket = look_at(taken)
         if ticket >= end:
             break
-        op = operation_at(table, index)
+        op = as_header(row)
         while ticket >= op.first_task + op.tasks:
-            index += 1
-            op = operation_at(table, index)
+            row += tasks.ROW_BYTES
+            op = as_header(row)
         if look_at(done) < op.after:
             spins = idle(spins, ways_to_wait)
             continue
@@ -148,51 +176,53 @@ def take_tasks(job: Pointer, ways_to_wait: int) -> None:
             continue
         task, spins = ticket - op.first_task, 0
         if op.kind == Kind.MULTIPLY:
-            multiply(op, task)
-        elif op.kind == Kind.ROUND:
-            round_rows(op, task)
+            multiply(as_multiply(row), task)
+        elif op.kind == Kind.QUANTISE:
+            quantise_rows(as_quantise(row), task)
         elif op.kind == Kind.NORMALISE:
-            normalise(op, task)
+            normalise(as_normalise(row), task)
         elif op.kind == Kind.GATE:
-            gate(op, task)
+            gate(as_gate(row), task)
         elif op.kind == Kind.PLACE:
-            place(op, task)
+            place(as_attend(row), task)
         elif op.kind == Kind.ATTEND:
-            attend(op, task)
+            attend(as_attend(row), task)
         elif op.kind == Kind.MERGE:
-            merge(op, task)
+            merge(as_attend(row), task)
         elif op.kind == Kind.MULTIPLY_EXPERTS:
-            multiply_experts(op, task)
+            multiply_experts(as_multiply(row), task)
         elif op.kind == Kind.MULTIPLY_FLOATS:
-            multiply_floats(op, task)
+            multiply_floats(as_multiply_floats(row), task)
         elif op.kind == Kind.CHOOSE_EXPERTS:
-            choose_experts(op, task)
+            choose_experts(as_choose_experts(row), task)
         elif op.kind == Kind.GROUP_ROWS:
-            group_rows(op, task)
+            group_rows(as_group_rows(row), task)
         elif op.kind == Kind.COPY_TO_SLOTS:
-            copy_to_slots(op, task)
+            copy_to_slots(as_copy_to_slots(row), task)
         elif op.kind == Kind.MIX_EXPERTS:
-            mix_experts(op, task)
+            mix_experts(as_mix_experts(row), task)
         elif op.kind == Kind.CONVOLVE:
-            convolve(op, task)
+            convolve(as_convolve(row), task)
         elif op.kind == Kind.DELTA_RULE:
-            delta_rule(op, task)
+            delta_rule(as_delta_rule(row), task)
         elif op.kind == Kind.GATE_HEADS:
-            gate_heads(op, task)
+            gate_heads(as_gate_heads(row), task)
+        elif op.kind == Kind.ADD:
+            add_rows(as_add(row), task)
         elif op.kind == Kind.RESCALE:
-            rescale(op, task)
+            rescale(as_rescale(row), task)
         elif op.kind == Kind.PACK_TOKENS:
-            pack_tokens(op, task)
+            pack_tokens(as_attend(row), task)
         elif op.kind == Kind.ATTEND_PACKED:
-            attend_packed(op, task)
+            attend_packed(as_attend(row), task)
         elif op.kind == Kind.MERGE_PACKED:
-            merge_packed(op, task)
+            merge_packed(as_attend(row), task)
         elif op.kind == Kind.EMBED:
-            embed(op, task)
+            embed(as_embed(row), task)
         elif op.kind == Kind.PACK:
-            pack(op, task)
+            pack(as_pack(row), task)
         elif op.kind == Kind.READ:
-            read_through(op, task)
+            read_through(as_read_through(row), task)
         increment(done)
 
 

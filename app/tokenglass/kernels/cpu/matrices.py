@@ -3,7 +3,7 @@
 from functools import partial
 
 from tokenglass.kernels.cpu.compiling import instructions, kernel, primitive
-from tokenglass.kernels.cpu.constants import CACHE_LINE, ROUNDED_BYTES, ROWS_A_PRODUCT
+from tokenglass.kernels.cpu.constants import CACHE_LINE, QUANTISED_BYTES, ROWS_PER_PRODUCT
 from tokenglass.kernels.cpu.products import emit_tile_product
 from tokenglass.kernels.cpu.program import Operation
 from tokenglass.kernels.cpu.rowwise import share
@@ -32,21 +32,21 @@ q8_product, q6_product, q5_product, q4_product, fp4_product = (
 @kernel
 def tile_product(op: Operation, sums: Pointer, tile: Pointer, x: Pointer, rows: int) -> int:
     """Multiply up to 8 of the rows, and return how many."""
-    count = min(rows, ROWS_A_PRODUCT)
+    count = min(rows, ROWS_PER_PRODUCT)
     if op.bits == 8:
-        q8_product(sums, tile, x, op.width, count)
+        q8_product(sums, tile, x, op.blocks, count)
         return count
     if op.bits == 4:
-        q4_product(sums, tile, x, op.width, count)
+        q4_product(sums, tile, x, op.blocks, count)
         return count
     while count & (count - 1):  # the other formats take powers of two
         count &= count - 1
     if op.bits == 6:
-        q6_product(sums, tile, x, op.width, count)
+        q6_product(sums, tile, x, op.blocks, count)
     elif op.bits == 5:
-        q5_product(sums, tile, x, op.width, count)
+        q5_product(sums, tile, x, op.blocks, count)
     else:
-        fp4_product(sums, tile, x, op.width, count)
+        fp4_product(sums, tile, x, op.blocks, count)
     return count
 
 
@@ -54,11 +54,11 @@ def tile_product(op: Operation, sums: Pointer, tile: Pointer, x: Pointer, rows: 
 def multiply_tile(
     op: Operation, sums: Pointer, tile: int, column: int, first: int, end: int
 ) -> None:
-    """Multiply some rounded rows by a tile. The results go to 16 columns of the target."""
-    weights = octets(op.weights + tile * op.width * op.block_bytes)
+    """Multiply some quantised rows by a tile. The results go to 16 columns of the target."""
+    weights = octets(op.weights + tile * op.blocks * op.block_bytes)
     bias = load(floats(op.bias), tile * TILE) if op.bias else splat(0.0)
     while first < end:
-        x = octets(op.source + first * op.width * ROUNDED_BYTES)
+        x = octets(op.source + first * op.blocks * QUANTISED_BYTES)
         count = tile_product(op, sums, weights, x, end - first)
         for row in range(0, count, op.terms):
             out = at(floats(op.target), ((first + row) >> (op.terms - 1)) * op.stride + column)
@@ -74,7 +74,7 @@ def multiply_tile(
 def multiply(op: Operation, task: int) -> None:
     """Multiply rows by a matrix, reading each tile of weights from memory once."""
     sums = scratch()
-    for tile in share(op.height, op, task):
+    for tile in share(op.tiles, op, task):
         multiply_tile(op, sums, tile, tile * TILE, 0, op.rows)
 
 
@@ -96,7 +96,7 @@ def embed(op: Operation, task: int) -> None:
     code_bytes = TILE * BLOCK * op.bits // 8
     scales = scratch()
     for row in share(op.rows, op, task):
-        token_id = integers(op.source)[row]
+        token_id = integers(op.token_ids)[row]
         lane = token_id % TILE
         for block in range(blocks):
             address = op.weights + (token_id // TILE * blocks + block) * op.block_bytes

@@ -81,9 +81,9 @@ def pack_tokens(op: Operation, task: int) -> None:
     for kv_head in share(op.kv_heads, op, task):
         mean = at(floats(op.means), kv_head * size)
         for query in range(kv_head * op.rows * group, (kv_head + 1) * op.rows * group):
-            prepare_query(op, at(floats(op.target), query * size), mean)
+            prepare_query(op, at(floats(op.queries), query * size), mean)
         for row in range(op.rows if op.keys else 0):
-            position, start = position_of(op, row), row * op.width + kv_head * size
+            position, start = position_of(op, row), row * op.key_stride + kv_head * size
             for i in range(0, size, LANES):
                 store(centred, i, load(mean, i))
             apply_rope(op, centred, row)
@@ -111,10 +111,10 @@ def attend_rows(op: Operation, task: int, first_row: int, rows: int) -> None:
     size, group, splits = op.head_size, op.heads // op.kv_heads, op.splits
     split, kv_head, stride, plane = task % splits, task // splits, size + LANES, op.heads * size
     first_query, queries = (kv_head * op.rows + first_row) * group, rows * group
-    rotated = at(floats(op.source), op.rows * plane + first_query * size)
+    rotated = at(floats(op.queries), op.rows * plane + first_query * size)
     factors = at(rotated, op.rows * plane)
     partials = fresh_partials(op, split, first_query, queries)
-    keys = at(halves(op.space), task * 2 * PAGE * size)
+    keys = at(halves(op.expanded), task * 2 * PAGE * size)
     values = at(keys, PAGE * size if queries > MOST_QUERIES else 0)  # else the keys are done with
 
     position, scores, code_bytes = position_of(op, first_row), scratch(), PAGE * size * op.bits // 8
@@ -125,7 +125,7 @@ def attend_rows(op: Operation, task: int, first_row: int, rows: int) -> None:
         codes = octets(address)
         upcoming = octets(page_of(op, first_row, kv_head, min(page + splits, pages - 1)))
         scales = halves(address + 2 * code_bytes)
-        angles = at(halves(addresses(op.context)[ANGLES + 2 * op.layer + 1]), page * PAGE * size)
+        angles = at(halves(addresses(op.context)[ANGLES + 2 * op.table + 1]), page * PAGE * size)
         expand(op, keys, codes, PAGE * size, upcoming)
         for first in range(0, queries, MOST_QUERIES):
             count, out = min(queries - first, MOST_QUERIES), at(partials, first * stride)
@@ -186,7 +186,7 @@ def merge_packed(op: Operation, task: int) -> None:
     for kv_head in share(op.kv_heads, op, task):
         for row in range(op.rows):
             ring = at(halves(layer_table(op, row)[RING]), kv_head * ring_size)
-            position, start = position_of(op, row), row * op.width + kv_head * size
+            position, start = position_of(op, row), row * op.key_stride + kv_head * size
             newest, oldest = exact_token(op, ring, position), max(position - op.window + 1, 0)
             for i in range(0, size if op.keys else 0, LANES):
                 store(newest, i, load(floats(op.keys), start + i))
@@ -196,7 +196,7 @@ def merge_packed(op: Operation, task: int) -> None:
                 join_splits(op, number, joined)
                 rotate(op, partial, joined, 1)
                 partial[size], partial[size + 1] = joined[size], joined[size + 1]
-                query = at(floats(op.other), number * size)
+                query = at(floats(op.queries), number * size)
                 attend_exact(op, query, ring, oldest, min(position + 1, FIRST_EXACT), partial)
                 latest = max(first_exact(op, row, position), oldest)
                 attend_exact(op, query, ring, latest, position + 1, partial)

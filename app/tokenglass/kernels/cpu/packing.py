@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tokenglass.kernels.cpu.compiling import kernel
 from tokenglass.kernels.cpu.program import Kind, Operation, Program, aligned
 from tokenglass.kernels.cpu.rowwise import share
+from tokenglass.kernels.cpu.tasks import Pack
 from tokenglass.kernels.cpu.vectors import (
     Pointer,
     Vector,
@@ -85,22 +86,21 @@ def add_packing(
     packed = np.empty(matrix_bytes(bits, rows, columns), np.uint8)
     tiles = len(weights) // TILE
     tasks = min(tiles, program.most_tasks)
-    program.add(
-        Kind.PACK,
-        tasks,
+    record = Pack(
         source=np.ascontiguousarray(weights, np.float32),
+        importance=rounding.importance,
+        order=rounding.order,
+        feedback=rounding.feedback,
+        grids=grids,
+        errors=aligned((tasks, GROUP, TILE)),
         target=packed,
-        weights=rounding.importance,
-        routes=rounding.order,
-        values=rounding.feedback,
-        space=aligned((tasks, GROUP, TILE)),
-        other=grids,
-        rows=len(grids),
-        height=tiles,
-        width=weights.shape[1] // BLOCK,
+        grid_count=len(grids),
+        tiles=tiles,
+        blocks=weights.shape[1] // BLOCK,
         bits=bits,
         block_bytes=BLOCK_BYTES[bits],
     )
+    program.add(Kind.PACK, tasks, record)
     return packed
 
 
@@ -152,9 +152,9 @@ def search(
         most = larger(most, load(block, column * TILE))
     has_zero = op.bits < 6
     middle = 0.0 if op.bits == 8 else (high + 1) / 2
-    grids, best_error = floats(op.other), splat(np.inf)
+    grids, best_error = floats(op.grids), splat(np.inf)
     best_scale = best_zero = splat(0.0)
-    for grid in range(-has_zero, op.rows):
+    for grid in range(-has_zero, op.grid_count):
         if not has_zero:
             scale, zero = larger(magnitude(least), magnitude(most)) / grids[2 * grid], splat(middle)
             if op.bits == 6:
@@ -207,7 +207,7 @@ def write_block(address: int, bits: int, codes: Pointer, scale: Vector, zero: Ve
         for i in range(TILE * BLOCK):
             out[i] = codes[i]
         return
-    if bits == 6:  # both halves get one scale, so that MLX can keep it in 6 bits
+    if bits == 6:  # both halves get one scale; only a GGUF file's Q6_K has two
         store(halves(after_codes), TILE, scale)
     else:
         store(octets(after_codes + 2 * TILE), 0, (zero - (1 << bits - 1)) * 8.0)
@@ -223,28 +223,28 @@ def write_block(address: int, bits: int, codes: Pointer, scale: Vector, zero: Ve
 
 @kernel
 def pack(op: Operation, task: int) -> None:
-    block, columns = scratch(), op.width * BLOCK
+    block, columns = scratch(), op.blocks * BLOCK
     codes = as_octets(at(block, BLOCK * TILE))
     column_codes = at(codes, BLOCK * TILE)
-    group_errors = floats(op.space + 4 * task * GROUP * TILE)
+    group_errors = floats(op.errors + 4 * task * GROUP * TILE)
     low, high = (-127.0, 127.0) if op.bits == 8 else (0.0, (1 << op.bits) - 1.0)
-    for tile in share(op.height, op, task):
+    for tile in share(op.tiles, op, task):
         source = floats(op.source + 4 * tile * TILE * columns)
         for first in range(0, columns, BLOCK):
-            order, done = integers(op.routes + 4 * first), first % GROUP
-            errors, shares = at(group_errors, done * TILE), floats(op.values + 4 * first * GROUP)
+            order, done = integers(op.order + 4 * first), first % GROUP
+            errors, shares = at(group_errors, done * TILE), floats(op.feedback + 4 * first * GROUP)
             for row in range(TILE):
                 for column in range(BLOCK):
                     block[column * TILE + row] = source[row * columns + order[column]]
-            if op.values:
+            if op.feedback:
                 for i in range(0, BLOCK * TILE, TILE):
                     store(errors, i, load(block, i))
                 feed_back(block, shares, group_errors, done)
-            scale, zero = search(op, block, floats(op.weights + 4 * first), low, high)
+            scale, zero = search(op, block, floats(op.importance + 4 * first), low, high)
             inverse = 1.0 / scale
             for column in range(BLOCK):
                 wanted = load(block, column * TILE)
-                for i in range(column if op.values else 0):
+                for i in range(column if op.feedback else 0):
                     wanted = fma(load(errors, i * TILE), shares[column * GROUP + done + i], wanted)
                 code = code_of(wanted, inverse, zero, low, high)
                 store(errors, column * TILE, load(errors, column * TILE) - (code - zero) * scale)
@@ -252,5 +252,5 @@ def pack(op: Operation, task: int) -> None:
                 place = at(codes, order[column] % BLOCK // 4 * LINE + order[column] % 4)
                 for row in range(TILE):
                     place[4 * row] = column_codes[row]
-            number = tile * op.width + order[0] // BLOCK
+            number = tile * op.blocks + order[0] // BLOCK
             write_block(op.target + number * op.block_bytes, op.bits, codes, scale, zero)

@@ -34,8 +34,8 @@ from tokenglass.kernels.cpu.constants import (
     CACHE_LINE,
     HALF_SUM_AT,
     PREFETCH_BYTES,
-    ROUNDED_BYTES,
-    ROWS_A_PRODUCT,
+    QUANTISED_BYTES,
+    ROWS_PER_PRODUCT,
     SCALE_AT,
     SUM_AT,
 )
@@ -135,7 +135,7 @@ class ByteDot:
 
 def row_counts(bits: int) -> Sequence[int]:
     """List the numbers of rows that a product takes. Each is code to compile at the first load."""
-    return range(1, ROWS_A_PRODUCT + 1) if bits in (8, 4) else (1, 2, 4, 8)
+    return range(1, ROWS_PER_PRODUCT + 1) if bits in (8, 4) else (1, 2, 4, 8)
 
 
 def emit_tile_product(
@@ -166,7 +166,7 @@ def emit_tile_product(
             for line in range(0, BLOCK_BYTES[bits], CACHE_LINE):
                 prefetch(b, offset(b, block, PREFETCH_BYTES + line))
             places = (b.add(b.mul(blocks, I64(row)), loop.index) for row in range(count))
-            xs = [offset(b, rounded, b.mul(place, I64(ROUNDED_BYTES))) for place in places]
+            xs = [offset(b, rounded, b.mul(place, I64(QUANTISED_BYTES))) for place in places]
             strips = [_Strip(block, part, totals[part]) for part in parts]
             for first in range(0, len(strips), together):
                 _add_block(b, isa, bits, strips[first : first + together], xs)

@@ -1,117 +1,51 @@
 """A program is a table of operations on raw memory, each cut into tasks for any thread to take."""
 
 import math
-from enum import IntEnum
-from typing import Any, TypedDict, Unpack
+from enum import IntEnum, auto
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.kernels.cpu.constants import CACHE_LINE, LANES, PREFETCH_BYTES, ROUNDED_BYTES
+from tokenglass.kernels.cpu import tasks
+from tokenglass.kernels.cpu.constants import CACHE_LINE, LANES, PREFETCH_BYTES, QUANTISED_BYTES
 from tokenglass.kernels.layout import BLOCK, BLOCK_BYTES, FP4, TILE, Floats, Matrix, round_up
 
 Array = NDArray[Any]
-TASKS_A_THREAD = 2  # more would even out unequal cores, but each task starts its reading cold
+Operation = Any  # one row of the table, inside a kernel: a header, and a record of tasks.py
+TASKS_PER_THREAD = 2  # more would even out unequal cores, but each task starts its reading cold
 MANY_ROWS = 16
 READ_ROWS = 512
 LARGE_ROWS = 2**14  # values that are worth sharing out among threads
 
 
 class Kind(IntEnum):
-    EMBED = 0
-    NORMALISE = 1
-    ROUND = 2
-    MULTIPLY = 3
-    GATE = 4
-    PLACE = 5
-    ATTEND = 6
-    MERGE = 7
-    PACK = 8
-    READ = 9
-    ATTEND_PACKED = 10
-    MERGE_PACKED = 11
-    PACK_TOKENS = 12
-    MULTIPLY_FLOATS = 13
-    CHOOSE_EXPERTS = 14
-    GROUP_ROWS = 15
-    COPY_TO_SLOTS = 16
-    MULTIPLY_EXPERTS = 17
-    MIX_EXPERTS = 18
-    CONVOLVE = 19
-    DELTA_RULE = 20
-    GATE_HEADS = 21
-    RESCALE = 22
+    """The kernel that runs an operation."""
 
-
-class Activation(IntEnum):
-    NONE = 0
-    SILU = 1
-    GELU = 2
-    CLAMPED = 3
-    SIGMOID = 4
-
-
-Address = Array | None
-
-
-class Fields(TypedDict, total=False):
-    """What an operation can be given. Each kind reads only some; the others are 0."""
-
-    rows: int
-    width: int
-    height: int
-    stride: int
-    bits: int
-    adds: bool  # to the target, in place of replacing it
-    block_bytes: int
-    activation: Activation
-    experts: int
-    active: int
-    normalises: bool
-    value_size: int
-    first_row: int  # of the step's rows, if it skips some
-    keys_as_values: bool
-    terms: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    splits: int
-    window: int
-    rotary_dim: int
-    layer: int
-    batched: bool
-    bidirectional: bool  # within a picture
-    page_bytes: int
-    latest: int
-    source: Address
-    other: Address
-    target: Address
-    weights: Address
-    bias: Address
-    keys: Address
-    values: Address
-    key_weights: Address
-    value_weights: Address
-    sinks: Address
-    routes: Address
-    context: Address
-    rotation: Address
-    levels: Address
-    means: Address
-    space: Address
-    scale: float
-    epsilon: float
-    limit: float
-
-
-OPERATION = np.dtype(
-    [(name, np.int64) for name in ("kind", "first_task", "tasks", "after")]
-    + [
-        (name, np.float32 if kind is float else np.int64)
-        for name, kind in Fields.__annotations__.items()
-    ]
-)
-Operation = Any  # one row of the table, inside a kernel
+    EMBED = auto()
+    NORMALISE = auto()
+    QUANTISE = auto()
+    ADD = auto()
+    RESCALE = auto()
+    GATE = auto()
+    GATE_HEADS = auto()
+    MULTIPLY = auto()
+    MULTIPLY_FLOATS = auto()
+    PLACE = auto()
+    ATTEND = auto()
+    MERGE = auto()
+    PACK_TOKENS = auto()
+    ATTEND_PACKED = auto()
+    MERGE_PACKED = auto()
+    CONVOLVE = auto()
+    DELTA_RULE = auto()
+    CHOOSE_EXPERTS = auto()
+    GROUP_ROWS = auto()
+    COPY_TO_SLOTS = auto()
+    MULTIPLY_EXPERTS = auto()
+    MIX_EXPERTS = auto()
+    PACK = auto()
+    READ = auto()
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
@@ -123,132 +57,93 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
 
 
 def float_rows(rows: int, width: int) -> Floats:
-    """Padded with zeros to whole blocks."""
+    """Return rows of zeros, padded to whole blocks."""
     return aligned((rows, round_up(width, BLOCK)))
 
 
-def rounded_rows(rows: int, width: int) -> Array:
-    return aligned((rows, round_up(width, BLOCK) // BLOCK * ROUNDED_BYTES), np.uint8)
+def quantised_rows(rows: int, width: int) -> Array:
+    return aligned((rows, round_up(width, BLOCK) // BLOCK * QUANTISED_BYTES), np.uint8)
 
 
 class Program:
     """Each operation starts when all before it have ended, unless it is added `beside` the last."""
 
     def __init__(self, threads: int) -> None:
-        self.most_tasks = threads * TASKS_A_THREAD
+        self.most_tasks = threads * TASKS_PER_THREAD
         self.tasks = 0
-        self._operations: list[dict[str, object]] = []
-        self._arrays: list[Array] = []  # the table holds only their addresses
+        self._after = 0
+        self._rows: list[bytes] = []
+        self._records: list[object] = []  # the table holds only their arrays' addresses
         self._table: Array | None = None
 
     @property
     def table(self) -> Array:
         if self._table is None:
-            names = OPERATION.names or ()
-            rows = [tuple(fields.get(name, 0) for name in names) for fields in self._operations]
-            self._table = np.array(rows, OPERATION)
+            self._table = np.frombuffer(b"".join(self._rows), np.int64)
         return self._table
 
-    def add(self, kind: Kind, tasks: int, beside: bool = False, **fields: Unpack[Fields]) -> None:
-        after = self._operations[-1]["after"] if beside else self.tasks
-        operation: dict[str, object] = {
-            "kind": kind,
-            "first_task": self.tasks,
-            "tasks": tasks,
-            "after": after,
-        }
-        for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                self._arrays.append(value)
-                operation[name] = value.ctypes.data
-            elif value is not None:
-                operation[name] = value
-        self._operations.append(operation)
-        self.tasks += tasks
+    def add(self, kind: Kind, count: int, record: tuple[Any, ...], beside: bool = False) -> None:
+        """Add an operation of `count` tasks."""
+        self._after = self._after if beside else self.tasks
+        self._rows.append(tasks.as_row(tasks.Header(kind, self.tasks, count, self._after), record))
+        self._records.append(record)
+        self.tasks += count
         self._table = None
 
-    def add_by_row(self, kind: Kind, beside: bool = False, **fields: Unpack[Fields]) -> None:
-        self.add(kind, min(fields["rows"], self.most_tasks), beside, **fields)
+    def add_by_row(self, kind: Kind, record: Any) -> None:
+        self.add(kind, min(record.rows, self.most_tasks), record)
 
     def embed(self, target: Floats, matrix: Matrix, token_ids: Array, scale: float) -> None:
         assert matrix.bits != FP4 and token_ids.dtype == np.int32
+        rows, stride = target.shape
+        form = matrix.bits, BLOCK_BYTES[matrix.bits]
         self.add_by_row(
-            Kind.EMBED,
-            rows=len(target),
-            stride=target.shape[1],
-            source=token_ids,
-            target=target,
-            weights=matrix.data,
-            bits=matrix.bits,
-            block_bytes=BLOCK_BYTES[matrix.bits],
-            scale=scale,
+            Kind.EMBED, tasks.Embed(token_ids, matrix.data, target, rows, stride, *form, scale)
         )
 
     def normalise(
         self, target: Floats, x: Floats, weights: Floats, epsilon: float, adds: bool = False
     ) -> None:
-        """RMSNorm."""
-        width = len(weights)
+        """Apply an RMSNorm."""
+        (rows, stride), width = x.shape, len(weights)
         if width % BLOCK:
-            weights = np.pad(weights, (0, x.shape[1] - width))
+            weights = np.pad(weights, (0, stride - width))
         self.add_by_row(
-            Kind.NORMALISE,
-            rows=len(x),
-            stride=x.shape[1],
-            source=x,
-            target=target,
-            width=width,
-            weights=weights,
-            epsilon=epsilon,
-            adds=adds,
+            Kind.NORMALISE, tasks.Normalise(x, weights, target, rows, stride, width, epsilon, adds)
         )
 
-    def round(self, target: Array, x: Floats) -> None:
+    def quantise(self, target: Array, x: Floats) -> None:
         """Round x to 8 bits. If the target has twice the rows, every second holds the remainder."""
-        terms = len(target) // len(x)
-        self.add_by_row(
-            Kind.ROUND, rows=len(x), stride=x.shape[1], source=x, target=target, terms=terms
-        )
+        rows, stride = x.shape
+        self.add_by_row(Kind.QUANTISE, tasks.Quantise(x, target, rows, stride, len(target) // rows))
+
+    def add_rows(self, target: Floats, x: Floats, scale: float) -> None:
+        assert target.shape == x.shape
+        self.add(Kind.ADD, self._tasks_for(x), tasks.Add(x, target, x.size // LANES, scale))
+
+    def rescale(self, x: Floats, scale: float, softcap: float = 0.0) -> None:
+        record = tasks.Rescale(x, x.size // LANES, scale, softcap)
+        self.add(Kind.RESCALE, self._tasks_for(x), record)
 
     def gate(
         self,
         target: Floats,
         gate: Floats,
         up: Floats,
-        activation: Activation,
+        activation: tasks.Activation,
         slope: float = 1.0,
         limit: float = 0.0,
     ) -> None:
         """Multiply `up`, which may be some columns of wider rows, by the activation of `gate`."""
-        self.add_by_row(
-            Kind.GATE,
-            rows=len(gate),
-            stride=gate.shape[1],
-            width=up.strides[0] // up.itemsize,
-            source=gate,
-            target=target,
-            other=up,
-            activation=activation,
-            scale=slope,
-            limit=limit,
-        )
+        (rows, stride), up_stride = gate.shape, up.strides[0] // up.itemsize
+        record = tasks.Gate(gate, up, target, rows, stride, up_stride, activation, slope, limit)
+        self.add_by_row(Kind.GATE, record)
 
     def gate_heads(self, x: Floats, scores: Floats, heads: int, head_size: int) -> None:
         """Multiply each head's part of x by the sigmoid of its score."""
-        self.add_by_row(
-            Kind.GATE_HEADS,
-            rows=len(x),
-            stride=x.shape[1],
-            width=scores.shape[1],
-            source=scores,
-            target=x,
-            heads=heads,
-            head_size=head_size,
-        )
-
-    def rescale(self, x: Floats, scale: float, softcap: float = 0.0) -> None:
-        tasks = self.most_tasks if x.size > LARGE_ROWS else 1
-        self.add(Kind.RESCALE, tasks, target=x, height=x.size // LANES, scale=scale, limit=softcap)
+        rows, stride = x.shape
+        record = tasks.GateHeads(scores, x, rows, stride, scores.shape[1], heads, head_size)
+        self.add_by_row(Kind.GATE_HEADS, record)
 
     def multiply_floats(
         self,
@@ -258,39 +153,22 @@ class Program:
         bias: Floats | None = None,
         beside: bool = False,
     ) -> None:
-        """The matrix is padded as x is."""
-        assert matrix.shape[1] == x.shape[1] and target.shape[1] >= len(matrix)
-        self.add(
-            Kind.MULTIPLY_FLOATS,
-            min(len(matrix), self.most_tasks),
-            beside,
-            source=x,
-            target=target,
-            weights=matrix,
-            bias=bias,
-            rows=len(x),
-            width=x.shape[1],
-            height=len(matrix),
-            stride=target.shape[1],
-        )
+        """Multiply by a float32 matrix, which is padded as x is."""
+        (outputs, width), stride = matrix.shape, target.shape[1]
+        assert width == x.shape[1] and stride >= outputs
+        record = tasks.MultiplyFloats(x, matrix, bias, target, len(x), stride, width, outputs)
+        self.add(Kind.MULTIPLY_FLOATS, min(outputs, self.most_tasks), record, beside)
 
     def read_through(self, memory: Floats) -> None:
         rows = memory.reshape(READ_ROWS, -1)
-        self.add(
-            Kind.READ,
-            READ_ROWS,
-            source=rows,
-            target=aligned((READ_ROWS,)),
-            height=READ_ROWS,
-            width=rows.shape[1],
-            stride=PREFETCH_BYTES // 4,
-        )
+        sizes = READ_ROWS, rows.shape[1], PREFETCH_BYTES // 4
+        self.add(Kind.READ, READ_ROWS, tasks.ReadThrough(rows, aligned((READ_ROWS,)), *sizes))
 
     def multiply(
         self,
         target: Floats,
         matrix: Matrix,
-        rounded: Array,
+        quantised: Array,
         bias: Floats | None = None,
         adds: bool = False,
         beside: bool = False,
@@ -300,31 +178,32 @@ class Program:
         """With `groups`, the rows are slots, and each is multiplied by its own expert's matrix."""
         assert groups is not None or matrix.count == 1
         blocks, tiles = round_up(matrix.columns, BLOCK) // BLOCK, -(-matrix.rows // TILE)
-        terms = len(rounded) // len(target)
-        assert terms in (1, 2) and rounded.shape == (terms * len(target), blocks * ROUNDED_BYTES)
-        assert target.shape[1] >= matrix.rows
+        terms = len(quantised) // len(target)
+        assert terms in (1, 2) and target.shape[1] >= matrix.rows
+        assert quantised.shape == (terms * len(target), blocks * QUANTISED_BYTES)
         # With many rows, reading is no limit, and small tasks let a faster core take more of them.
-        tasks = min(tiles, self.most_tasks * (8 if len(target) > MANY_ROWS else 1))
+        count = min(tiles, self.most_tasks * (8 if len(target) > MANY_ROWS else 1))
         if groups is not None:  # groups differ in size, so smaller tasks end more evenly
-            tasks = self.most_tasks * (1 if len(target) < matrix.count else 8)
+            count = self.most_tasks * (1 if len(target) < matrix.count else 8)
         if bias is not None:
             bias = np.pad(bias.reshape(matrix.count, -1), ((0, 0), (0, -matrix.rows % TILE)))
-        self.add(
-            Kind.MULTIPLY if groups is None else Kind.MULTIPLY_EXPERTS,
-            tasks,
-            beside,
-            source=rounded,
-            target=target,
+        record = tasks.Multiply(
+            source=quantised,
             weights=matrix.data,
             bias=bias,
-            routes=groups,
+            groups=groups,
+            target=target,
+            rows=len(quantised),
+            terms=terms,
+            stride=target.shape[1],
+            tiles=tiles,
+            blocks=blocks,
             bits=matrix.bits,
             block_bytes=BLOCK_BYTES[matrix.bits],
-            rows=len(rounded),
-            terms=terms,
-            width=blocks,
-            height=tiles,
-            stride=target.shape[1],
             adds=adds,
             scale=scale,
         )
+        self.add(Kind.MULTIPLY if groups is None else Kind.MULTIPLY_EXPERTS, count, record, beside)
+
+    def _tasks_for(self, x: Floats) -> int:
+        return self.most_tasks if x.size > LARGE_ROWS else 1

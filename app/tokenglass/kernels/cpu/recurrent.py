@@ -1,7 +1,7 @@
 """Recurrent layers: short convolutions, and Gated DeltaNet.
 
-A layer's state is float32: the convolution's last inputs [taps - 1][channels], then for DeltaNet
-each value head's matrix in strips [value size / 16][key size][16].
+Their state is float32. A convolution keeps its last inputs, [taps - 1][channels]. DeltaNet keeps
+each value head's matrix in strips, [value size / 16][key size][16].
 """
 
 import math
@@ -9,7 +9,7 @@ import math
 from tokenglass.kernels.cpu.attention import layer_table
 from tokenglass.kernels.cpu.compiling import kernel
 from tokenglass.kernels.cpu.constants import LANES, PREFETCH_BYTES, STATE
-from tokenglass.kernels.cpu.program import Activation, Operation
+from tokenglass.kernels.cpu.program import Operation
 from tokenglass.kernels.cpu.rowwise import rms_norm, share, sigmoid
 from tokenglass.kernels.cpu.vectors import (
     Pointer,
@@ -34,27 +34,27 @@ L2_EPSILON = 1e-6
 
 @kernel
 def convolve(op: Operation, task: int) -> None:
-    """Convolve `width` channels in place. `keys` gates the input, and `values` the output."""
+    """Convolve the target's channels in place."""
     weights = floats(op.weights)  # [taps][channels], the oldest token's first
-    newest = (op.height - 1) * op.width
+    newest = (op.taps - 1) * op.channels
     for row in range(op.rows):
         state = floats(layer_table(op, row)[STATE])
         x = at(floats(op.target), row * op.stride)
-        for vector in share(op.width // LANES, op, task):
+        for vector in share(op.channels // LANES, op, task):
             i = vector * LANES
             later = load(x, i)
-            if op.keys:
-                later *= load(floats(op.keys), row * op.stride + i)
+            if op.before:
+                later *= load(floats(op.before), row * op.stride + i)
             result = fma(later, load(weights, newest + i), load(floats(op.bias), i))
-            for place in range(newest - op.width + i, -1, -op.width):
+            for place in range(newest - op.channels + i, -1, -op.channels):
                 earlier = load(state, place)
                 store(state, place, later)
                 result = fma(earlier, load(weights, place), result)
                 later = earlier
-            if op.activation == Activation.SILU:
+            if op.silu:
                 result *= sigmoid(result)
-            if op.values:
-                result *= load(floats(op.values), row * op.stride + i)
+            if op.after_gates:
+                result *= load(floats(op.after_gates), row * op.stride + i)
             store(x, i, result)
 
 
@@ -116,38 +116,41 @@ def delta_rule(op: Operation, task: int) -> None:
     """Run a whole chunk of tokens through one strip of the state before going on to the next.
 
     The strip stays in the first-level cache, so the state is read from memory once a chunk, and a
-    token gets the same bits in any chunk. `source` has [queries, keys, values], `keys` the logits
-    of beta, `values` those of the step, `other` the output's gate.
+    token gets the same bits in any chunk.
     """
-    size, value_size = op.head_size, op.value_size
+    size, value_size = op.key_size, op.value_size
     key_scales, query_scales, decays, betas = scratch(), scratch(), scratch(), scratch()
-    for head in share(op.heads, op, task):
-        queries = at(floats(op.source), head // (op.heads // op.kv_heads) * size)
-        keys = at(queries, op.kv_heads * size)
-        values = at(floats(op.source), 2 * op.kv_heads * size + head * value_size)
+    for head in share(op.value_heads, op, task):
+        queries = at(floats(op.qkv), head // (op.value_heads // op.key_heads) * size)
+        keys = at(queries, op.key_heads * size)
+        values = at(floats(op.qkv), 2 * op.key_heads * size + head * value_size)
         out = at(floats(op.target), head * value_size)
         for row in range(op.rows):
-            key_scales[row] = inverse_length(at(keys, row * op.width), size)
-            query_scales[row] = inverse_length(at(queries, row * op.width), size) / math.sqrt(size)
-            step = floats(op.values)[row * op.height + head] + floats(op.bias)[head]
-            decays[row] = first_lane(exp(softplus(splat(step)) * floats(op.levels)[head]))
-            betas[row] = first_lane(sigmoid(splat(floats(op.keys)[row * op.height + head])))
+            key_scales[row] = inverse_length(at(keys, row * op.qkv_stride), size)
+            query_scales[row] = inverse_length(at(queries, row * op.qkv_stride), size) / math.sqrt(
+                size
+            )
+            step = floats(op.steps)[row * op.head_stride + head] + floats(op.step_offsets)[head]
+            decays[row] = first_lane(exp(softplus(splat(step)) * floats(op.rates)[head]))
+            betas[row] = first_lane(sigmoid(splat(floats(op.betas)[row * op.head_stride + head])))
         for column in range(0, value_size, LANES):
             for row in range(op.rows):
-                state = floats(layer_table(op, row)[STATE] + op.page_bytes)
+                state = floats(layer_table(op, row)[STATE])
                 strip = at(state, (head * value_size + column) * size)
-                key = at(keys, row * op.width)
+                key = at(keys, row * op.qkv_stride)
                 decay = splat(decays[row])
                 known = recall(strip, key, size, at(strip, PREFETCH_BYTES // 4))
-                change = load(values, row * op.width + column) - known * decay * key_scales[row]
+                change = (
+                    load(values, row * op.qkv_stride + column) - known * decay * key_scales[row]
+                )
                 change *= betas[row] * key_scales[row]
                 result = correct_and_read(
-                    strip, key, at(queries, row * op.width), size, decay, change
+                    strip, key, at(queries, row * op.qkv_stride), size, decay, change
                 )
                 store(out, row * op.stride + column, result * query_scales[row])
         for row in range(op.rows):
             x = at(out, row * op.stride)
-            gates = at(floats(op.other), row * op.stride + head * value_size)
-            rms_norm(x, x, floats(op.weights), value_size, op.epsilon, op.adds)
+            gates = at(floats(op.gates), row * op.stride + head * value_size)
+            rms_norm(x, x, floats(op.norm_weights), value_size, op.epsilon, 0)
             for i in range(0, value_size, LANES):
                 store(x, i, load(x, i) * load(gates, i) * sigmoid(load(gates, i)))

@@ -2,33 +2,36 @@
 
 import numpy as np
 
+from tokenglass.kernels.cpu import tasks
 from tokenglass.kernels.cpu.constants import FIRST_GROUP, GROUP_FIELDS, GROUPS, LANES, MAX_EXPERTS
-from tokenglass.kernels.cpu.program import Activation, Array, Fields, Kind, Program, aligned
+from tokenglass.kernels.cpu.program import Array, Kind, Program, aligned
 from tokenglass.kernels.layout import Floats
 
 
-class Routing:
+class Routes:
     """Each row gets `active` slots. `groups` tells a product which slots are which expert's."""
 
     def __init__(self, experts: int, active: int, most_rows: int) -> None:
         assert 0 < active <= experts <= MAX_EXPERTS
         self.groups = aligned((FIRST_GROUP + GROUP_FIELDS * experts,), np.int32)
         self._experts = experts
+        self._active = active
         self._weights = aligned((most_rows, active))
         self._counts = aligned((experts,), np.int32)
         self._slots = aligned((most_rows, active), np.int32)
-        self._common = Fields(experts=experts, active=active, routes=self._slots)
 
-    def chosen(self, row: int) -> tuple[tuple[int, float], ...]:
-        """Return the experts that a row had in the latest layer, with their weights."""
+    def experts(self, rows: int) -> Array:
+        """Return the experts that the rows had in the latest layer."""
         groups = self.groups[FIRST_GROUP:].reshape(-1, GROUP_FIELDS)[: self.groups[GROUPS]]
-        experts = groups[:, 0].repeat(groups[:, 2])[self._slots[row]]
-        return tuple(zip(experts.tolist(), self._weights[row].tolist(), strict=True))
+        return np.take(groups[:, 0].repeat(groups[:, 2]), self._slots[:rows])
+
+    def weights(self, rows: int) -> Floats:
+        return self._weights[:rows].copy()
 
     def choose(
         self,
         program: Program,
-        logits: Floats,
+        scores: Floats,
         *,
         sigmoid: bool,
         normalises: bool,
@@ -36,36 +39,39 @@ class Routing:
         choice_bias: Floats | None = None,
         expert_scales: Floats | None = None,
     ) -> None:
-        common = self._common | Fields(rows=len(logits))
-        choosing = common | Fields(
-            source=logits,
-            stride=logits.shape[1],
-            target=self._weights,
-            activation=Activation.SIGMOID if sigmoid else Activation.NONE,
+        count, rows = self._experts, len(scores)
+        choosing = tasks.ChooseExperts(
+            scores=scores,
+            choice_bias=None if choice_bias is None else np.pad(choice_bias, (0, -count % LANES)),
+            expert_scales=np.ones(count, np.float32) if expert_scales is None else expert_scales,
+            routes=self._slots,
+            weights=self._weights,
+            rows=rows,
+            stride=scores.shape[1],
+            experts=count,
+            active=self._active,
+            sigmoid=sigmoid,
             normalises=normalises,
             scale=scale,
-            bias=None if choice_bias is None else np.pad(choice_bias, (0, -self._experts % LANES)),
-            weights=np.ones(self._experts, np.float32) if expert_scales is None else expert_scales,
         )
-        program.add_by_row(Kind.CHOOSE_EXPERTS, **choosing)
-        program.add(Kind.GROUP_ROWS, 1, **common | Fields(target=self.groups, space=self._counts))
+        program.add_by_row(Kind.CHOOSE_EXPERTS, choosing)
+        grouping = tasks.GroupRows(
+            self._slots, self.groups, self._counts, rows, count, self._active
+        )
+        program.add(Kind.GROUP_ROWS, 1, grouping)
 
-    def copy_to_slots(self, program: Program, slots: Array, rounded: Array) -> None:
-        assert slots.shape == (len(rounded) * self._common["active"], rounded.shape[1])
-        fields = Fields(rows=len(rounded), source=rounded, target=slots, width=rounded.shape[1])
-        program.add_by_row(Kind.COPY_TO_SLOTS, **self._common | fields)
+    def copy_to_slots(self, program: Program, slots: Array, quantised: Array) -> None:
+        rows, row_bytes = quantised.shape
+        assert slots.shape == (rows * self._active, row_bytes)
+        record = tasks.CopyToSlots(quantised, self._slots, slots, rows, row_bytes, self._active)
+        program.add_by_row(Kind.COPY_TO_SLOTS, record)
 
     def mix(
         self, program: Program, target: Floats, slots: Floats, scale: float, adds: bool
     ) -> None:
-        assert slots.shape == (len(target) * self._common["active"], target.shape[1])
-        fields = Fields(
-            rows=len(target),
-            source=slots,
-            target=target,
-            stride=target.shape[1],
-            weights=self._weights,
-            scale=scale,
-            adds=adds,
+        rows, stride = target.shape
+        assert slots.shape == (rows * self._active, stride)
+        record = tasks.MixExperts(
+            slots, self._slots, self._weights, target, rows, stride, self._active, adds, scale
         )
-        program.add_by_row(Kind.MIX_EXPERTS, **self._common | fields)
+        program.add_by_row(Kind.MIX_EXPERTS, record)

@@ -7,12 +7,13 @@ from tokenglass.kernels.cpu.constants import (
     BIAS_AT,
     HALF_SUM_AT,
     LANES,
-    ROUNDED_BYTES,
-    ROWS_A_PRODUCT,
+    QUANTISED_BYTES,
+    ROWS_PER_PRODUCT,
     SCALE_AT,
     SUM_AT,
 )
-from tokenglass.kernels.cpu.program import Activation, Operation
+from tokenglass.kernels.cpu.program import Operation
+from tokenglass.kernels.cpu.tasks import Activation
 from tokenglass.kernels.cpu.vectors import (
     Pointer,
     Vector,
@@ -64,7 +65,7 @@ def normalise(op: Operation, task: int) -> None:
 
 
 @kernel
-def round_rows(op: Operation, task: int) -> None:
+def quantise_rows(op: Operation, task: int) -> None:
     """Round activations to 8 bits, so that products can use integer instructions."""
     blocks = op.stride // BLOCK
     for row in share(op.rows, op, task):
@@ -74,7 +75,7 @@ def round_rows(op: Operation, task: int) -> None:
             for term in range(op.terms):
                 scale = larger(largest(larger(magnitude(low), magnitude(high))), 1e-30) / 127.0
                 low_codes, high_codes = nearest(low / scale), nearest(high / scale)
-                address = op.target + ((row * op.terms + term) * blocks + block) * ROUNDED_BYTES
+                address = op.target + ((row * op.terms + term) * blocks + block) * QUANTISED_BYTES
                 code_sum, step = total(low_codes + high_codes), first_lane(scale)
                 floats(address + HALF_SUM_AT)[0] = step * total(low_codes)
                 store(octets(address), 0, low_codes)
@@ -92,15 +93,15 @@ def sigmoid(x: Vector) -> Vector:
 
 @kernel
 def gate(op: Operation, task: int) -> None:
-    """Multiply `other` by an activation. SiLU and GELU's tanh form are both x times a sigmoid."""
-    linear = -op.scale
+    """Multiply `ups` by an activation. SiLU and GELU's tanh form are both x times a sigmoid."""
+    linear = -op.slope
     cubic = 0.0
     if op.activation == Activation.GELU:
         linear = -GELU_SLOPE
         cubic = -GELU_SLOPE * 0.044715
     for row in share(op.rows, op, task):
-        gates = at(floats(op.source), row * op.stride)
-        ups = at(floats(op.other), row * op.width)
+        gates = at(floats(op.gates), row * op.stride)
+        ups = at(floats(op.ups), row * op.up_stride)
         out = at(floats(op.target), row * op.stride)
         for i in range(0, op.stride, LANES):
             x = load(gates, i)
@@ -118,17 +119,25 @@ def gate_heads(op: Operation, task: int) -> None:
     """Multiply each head's values by a sigmoid of that head's score."""
     for row in share(op.rows, op, task):
         for head in range(op.heads):
-            factor = sigmoid(splat(floats(op.source)[row * op.width + head]))
+            factor = sigmoid(splat(floats(op.scores)[row * op.score_stride + head]))
             x = at(floats(op.target), row * op.stride + head * op.head_size)
             for i in range(0, op.head_size, LANES):
                 store(x, i, load(x, i) * factor)
 
 
 @kernel
+def add_rows(op: Operation, task: int) -> None:
+    x, out = floats(op.source), floats(op.target)
+    for vector in share(op.vectors, op, task):
+        i = vector * LANES
+        store(out, i, fma(load(x, i), op.scale, load(out, i)))
+
+
+@kernel
 def rescale(op: Operation, task: int) -> None:
-    """Multiply `height` vectors by a scale, or, with a limit, cap them softly."""
+    """Multiply vectors by a scale, or, with a limit, cap them softly."""
     x = floats(op.target)
-    for vector in share(op.height, op, task):
+    for vector in share(op.vectors, op, task):
         values = load(x, vector * LANES) * op.scale
         if op.limit:  # tanh, from a sigmoid
             values = fma(sigmoid(values * (2 / op.limit)), 2 * op.limit, -op.limit)
@@ -148,10 +157,10 @@ def dot(x: Pointer, y: Pointer, count: int) -> float:
 @kernel
 def multiply_floats(op: Operation, task: int) -> None:
     """Multiply rows by a small float32 matrix, such as a router, whose rounding would matter."""
-    for first in range(0, op.rows, ROWS_A_PRODUCT):  # few enough to stay in the first-level cache
-        for output in share(op.height, op, task):
+    for first in range(0, op.rows, ROWS_PER_PRODUCT):  # few enough to stay in the first-level cache
+        for output in share(op.outputs, op, task):
             weights = at(floats(op.weights), output * op.width)
             bias = floats(op.bias)[output] if op.bias else 0.0
-            for row in range(first, min(first + ROWS_A_PRODUCT, op.rows)):
+            for row in range(first, min(first + ROWS_PER_PRODUCT, op.rows)):
                 x = at(floats(op.source), row * op.width)
                 floats(op.target)[row * op.stride + output] = dot(x, weights, op.width) + bias

@@ -1,4 +1,4 @@
-"""The blocks of memory that one layer of the CPU runner's cache is made of."""
+"""The blocks of memory that one slot of the CPU runner's cache is made of."""
 
 from collections.abc import Sequence
 
@@ -23,8 +23,8 @@ def on_cache_line(buffer: Bytes) -> Bytes:
     return copy_of(buffer) if buffer.ctypes.data % CACHE_LINE else buffer
 
 
-class LayerBuffers:
-    """A layer that keeps nothing, since it reads another's cache. The other kinds build on it."""
+class SlotBuffers:
+    """What both kinds of slot share: buffers, and a table through which kernels find them."""
 
     def __init__(self) -> None:
         self.buffers: list[Bytes] = []
@@ -62,7 +62,7 @@ class LayerBuffers:
         self.table[index] = buffer.ctypes.data
 
 
-class RecurrentLayer(LayerBuffers):
+class FixedSlot(SlotBuffers):
     """One buffer, which each token rewrites; see kernels/cpu/recurrent.py."""
 
     def __init__(self, state_bytes: int) -> None:

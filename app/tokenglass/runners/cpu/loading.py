@@ -3,29 +3,30 @@
 import sys
 from threading import Event as CancelFlag
 
-from tokenglass.arch.spec import ModelSpec, Unsupported
+from tokenglass.arch.checking import check_pass
+from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.events import LoadProgress
 from tokenglass.formats.plan import parts_that_fit, weights_label
 from tokenglass.formats.source import ModelSource
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.runners.base import Placement
-from tokenglass.runners.cpu.runner import CpuRunner
+from tokenglass.runners.cpu.executor import CpuExecutor
+from tokenglass.runners.cpu.ops import CpuLimits, CpuOps
 from tokenglass.runners.preparing import prepare_weights, require_cpu_kernels
 from tokenglass.runners.releasing import release_memory
 from tokenglass.runners.threads import cpu_label
 
 
-def load_cpu_runner(
+def load_cpu_executor(
     source: ModelSource,
     spec: ModelSpec,
     weights: str,
     threads: int,
     report: ProgressCallback,
     cancel: CancelFlag,
-) -> CpuRunner:
-    if reason := CpuRunner.probe(spec):
-        raise Unsupported(reason)
+) -> CpuExecutor:
+    check_pass(CpuLimits(spec), CpuOps)
     report(LoadProgress("Preparing the CPU kernels"))
     require_cpu_kernels()
     parts = parts_that_fit(spec, source, weights)
@@ -40,4 +41,4 @@ def load_cpu_runner(
         weight_bytes=sum(part.size for part in parts),
         step_bytes=round(sum(part.size * part.share_read for part in parts)),
     )
-    return CpuRunner(spec, prepared, Pool(threads), placement)
+    return CpuExecutor(spec, prepared, Pool(threads), placement)

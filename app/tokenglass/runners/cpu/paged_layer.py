@@ -5,21 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenglass.arch.mixers import Attention
+from tokenglass.arch.ops import AttentionHeads
 from tokenglass.core.kv import FIRST_EXACT, Packing
 from tokenglass.kernels.cpu.constants import FIRST_PAGE, RING
 from tokenglass.kernels.layout import PAGE, Bytes, Floats, page_bytes, page_mask
-from tokenglass.runners.checkpoints import SLIDING_SLACK
-from tokenglass.runners.cpu.buffers import LayerBuffers, copy_of, zeros
+from tokenglass.runners.cache import SLIDING_SLACK
+from tokenglass.runners.cpu.buffers import SlotBuffers, copy_of, zeros
 
 HALF_BYTES = 2
 FORGOTTEN = zeros(0)  # in the place of a page
 
 
-class PagedLayer(LayerBuffers):
+class PagedLayer(SlotBuffers):
     """A ring of exact tokens, if it is packed, and then pages of 64; see kernels/layout.py."""
 
-    def __init__(self, attention: Attention, packing: Packing | None) -> None:
+    def __init__(self, attention: AttentionHeads, packing: Packing | None) -> None:
         super().__init__()
         self._kv_heads = attention.kv_heads
         self._head_size = attention.head_size
@@ -66,14 +66,15 @@ class PagedLayer(LayerBuffers):
         pages = _buffer_count(length) - FIRST_PAGE - forgotten
         return sizes == [self._ring_bytes, *[0] * forgotten, *[self._page_bytes] * pages]
 
-    def keys(self, end: int, start: int = 0, kv_heads: slice = slice(None)) -> Floats:
+    def keys(self, positions: range, kv_heads: slice) -> Floats:
         """Return [KV heads, tokens, head size]."""
+        start = positions.start
         shape = self._kv_heads, 2, self._head_size, PAGE
         pages = self.buffers[FIRST_PAGE + start // PAGE :]
         keys = np.concatenate(
             [each.view(np.float16).reshape(shape)[kv_heads, 0] for each in pages], 2
         )
-        return keys.transpose(0, 2, 1)[:, start % PAGE :][:, : end - start].astype(np.float32)
+        return keys.transpose(0, 2, 1)[:, start % PAGE :][:, : len(positions)].astype(np.float32)
 
     def clear_free_slots(self, length: int, exact_from: int) -> None:
         if filled := length % PAGE:

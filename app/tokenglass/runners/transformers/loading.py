@@ -17,8 +17,8 @@ from tokenglass.core.settings import ModelOptions
 from tokenglass.formats.folder_reader import FolderReader
 from tokenglass.formats.reader import Rows, missing_weights_error
 from tokenglass.formats.source import ModelSource
-from tokenglass.runners.precision import choose_dtype
 from tokenglass.runners.threads import default_threads
+from tokenglass.runners.transformers.precision import choose_dtype
 from tokenglass.runners.transformers.runner import TransformersRunner
 
 
@@ -34,7 +34,7 @@ def load_transformers_runner(
     if source.is_gguf and any("experts." in name for name in reader.shapes):
         raise ModelError(
             f"{source.name} is a mixture of experts in GGUF, which only the fast runners load. "
-            "Choose the runner cpu or cuda."
+            "Choose the runner cpu or gpu."
         )
     parameters = sum(map(math.prod, reader.shapes.values()))
     dtype = choose_dtype(options.dtype, device, parameters, "gemma" in reader.config.model_type)

@@ -3,11 +3,11 @@
 import inspect
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from threading import Event as CancelFlag
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -20,13 +20,14 @@ from tokenglass.core.units import format_bytes
 from tokenglass.formats.describing import plain_config
 from tokenglass.kernels.layout import Floats
 from tokenglass.runners.base import EmbedPictures, Placement, Rows, Span
+from tokenglass.runners.cache import KVCache
 from tokenglass.runners.codec import Codec
-from tokenglass.runners.observing import AttentionLayer, Observation, Watch
+from tokenglass.runners.observing import AttentionLayer, Output, Watch
 from tokenglass.runners.pictures import from_picture_start, no_pictures
 from tokenglass.runners.threads import cpu_label
-from tokenglass.runners.transformers.cache import TransformersCache
 from tokenglass.runners.transformers.picture_inputs import picture_inputs
 from tokenglass.runners.transformers.recorder import Recorder
+from tokenglass.runners.transformers.storage import TransformersStorage
 
 CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")  # by version and family
 NO_CACHE_NOTE = "This model has no usable KV cache, so every token rereads the whole chat."
@@ -54,12 +55,17 @@ class TransformersRunner:
         self.embed_pictures: EmbedPictures = no_pictures
         # Some recurrent families silently drop their state when given several tokens at once.
         self._one_by_one = False
-        if self._cache_argument and self.new_cache().is_recurrent and not self._cache_is_faithful():
+        if (
+            self._cache_argument
+            and self._new_storage().is_recurrent
+            and not self._cache_is_faithful()
+        ):
             self._one_by_one = True
             if not self._cache_is_faithful():
                 self._one_by_one = False
                 self._cache_argument = None
         self.placement = _placement(model, () if self._cache_argument else (NO_CACHE_NOTE,))
+        self.gpu = TorchGpu(self.placement.device) if self.placement.gpu_weight_bytes else None
         self.prefill_chunk = 128 if self.placement.device == "cpu" else 1024
         # On a CPU, a pass over several tokens costs transformers too much for guesses to pay.
         can_draft = self._cache_argument and self.new_cache().rewinds_anywhere
@@ -73,7 +79,7 @@ class TransformersRunner:
         cache = self.new_cache()
         self._pass([10, 11], cache, CancelFlag(), 1)
         heads = getattr(self._model.config.get_text_config(), "num_attention_heads", 0)
-        return CacheShape(cache.shapes(), heads, self._model.dtype.itemsize)
+        return CacheShape(_storage(cache).shapes(), heads, self._model.dtype.itemsize)
 
     @cached_property
     def ropes(self) -> list[Rope | None]:
@@ -105,10 +111,13 @@ class TransformersRunner:
             AttentionLayer(at, heads, at in sliding) for at, heads in recorder.head_counts.items()
         ]
 
-    def new_cache(self, codec: Codec | None = None) -> TransformersCache:
-        return TransformersCache(self._model.config, codec)
+    def new_cache(self, codec: Codec | None = None) -> KVCache:
+        return KVCache(self._new_storage(codec), codec)
 
-    def fork(self, cache: TransformersCache) -> Rows:
+    def _new_storage(self, codec: Codec | None = None) -> TransformersStorage:
+        return TransformersStorage(self._model.config, codec)
+
+    def fork(self, cache: KVCache) -> Rows:
         return BatchedRows(self, cache)
 
     @torch.inference_mode()
@@ -136,32 +145,34 @@ class TransformersRunner:
             logits: torch.Tensor = self._model(**inputs).logits
         return logits[:, -kept:].float()
 
-    def forward(self, spans: Sequence[Span[TransformersCache]], cancel: CancelFlag) -> Floats:
+    def forward(
+        self, spans: Sequence[Span], cancel: CancelFlag, watch: Watch | None = None
+    ) -> Output:
+        if watch:
+            return self._observe(spans[0], watch, cancel)
         logits = [self._read(span.token_ids, span.cache, cancel, span.logit_rows) for span in spans]
-        return torch.cat(logits).numpy(force=True)
+        return Output(torch.cat(logits).numpy(force=True))
 
-    def observe(
-        self, span: Span[TransformersCache], watch: Watch, cancel: CancelFlag
-    ) -> Observation:
+    def _observe(self, span: Span, watch: Watch, cancel: CancelFlag) -> Output:
         if not self._blocks:
             raise ModelError("This model's layers can't be looked into.")
         recorder = Recorder(self._model, self._blocks, watch)
         self._hidden = watch.hidden
         try:
             with recorder.recording():
-                logits = self.forward([span], cancel)
+                logits = self.forward([span], cancel).logits
         finally:
             self._hidden = range(0)
         attention = recorder.attention(span.logit_rows, span.cache.length).numpy()
         if not watch.layers:
-            return Observation(logits, attention)
+            return Output(logits, attention)
         layer_logits = recorder.layer_logits(
-            lambda count: self.run([[10] * count], count, self.new_cache().native, count)[0]
+            lambda count: self.run([[10] * count], count, self._new_storage().native, count)[0]
         )
-        return Observation(logits, attention, layer_logits.numpy(force=True), recorder.experts)
+        return Output(logits, attention, layer_logits.numpy(force=True), recorder.experts)
 
     def _read(
-        self, token_ids: Sequence[int], cache: TransformersCache, cancel: CancelFlag, rows: int = 1
+        self, token_ids: Sequence[int], cache: KVCache, cancel: CancelFlag, rows: int = 1
     ) -> torch.Tensor:
         if token_ids[0] < 0 and self.reads_pictures_whole:
             token_ids = from_picture_start(cache, token_ids)
@@ -191,7 +202,7 @@ class TransformersRunner:
         return bool((logits - expected).abs().mean() <= rounding * expected.std())
 
     def _pass(
-        self, token_ids: Sequence[int], cache: TransformersCache, cancel: CancelFlag, rows: int
+        self, token_ids: Sequence[int], cache: KVCache, cancel: CancelFlag, rows: int
     ) -> torch.Tensor:
         def check(*_: object) -> None:
             if cancel.is_set():
@@ -202,7 +213,9 @@ class TransformersRunner:
         blocks = self._blocks if len(token_ids) > 1 else []
         hooks = [block.register_forward_pre_hook(check) for block in blocks]
         try:
-            logits = self.run([[*cache.token_ids, *token_ids]], len(token_ids), cache.native, rows)
+            logits = self.run(
+                [[*cache.token_ids, *token_ids]], len(token_ids), _storage(cache).native, rows
+            )
         except Cancelled:
             cache.cut(cache.length)
             raise
@@ -216,7 +229,7 @@ class TransformersRunner:
 class BatchedRows:
     """Beams as the rows of one batch."""
 
-    def __init__(self, runner: TransformersRunner, root: TransformersCache) -> None:
+    def __init__(self, runner: TransformersRunner, root: KVCache) -> None:
         self._runner = runner
         self._root = root
         self._cache = runner.new_cache(root.codec)
@@ -229,12 +242,39 @@ class BatchedRows:
 
     @torch.inference_mode()
     def select_rows(self, indices: Sequence[int]) -> None:
-        self._cache.native.reorder_cache(torch.tensor(indices))
+        _storage(self._cache).native.reorder_cache(torch.tensor(indices))
         self._rows = [self._rows[index] for index in indices]
 
     def forward(self, token_ids: Sequence[int], cancel: CancelFlag) -> Floats:
         self._rows = [[*row, token] for row, token in zip(self._rows, token_ids, strict=True)]
-        return self._runner.run(self._rows, 1, self._cache.native, 1)[:, 0].numpy(force=True)
+        return self._runner.run(self._rows, 1, _storage(self._cache).native, 1)[:, 0].numpy(
+            force=True
+        )
+
+
+class TorchGpu:
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    def free_memory(self) -> int | None:
+        """Count what torch has set aside but doesn't use as free."""
+        if self._device == "mps":
+            return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+        idle = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return torch.cuda.mem_get_info()[0] + idle
+
+    def peak_memory(self) -> int:
+        if self._device == "mps":
+            return torch.mps.driver_allocated_memory()
+        return torch.cuda.max_memory_allocated()
+
+    def sweeper(self, size: int, passes: int) -> Callable[[], object]:
+        memory = torch.ones(size // 4, device=self._device)
+        return lambda: float(sum(memory.sum() for _ in range(passes)))
+
+
+def _storage(cache: KVCache) -> TransformersStorage:
+    return cast(TransformersStorage, cache.storage)
 
 
 def _placement(model: Any, notes: tuple[str, ...]) -> Placement:

@@ -23,7 +23,7 @@ from tokenglass.formats.folder_reader import is_text_tensor
 from tokenglass.formats.reader import missing_weights_error
 from tokenglass.formats.safetensors_files import open_tensors
 from tokenglass.kernels.layout import Floats
-from tokenglass.runners.precision import choose_dtype
+from tokenglass.runners.transformers.precision import choose_dtype
 
 PROCESSOR_FOLDERS = {"mistral3": "pixtral", "qwen3_5": "qwen3_vl", "qwen3_5_moe": "qwen3_vl"}
 SMALL_VOCABULARY = 8

@@ -159,8 +159,8 @@ class Strip(QFrame):
     def _show_gpu(self, stats: Stats) -> None:
         model = self._conversation.model
         free = stats.gpu_free_bytes
-        self.gpu.setVisible(model is not None and model.device == "cuda")
-        if model and model.device == "cuda":
+        self.gpu.setVisible(bool(model and model.gpu_weight_bytes))
+        if model and model.gpu_weight_bytes:
             self.gpu.setText(
                 f"GPU memory: {format_bytes(model.gpu_weight_bytes)} weights · "
                 f"{format_bytes(stats.kv_reserved_bytes)} reserved for the cache · "

@@ -107,7 +107,8 @@ def _after_failure(failed: HubName) -> str:
 
 def _basis(machine: Machine) -> str:
     if machine.gpu_memory:
-        return f"Chosen for this machine's NVIDIA GPU, with {format_bytes(machine.gpu_memory)}."
+        memory = format_bytes(machine.gpu_memory)
+        return f"Chosen for this machine's {machine.gpu_name}, with {memory}."
     memory = f"Chosen for this machine's {format_bytes(machine.memory)} of memory"
     if machine.bandwidth:
         return f"{memory}, measured to read at {machine.bandwidth / 1e9:.0f} GB/s."

@@ -65,7 +65,7 @@ class WhatIfView(InspectionView):
 def _formula(shape: CacheShape, tokens: int, precision: int | Packing) -> str:
     terms = []
     for layer, count in Counter(shape.attending).items():
-        kept = layer.kept_tokens(tokens, isinstance(precision, Packing))
+        kept = layer.kept_tokens(tokens)
         heads = (
             f"2 (key, value) × {count_of(count, 'layer')} × {count_of(layer.kv_heads, 'KV head')}"
         )

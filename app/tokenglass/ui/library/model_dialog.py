@@ -24,10 +24,10 @@ ABOUT = (
     "The options are remembered for each model."
 )
 MEANINGS = {
-    "Device": "Where the model runs: the processor, an NVIDIA GPU (cuda) or Apple's (mps).",
+    "Device": "Where it runs: the processor, any GPU (vulkan), NVIDIA's (cuda) or Apple's (mps).",
     "Runner": (
-        "The code that runs it. transformers runs any model, but more slowly. mlx is for Apple's "
-        "GPU. llama.cpp runs a GGUF file on AMD, Intel and other GPUs."
+        "The code that runs it. cpu and gpu are the fast ones. transformers runs any model, but "
+        "more slowly. llama.cpp hands a GGUF file to that program's server."
     ),
     "Quantisation": "Fewer bits a weight take less memory and run faster, at some cost in quality.",
     "Precision of original weights": "It matters only without quantisation.",
@@ -58,7 +58,7 @@ class ModelDialog(FormDialog):
         self.name.selectAll()
         browse = Button("Folder…", "folder-open")
         browse_file = Button("GGUF…", "file")
-        self.device = Choice("Device", DEVICES, shown.device)
+        self.device = Choice("Device", [*dict.fromkeys((*DEVICES, shown.device))], shown.device)
         self.runner = Choice("Runner", RUNNERS, shown.runner)
         self.weights = Choice("Quantisation", WEIGHTS, shown.weights)
         self.dtype = Choice("Precision of original weights", DTYPES, shown.dtype)

@@ -149,7 +149,7 @@ class ModelState(QObject):
             self.changed.emit()
 
     def revise(self, info: ModelInfo | None) -> None:
-        """Take in what a reply showed of a server's model."""
+        """Take in what a reply showed: more of a server's model, or that a GPU has failed."""
         now = self.info
         if info and now and info != now and (info.endpoint, info.id) == (now.endpoint, now.id):
             self.info = info

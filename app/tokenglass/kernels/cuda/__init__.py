@@ -1,1 +1,0 @@
-"""The operations of a GPU step: in plain torch, and as CUDA C++ kernels that NVRTC compiles."""

@@ -1,1 +1,0 @@
-"""The operations of the MLX runner, for Apple's GPU."""

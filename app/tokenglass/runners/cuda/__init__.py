@@ -1,1 +1,0 @@
-"""The fast runner for NVIDIA GPUs."""

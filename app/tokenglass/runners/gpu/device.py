@@ -1,0 +1,218 @@
+"""An open ggml device: its memory, and the graphs that run on it.
+
+Only `Device.run` and the methods of the Gpu protocol may be called from outside the guard's thread.
+"""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.core.errors import GpuFailure
+from tokenglass.core.units import format_bytes
+from tokenglass.kernels.ggml.api import WEIGHTS_USAGE, Ggml, InitParams, Tensor, Type, load_ggml
+from tokenglass.kernels.ggml.guard import guard_of
+from tokenglass.kernels.ggml.libraries import library_folder
+from tokenglass.runners.gpu.cards import Card, list_cards
+from tokenglass.runners.gpu.crashes import busy_mark, note_failure
+
+Result = TypeVar("Result")
+Layout = tuple[int, Sequence[int]]  # a tensor's type, and its sizes, innermost first
+SWEEP_SIZES = 4096, 8192  # 128 MiB of float32, which every Vulkan device takes as one tensor
+VISIBLE = "GGML_VK_VISIBLE_DEVICES"
+
+
+class Context:
+    """Makes tensors without data. Its methods are ggml's functions that take a context."""
+
+    def __init__(self, device: "Device", tensors: int, extra_bytes: int = 0) -> None:
+        self._ggml = device.ggml
+        size = tensors * self._ggml.tensor_overhead() + extra_bytes
+        self.address = self._ggml.init(InitParams(size, None, True))
+        device.free_with(self, self._ggml.free, self.address)
+
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        bound = vars(self)[name] = partial(getattr(self._ggml, name), self.address)
+        return bound
+
+    def tensor(self, kind: int, *sizes: int) -> Tensor:
+        return self.new_tensor_4d(kind, *(*sizes, 1, 1, 1)[:4])
+
+    def reshape(self, x: Tensor, *sizes: int) -> Tensor:
+        return self.reshape_4d(x, *(*sizes, 1, 1, 1)[:4])
+
+
+class Allocation:
+    """Tensors with memory of their own, on the card or in main memory, while this object lives."""
+
+    def __init__(self, device: "Device", layouts: Sequence[Layout], on_card: bool = True) -> None:
+        ggml = device.ggml
+        self.context = Context(device, len(layouts) + 1)
+        self.tensors = [self.context.tensor(kind, *sizes) for kind, sizes in layouts]
+        where = device.card_memory if on_card else device.main_memory
+        self.buffer = ggml.backend_alloc_ctx_tensors_from_buft(self.context.address, where)
+        if not self.buffer:
+            needed = format_bytes(sum(map(ggml.nbytes, self.tensors)))
+            raise GpuFailure(f"its memory ran out, with {needed} more to find")
+        device.free_with(self, ggml.backend_buffer_free, self.buffer)
+        self.size: int = ggml.backend_buffer_get_size(self.buffer)
+        if on_card:
+            device.count(self)
+
+    def mark_as_weights(self, ggml: Ggml) -> None:
+        """ggml then runs an operation where these tensors are, and never copies them."""
+        ggml.backend_buffer_set_usage(self.buffer, WEIGHTS_USAGE)
+
+
+class Scheduler:
+    """Holds the working memory of one graph at a time, and splits it between card and CPU."""
+
+    def __init__(self, device: "Device", most_nodes: int) -> None:
+        self._device = device
+        backends = (ctypes.c_void_p * len(device.backends))(*device.backends)
+        ggml = device.ggml
+        self._address = ggml.backend_sched_new(backends, None, len(backends), most_nodes, 0, 0)
+        device.free_with(self, ggml.backend_sched_free, self._address)
+        self.size = 0
+
+    def allocate(self, graph: int) -> None:
+        """The graph that it had before can't run again."""
+        device, ggml = self._device, self._device.ggml
+        ggml.backend_sched_reset(self._address)
+        if not ggml.backend_sched_alloc_graph(self._address, graph):
+            raise GpuFailure("its memory ran out")
+        self.size = ggml.backend_sched_get_buffer_size(self._address, device.backends[0])
+        device.count(self)
+
+    def compute(self, graph: int) -> None:
+        ggml = self._device.ggml
+        if status := ggml.backend_sched_graph_compute(self._address, graph):
+            raise GpuFailure(f"a pass failed ({ggml.warnings[-1] if ggml.warnings else status})")
+
+
+class Device:
+    def __init__(self, card: Card) -> None:
+        self.card = card
+        self.ggml = load_ggml(library_folder())
+        self.guard = guard_of(self.ggml)
+        self._counted: weakref.WeakSet[Allocation | Scheduler] = weakref.WeakSet()
+        self._peak = 0
+        self._mark_busy = busy_mark(card)
+        self.run(self._open)
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        """Do work on the guard's thread. A crash or a fatal error in it counts against the card."""
+        if self.guard.is_current:
+            return work()
+        if self.guard.failure:
+            raise GpuFailure(self.guard.failure)
+        self._mark_busy(True)
+        try:
+            return self.guard.run(work)
+        finally:
+            self._mark_busy(False)
+            if self.guard.failure:
+                note_failure(self.card, self.guard.failure)
+
+    def free_with(self, owner: object, free: Callable[[int], None], address: int) -> None:
+        weakref.finalize(owner, self.guard.later, free, address).atexit = False
+
+    def count(self, holder: Allocation | Scheduler) -> None:
+        self._counted.add(holder)
+        self._peak = max(self._peak, self._held())
+
+    def write(self, tensor: Tensor, values: NDArray[Any], offset: int = 0) -> None:
+        values = np.ascontiguousarray(values)
+        self.ggml.backend_tensor_set(tensor, values.ctypes.data, offset, values.nbytes)
+
+    def read(self, tensor: Tensor, values: NDArray[Any], offset: int = 0) -> NDArray[Any]:
+        """Fill contiguous `values`, and return them."""
+        self.ggml.backend_tensor_get(tensor, values.ctypes.data, offset, values.nbytes)
+        return values
+
+    def supports(self, node: Tensor) -> bool:
+        return bool(self.ggml.backend_supports_op(self.backends[0], node))
+
+    def free_memory(self) -> int | None:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+
+        def ask() -> int:
+            self.ggml.backend_dev_memory(self._device, ctypes.byref(free), ctypes.byref(total))
+            return min(free.value, total.value - self._held())  # some drivers count nothing
+
+        try:
+            found = self.run(ask)
+        except GpuFailure:
+            return None
+        return found
+
+    def peak_memory(self) -> int:
+        return self._peak
+
+    def sweeper(self, size: int, passes: int) -> Callable[[], object]:
+        """Multiply large matrices by a vector, which is limited only by reading them."""
+
+        def build() -> Callable[[], object]:
+            count = size // (4 * SWEEP_SIZES[0] * SWEEP_SIZES[1])
+            held = Allocation(
+                self, [(Type.F32, SWEEP_SIZES[:1]), *[(Type.F32, SWEEP_SIZES)] * count]
+            )
+            self.ggml.backend_buffer_clear(held.buffer, 0x3C)  # zeros might be compressed
+            vector, *matrices = held.tensors
+            nodes = 2 * count * (passes + 1)
+            context = Context(self, nodes, self.ggml.graph_overhead_custom(nodes, False))
+            graph = context.new_graph_custom(nodes, False)
+            for matrix in matrices * passes:
+                self.ggml.build_forward_expand(graph, context.mul_mat(matrix, vector))
+            (scheduler := Scheduler(self, nodes)).allocate(graph)
+            return lambda: (held, context, self.run(partial(scheduler.compute, graph)))
+
+        return self.run(build)
+
+    def _held(self) -> int:
+        return sum(each.size for each in self._counted)
+
+    def _open(self) -> None:
+        ggml, card = self.ggml, self.card
+        cpu = self._device = _device_of(ggml, "cpu", 0)
+        if card.api == "metal":
+            self._device = _device_of(ggml, "metal", 0)
+        elif card.api == "vulkan":
+            # With this, ggml numbers all devices as Vulkan does, a software one too.
+            before = os.environ.pop(VISIBLE, None)
+            os.environ[VISIBLE] = ",".join(map(str, range(len(list_cards()))))
+            try:
+                self._device = _device_of(ggml, "vulkan", card.number)
+            finally:
+                del os.environ[VISIBLE]
+                os.environ.update({} if before is None else {VISIBLE: before})
+            if ggml.backend_dev_description(self._device).decode() != card.name:
+                raise GpuFailure("the list of GPUs has changed. “tokenglass doctor” renews it")
+        devices = dict.fromkeys((self._device, cpu))
+        self.backends: list[int] = [ggml.backend_dev_init(each, None) for each in devices]
+        if not all(self.backends):
+            raise GpuFailure("its driver didn't start")
+        # conda-forge builds it without AVX, so it only looks up embeddings and calls our kernels.
+        ggml.library("cpu").ggml_backend_cpu_set_n_threads(ctypes.c_void_p(self.backends[-1]), 1)
+        self.card_memory = ggml.backend_dev_buffer_type(self._device)
+        self.main_memory = ggml.backend_dev_buffer_type(cpu)
+
+
+def _device_of(ggml: Ggml, api: str, index: int) -> int:
+    """Look before asking: ggml aborts on a device that isn't there."""
+    find_registry = ggml.library(api)[f"ggml_backend_{'vk' if api == 'vulkan' else api}_reg"]
+    find_registry.restype = ctypes.c_void_p
+    if not (registry := find_registry()) or index >= ggml.backend_reg_dev_count(registry):
+        raise GpuFailure("ggml doesn't find it. Its driver may be older than Vulkan 1.2")
+    return int(ggml.backend_reg_dev_get(registry, index))
+
+
+@cache
+def open_device(card: Card) -> Device:
+    """A device stays open, so that its compiled shaders serve the next model."""
+    return Device(card)

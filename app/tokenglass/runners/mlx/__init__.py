@@ -1,1 +1,0 @@
-"""The runner for Apple silicon."""
