@@ -10,40 +10,28 @@ import sys
 
 from environments import build_wheel, install_torch, make_environment, pip, python_in, run
 from installers import BY_PLATFORM, Release
-from run import ROOT, cuda_extra, install_qt_libraries
+from run import ROOT, install_qt_libraries
 
 BUILD, DIST = ROOT / "build" / "installer", ROOT / "dist"
 VERSION = "import tokenglass; print(tokenglass.__version__)"
-CUDA = "import torch; print(torch.version.cuda or '')"
 
 
 def freeze(torch_index: str | None) -> Release:
     environment = make_environment(BUILD / "environment")
     install_torch(environment, torch_index)
     python = python_in(environment)
-    cuda = subprocess.check_output([python, "-c", CUDA], text=True).strip()
-    extras = "".join(f"[{each}]" for each in cuda_extra(cuda))
-    pip(
-        environment,
-        "install",
-        f"{build_wheel(environment, BUILD / 'wheel')}{extras}",
-        "pyinstaller",
-    )
+    pip(environment, "install", build_wheel(environment, BUILD / "wheel"), "pyinstaller")
     folders = "--distpath", BUILD / "frozen", "--workpath", BUILD / "work"
     run(
         python, "-m", "PyInstaller", "--noconfirm", *folders, ROOT / "packaging" / "tokenglass.spec"
     )
     version = subprocess.check_output([python, "-c", VERSION], text=True).strip()
-    return Release(version, "cuda" if cuda else "cpu", platform.machine().lower(), BUILD, DIST)
+    return Release(version, platform.machine().lower(), BUILD, DIST)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--torch-index",
-        metavar="URL",
-        help="where to get torch; its build makes the installer's flavour, cpu or cuda",
-    )
+    parser.add_argument("--torch-index", metavar="URL", help="where to get torch")
     arguments = parser.parse_args()
     if sys.platform == "linux":
         install_qt_libraries(for_x11=True)

@@ -2,7 +2,7 @@
 """Installs a .deb in a minimal Debian root with no Python, and uses it as an ordinary user.
 
 Run it as root, with the Python of the source version, which it compares speeds with:
-sudo .venv/bin/python packaging/check_deb.py dist/tokenglass-cpu_*.deb. It needs debootstrap.
+sudo .venv/bin/python packaging/check_deb.py dist/tokenglass_*.deb. It needs debootstrap.
 """
 
 import argparse
@@ -167,9 +167,7 @@ def main() -> int:
     model = locate_model(MODEL, lambda _: None, Event()).path
     with minimal_root(arguments.suite) as root:
         megabytes = arguments.deb.stat().st_size / 1e6
-        root.expect(
-            megabytes <= MOST_MEGABYTES or "cuda" in arguments.deb.name, f"it is {megabytes:.0f} MB"
-        )
+        root.expect(megabytes <= MOST_MEGABYTES, f"it is {megabytes:.0f} MB")
         shutil.copy(arguments.deb, root.folder / "app.deb")
         shutil.copytree(model, root.folder / "model")
         root.shell("chmod -R a+rX /model; useradd --create-home user")

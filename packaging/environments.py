@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from run import PINS, ROOT, TORCH, WINDOWS, suitable_python
+from run import PINS, ROOT, TORCH, TORCH_ARGUMENTS, WINDOWS, suitable_python
 
 
 def run(*command: str | Path, folder: Path | None = None) -> None:
@@ -31,7 +31,7 @@ def pip(environment: Path, action: str, *arguments: str | Path) -> None:
 
 
 def install_torch(environment: Path, index: str | None) -> None:
-    pip(environment, "install", TORCH, *(["--index-url", index] if index else []))
+    pip(environment, "install", *([TORCH, "--index-url", index] if index else TORCH_ARGUMENTS))
 
 
 def build_wheel(environment: Path, folder: Path) -> Path:

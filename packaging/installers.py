@@ -24,7 +24,6 @@ INNO_SETUP = r"C:\Program Files (x86)\Inno Setup 6\ISCC.exe"
 @dataclass(frozen=True)
 class Release:
     version: str
-    flavour: str  # cpu or cuda
     machine: str
     build: Path
     dist: Path
@@ -38,9 +37,7 @@ class Release:
         return self.build / "work" / "tokenglass" / "icons"
 
     def file(self, system: str, suffix: str) -> Path:
-        return (
-            self.dist / f"tokenglass-{self.flavour}-{self.version}-{system}-{self.machine}{suffix}"
-        )
+        return self.dist / f"tokenglass-{self.version}-{system}-{self.machine}{suffix}"
 
 
 def linux(release: Release) -> list[Path]:
@@ -55,7 +52,6 @@ def _deb(release: Release) -> Path:
     packages = [names[1] for names in QT_LIBRARIES + X11_LIBRARIES] + MORE_DEPENDENCIES.split()
     facts = {
         "app_id": APP_ID,
-        "flavour": release.flavour,
         "version": release.version,
         "date": date.today().isoformat(),
         "architecture": architecture,
@@ -77,11 +73,11 @@ def _deb(release: Release) -> Path:
     icons |= {f"{file.stem}x{file.stem}": file for file in release.icons.glob("*.png")}
     for size, file in icons.items():
         shutil.copy(file, place(f"usr/share/icons/hicolor/{size}/apps/{APP_ID}{file.suffix}"))
-    documents = f"usr/share/doc/tokenglass-{release.flavour}"
+    documents = "usr/share/doc/tokenglass"
     shutil.copy(ROOT / "LICENSE", place(f"{documents}/copyright"))
     place(f"{documents}/licences").symlink_to("/opt/tokenglass/_internal/licences")
     place("usr/bin/tokenglass").symlink_to("/opt/tokenglass/tokenglass")
-    deb = release.dist / f"tokenglass-{release.flavour}_{release.version}_{architecture}.deb"
+    deb = release.dist / f"tokenglass_{release.version}_{architecture}.deb"
     run("dpkg-deb", "--root-owner-group", "-Zxz", "-z4", "--build", root, deb)
     return deb
 

@@ -10,6 +10,11 @@ if __name__ == "__main__":
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream) is None:  # a windowed program has none
             setattr(sys, stream, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+    if sys.argv[1:2] == ["--gpu-child"]:
+        from tokenglass.runners.gpu.child import answer
+
+        answer(sys.argv[2])
+        sys.exit()
     from tokenglass.cli.main import main
 
     sys.exit(main())

@@ -11,7 +11,6 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
-import runpy
 import shlex
 import shutil
 import signal
@@ -26,8 +25,9 @@ SCRIPTS = VENV / ("Scripts" if WINDOWS else "bin")
 PYTHON = SCRIPTS / ("python.exe" if WINDOWS else "python")
 PINS = ROOT / "packaging" / "constraints.txt"
 TORCH = next(pin for pin in PINS.read_text().split() if pin.startswith("torch=="))
-TORCH_INDEX = "https://download.pytorch.org/whl"
-USUAL_LINUX_CUDA = "13.0"  # PyPI's torch has this on Linux, and no CUDA on Windows
+# PyPI's torch for Linux brings gigabytes of CUDA, which only the transformers runner could use.
+CPU_TORCH = ["--extra-index-url", "https://download.pytorch.org/whl/cpu", "--retries", "1"]
+TORCH_ARGUMENTS = [TORCH, *(CPU_TORCH if sys.platform == "linux" else [])]
 PYTHONS = range(11, 15)  # the versions of Python 3 for which every dependency has wheels
 WITHOUT_WINDOW = {
     "ask",
@@ -88,25 +88,6 @@ def suitable_python() -> str:
     )
 
 
-def cuda_for_this_machine() -> str | None:
-    """Return the version of CUDA that suits the NVIDIA card and its driver, if any does."""
-    card = runpy.run_path(str(ROOT / "app" / "tokenglass" / "core" / "nvidia.py"))["first_card"]()
-    return str(card.best_cuda) if card and card.best_cuda else None
-
-
-def torch_for(cuda: str | None) -> list[str]:
-    """Return pip's arguments. Naming the build replaces any other that is installed."""
-    if cuda is None or (cuda == USUAL_LINUX_CUDA and not WINDOWS):
-        return [TORCH]
-    build = f"cu{cuda.replace('.', '')}"
-    return [f"{TORCH}+{build}", "--index-url", f"{TORCH_INDEX}/{build}"]
-
-
-def cuda_extra(cuda: str | None) -> list[str]:
-    """Name the extra that brings NVRTC."""
-    return [f"cuda{cuda.partition('.')[0]}"] if cuda else []
-
-
 def set_up(extra: str) -> None:
     """Install the tested versions, unless a stamp says that this very set is there."""
     recipe = (ROOT / "pyproject.toml").read_bytes() + PINS.read_bytes() + os.fsencode(ROOT)
@@ -120,10 +101,8 @@ def set_up(extra: str) -> None:
     if not has_pip and not succeeds(suitable_python(), "-m", "venv", VENV):
         sys.exit("No virtual environment could be made. On Debian: sudo apt install python3-venv")
     pip: list[str | Path] = [PYTHON, "-m", "pip", "install", "--disable-pip-version-check"]
-    cuda = cuda_for_this_machine()
-    extras = ",".join(filter(None, [extra, *cuda_extra(cuda)]))
-    project = f"{ROOT}[{extras}]" if extras else ROOT
-    if not (succeeds(*pip, *torch_for(cuda)) and succeeds(*pip, "-c", PINS, "-e", project)):
+    project = f"{ROOT}[{extra}]" if extra else ROOT
+    if not (succeeds(*pip, *TORCH_ARGUMENTS) and succeeds(*pip, "-c", PINS, "-e", project)):
         sys.exit("Installing failed; pip says why above. Run this again to go on from there.")
     stamp.write_text(fingerprint + extra)
 
@@ -155,6 +134,24 @@ def install_qt_libraries(for_x11: bool) -> None:
     sys.exit(f"Qt needs system libraries. Install them with:\n  sudo {shlex.join(command)}")
 
 
+def use_lavapipe() -> None:
+    """Give the tests a Vulkan device of their own, unless the caller has named a driver."""
+    folder = VENV / "lavapipe"
+    drivers = folder / "share" / "vulkan" / "icd.d"
+    if "VK_DRIVER_FILES" in os.environ:
+        return
+    if not (folder / "installed").exists():
+        say(f"Installing lavapipe, a Vulkan driver for CPUs, in {folder}")
+        if not succeeds(PYTHON, ROOT / "packaging" / "lavapipe.py", folder):
+            say("That failed, so the tests use this system's Vulkan drivers.")
+            return
+        (folder / "installed").touch()
+    os.environ["VK_DRIVER_FILES"] = str(drivers)
+    # The driver needs a newer C++ library than most systems have.
+    needed = [str(folder / "lib" / name) for name in ("libstdc++.so.6", "libvulkan.so.1")]
+    os.environ["LD_PRELOAD"] = ":".join(needed)
+
+
 def lint() -> int:
     os.chdir(ROOT)
     checks = ["ruff check", "ruff format --check", "mypy", "lint-imports"]
@@ -179,6 +176,8 @@ def main(arguments: list[str]) -> int:
     if task == "lint":
         return lint()
     if task == "test":
+        if sys.platform == "linux":
+            use_lavapipe()
         os.chdir(ROOT)
         return become("-m", "pytest", *arguments[1:])
     return become("-P", "-m", "tokenglass", *arguments)  # -P: import nothing from this folder

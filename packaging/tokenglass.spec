@@ -4,10 +4,12 @@ import sys
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path, PurePath
+from threading import Event
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 from tokenglass import __version__
+from tokenglass.kernels.ggml.libraries import fetch_libraries
 
 sys.path.insert(0, SPECPATH)
 from icons import write_icons
@@ -15,7 +17,7 @@ from notices import write_notices
 
 WORK = Path(workpath)
 UNUSED_FOLDERS = ("torch/test", "torch/include", "torch/share", "PySide6/Qt/translations")
-UNUSED_MODULES = ["tkinter", "hf_xet", "readline", "curses", "dbm", "PySide6.QtNetwork", "PySide6.QtTest"]
+UNUSED_MODULES = ["tkinter", "hf_xet", "rattler", "readline", "curses", "dbm", "PySide6.QtNetwork", "PySide6.QtTest"]
 # Python's own needs, and X helpers that desktops often lack. The rest must match the user's system.
 KEPT_SYSTEM_LIBRARIES = [
     *(f"lib{name}.so*" for name in ("ssl", "crypto", "sqlite3", "ffi", "z", "bz2", "lzma", "uuid", "expat")),
@@ -26,7 +28,7 @@ KEPT_SYSTEM_LIBRARIES = [
 def is_used(destination):
     path = PurePath(destination).as_posix()
     in_torch_bin = path.startswith("torch/bin/") and "torch_shm_manager" not in path
-    # PyInstaller picks up a CUDA toolkit on the building machine, even for the CPU flavour.
+    # PyInstaller picks up a CUDA toolkit on the building machine, though torch doesn't need it.
     stray_cuda = path.startswith("libcudart") and not find_spec("nvidia")
     return not (in_torch_bin or stray_cuda or path.startswith(UNUSED_FOLDERS))
 
@@ -45,31 +47,18 @@ chardet_library = [".".join([*file.parts[:-1], file.name.partition(".")[0]]) for
 # The MCP SDK imports its parts, and the types of each protocol version, only when they are used.
 mcp_modules = [*collect_submodules("mcp", lambda name: not name.startswith("mcp.cli.") and name != "mcp.cli"), *collect_submodules("mcp_types")]
 
-# The GPU libraries load their compiled parts, NVRTC and Metal's kernels by name.
-gpu_packages = [name for name in ("cuda", "mlx") if find_spec(name)]
-gpu_modules = [module for name in gpu_packages for module in collect_submodules(name)]
-gpu_files = [
-    (str(file.locate()), str(file.parent))
-    for package in metadata.distributions()
-    if package.name.startswith(("cuda-bindings", "cuda-pathfinder", "nvidia-cuda-nvrtc", "mlx"))
-    for file in package.files
-    if file.suffix not in (".h", ".hpp", ".pyc", ".pyx", ".pxd") and file.parts[0] != ".."
-]
-
 analysis = Analysis(
     [str(Path(SPECPATH, "launcher.py"))],
-    hiddenimports=[*collect_submodules("tokenglass"), *collect_submodules("chardet"), *chardet_library, *families, *mcp_modules, *gpu_modules, "socksio", "PySide6.QtSvg", "ziamath.fonts"],
+    hiddenimports=[*collect_submodules("tokenglass"), *collect_submodules("chardet"), *chardet_library, *families, *mcp_modules, "socksio", "PySide6.QtSvg", "ziamath.fonts"],
     datas=[
         *collect_data_files("tokenglass.resources"),
-        *collect_data_files("tokenglass.kernels.cuda"),
-        *gpu_files,
         *(file for name in ("ziamath", "ziafont", "latex2mathml", "chardet") for file in collect_data_files(name)),
         *(collect_data_files("kernels") if find_spec("kernels") else []),
         *copy_metadata("tokenglass", recursive=True),
     ],
     excludes=UNUSED_MODULES,
     # The name of the CPU kernels' cache is a hash of their source files, and of the
-    # constants in core/kv.py. runners/devices.py reads torch's version file.
+    # constants in core/kv.py. runners/torch_devices.py reads torch's version file.
     module_collection_mode={
         "tokenglass.kernels": "py",
         "tokenglass.core.kv": "pyz+py",
@@ -81,6 +70,10 @@ if sys.platform == "linux":
 binaries, datas = ([entry for entry in entries if is_used(entry[0])] for entries in (analysis.binaries, analysis.datas))
 notices = write_notices(WORK / "licences", [source for _, source, _ in binaries])
 datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in notices]
+
+# As data, so that PyInstaller leaves them as they are, and the Vulkan loader to the user's system.
+fetch_libraries(WORK / "ggml", lambda progress: None, Event())
+datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in (WORK / "ggml").rglob("*") if file.is_file()]
 
 icons = write_icons(WORK / "icons")
 archive = PYZ(analysis.pure)

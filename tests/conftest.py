@@ -6,8 +6,6 @@ import pytest
 if "PYTEST_XDIST_WORKER" in os.environ:  # torch's waiting threads would spin on the other's core
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-import torch
-
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -18,11 +16,6 @@ except ImportError:  # the GPU tests run without it
 else:
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
 
 
 @pytest.fixture(autouse=True)

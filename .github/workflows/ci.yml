@@ -64,12 +64,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { system: ubuntu-22.04, torch: cpu }
-          - { system: ubuntu-22.04, torch: cu130 }
-          - { system: windows-latest, torch: cpu }
-          - { system: windows-latest, torch: cu130 }
-          - { system: macos-latest, torch: cpu }
+        system: [ubuntu-22.04, windows-latest, macos-latest]
     runs-on: ${{ matrix.system }}
     timeout-minutes: 120
     steps:
@@ -79,12 +74,11 @@ jobs:
           python-version: "3.11"
       - if: runner.os == 'Linux'
         run: |
-          sudo rm -rf /usr/local/lib/android /usr/share/dotnet  # room for the CUDA flavour
           sudo apt-get update
           xargs sudo apt-get install -y --no-install-recommends <<< "$QT_LIBRARIES"
       - if: runner.os == 'Windows'
         run: choco install innosetup --no-progress -y
-      - run: python packaging/build.py --torch-index https://download.pytorch.org/whl/${{ matrix.torch }}
+      - run: python packaging/build.py --torch-index https://download.pytorch.org/whl/cpu
       - name: Install and smoke-test on Linux
         if: runner.os == 'Linux'
         run: |
@@ -104,5 +98,5 @@ jobs:
           python packaging/check_install.py --program /Volumes/Tokenglass/Tokenglass.app/Contents/MacOS/tokenglass
       - uses: actions/upload-artifact@v4
         with:
-          name: tokenglass-${{ runner.os }}-${{ matrix.torch }}
+          name: tokenglass-${{ runner.os }}
           path: dist/

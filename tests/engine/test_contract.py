@@ -1,12 +1,13 @@
 """What the decode loop relies on, for every runner and family."""
 
 import random
+from functools import partial
 from threading import Event
 
 import pytest
 import torch
 
-from tests.support.replies import open_device_runner, open_mlx_runner, open_runner, read
+from tests.support.replies import open_ggml_runner, open_runner, read
 from tests.support.tiny import FAMILIES, relative_error, save_fast, tiny_model
 from tokenglass.core.errors import Cancelled, ModelError
 from tokenglass.core.kv import PACKINGS
@@ -40,9 +41,8 @@ FAST = (
 )
 CASES = [("transformers", "original", name) for name in FAMILIES]
 CASES += [("cpu", weights, name) for weights in ("q8", "q4") for name in FAST]
-CASES += [("cuda", weights, name) for weights in ("original", "q4") for name in FAST]
-CASES += [("mlx", ("q8", "q4", "q6")[index % 3], name) for index, name in enumerate(FAST)]
-CASES += [(kind, "q6", FAST[0]) for kind in ("cpu", "cuda")]
+CASES += [("ggml", weights, name) for weights in ("original", "q4") for name in FAST]
+CASES += [(kind, "q6", FAST[0]) for kind in ("cpu", "ggml")]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=" ".join)
@@ -51,29 +51,40 @@ def runner(request, tmp_path_factory):
     if kind == "transformers":
         return TransformersRunner(tiny_model(name))
     save_fast(folder := tmp_path_factory.mktemp("dense"), name)
-    if kind == "cuda":  # the step that gets captured, on CPU tensors
-        return open_device_runner(folder, weights)
-    if kind == "mlx":
-        return open_mlx_runner(folder, weights=weights)
+    if kind == "ggml":
+        return open_ggml_runner(folder, weights)
     return open_runner(folder, runner=kind, weights=weights)
+
+
+@pytest.fixture
+def assert_same(runner):
+    """ggml adds up in another order for one token than for many, partly in float16.
+
+    With quantised weights, that changes how later activations are rounded. A wrong token in the
+    cache gives an error of about 1.
+    """
+    if runner.placement.runner != "gpu":
+        return partial(torch.testing.assert_close, atol=2e-3, rtol=0)
+    most = 0.01 if runner.placement.weights == "float32" else 0.15
+
+    def assert_near(logits, expected):
+        assert logits.shape == expected.shape and relative_error(logits, expected) < most
+
+    return assert_near
 
 
 def cold(runner, tokens, rows=1):
     return read(runner, tokens, rows=rows)
 
 
-def assert_same(logits, expected):
-    torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
-
-
-def test_returns_only_the_rows_asked_for(runner):
+def test_returns_only_the_rows_asked_for(runner, assert_same):
     logits = cold(runner, TOKENS, rows=3)
     assert logits.shape == (3, 260) and logits.dtype == torch.float32
     assert_same(logits[:1], cold(runner, TOKENS[:-2]))
 
 
 @pytest.mark.parametrize("chunk", [1, 3, 17])
-def test_chunks_give_the_logits_of_one_pass(runner, chunk):
+def test_chunks_give_the_logits_of_one_pass(runner, assert_same, chunk):
     cache = runner.new_cache()
     for start in range(0, len(TOKENS), chunk):
         logits = read(runner, TOKENS[start : start + chunk], cache)
@@ -82,7 +93,7 @@ def test_chunks_give_the_logits_of_one_pass(runner, chunk):
 
 
 @pytest.mark.parametrize("length", [0, 3, 12, 15, 20, 30])
-def test_rewinding_then_reading_on_equals_a_cold_run(runner, length):
+def test_rewinding_then_reading_on_equals_a_cold_run(runner, assert_same, length):
     cache = runner.new_cache()
     read(runner, TOKENS[:12], cache)
     cache.checkpoint()
@@ -96,7 +107,7 @@ def test_rewinding_then_reading_on_equals_a_cold_run(runner, length):
         cache.rewind(min(kept, 12))
 
 
-def test_a_cancelled_pass_leaves_a_sound_cache(runner):
+def test_a_cancelled_pass_leaves_a_sound_cache(runner, assert_same):
     cache = runner.new_cache()
     read(runner, TOKENS[:12], cache)
     cache.checkpoint()
@@ -146,7 +157,7 @@ def test_the_formula_gives_the_measured_size(runner, kv):
 
 
 @pytest.mark.parametrize(("kv", "length"), [("auto", 14), ("auto", 62), ("q4", 62), ("q3", 126)])
-def test_rows_equal_separate_runs_and_leave_their_cache_alone(runner, kv, length):
+def test_rows_equal_separate_runs_and_leave_their_cache_alone(runner, assert_same, kv, length):
     codec, prompt = codec_for(runner, kv), LONG[:length]
     cache = filled(runner, codec, prompt)
     rows, tails = runner.fork(cache), [[]]
@@ -161,7 +172,7 @@ def test_rows_equal_separate_runs_and_leave_their_cache_alone(runner, kv, length
 
 
 @pytest.mark.parametrize("kv", ["auto", "q4"])
-def test_a_snapshot_outlives_its_cache_and_comes_back_from_disk(runner, kv):
+def test_a_snapshot_outlives_its_cache_and_comes_back_from_disk(runner, assert_same, kv):
     codec, store = codec_for(runner, kv), KVStore("model")
     cache = filled(runner, codec, LONG[:60])
     cache.checkpoint()
@@ -201,7 +212,7 @@ def test_a_packed_cache_stays_close_through_rewinds_and_cancels(runner, kv, most
 
 
 @pytest.mark.parametrize("kv", ["auto", "q4"])
-def test_sequences_in_one_call_get_the_logits_that_they_get_alone(runner, kv):
+def test_sequences_in_one_call_get_the_logits_that_they_get_alone(runner, assert_same, kv):
     """They differ in length, some add several tokens, and there are more than one step takes."""
     codec = codec_for(runner, kv)
     prompts = [LONG[n : n + length] for n, length in enumerate([70, 3, 64, 130, 16, *[20] * 7])]
@@ -214,5 +225,5 @@ def test_sequences_in_one_call_get_the_logits_that_they_get_alone(runner, kv):
         read(runner, tokens, filled(runner, codec, prompt), rows=len(tokens))
         for prompt, tokens in zip(prompts, added, strict=True)
     ]
-    assert_same(torch.from_numpy(runner.forward(spans, NEVER)), torch.cat(expected))
+    assert_same(torch.from_numpy(runner.forward(spans, NEVER).logits), torch.cat(expected))
     assert [span.cache.token_ids for span in spans] == list(map(list.__add__, prompts, added))

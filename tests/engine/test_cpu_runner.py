@@ -12,8 +12,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.support.kernels import RoundingOps
-from tests.support.replies import ask, open_backend, open_device_runner, open_runner, read
-from tests.support.tiny import FAST_FAMILIES, save_fast, save_tiny, usual_error
+from tests.support.replies import ask, open_backend, open_runner, plain_logits, read
+from tests.support.tiny import FAST_FAMILIES, relative_error, save_fast, save_tiny, usual_error
 from tokenglass.backends.local import LocalBackend
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
 from tokenglass.core.kv import KV_FORMATS
@@ -35,15 +35,16 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", FAST_FAMILIES)
 def test_each_family_matches_transformers(name, tmp_path):
-    """Rounding moves a tiny model far, so it is also held to a torch step that rounds alike."""
+    """Rounding moves a tiny model far, so it is also held to the torch pass that rounds alike."""
     model = save_fast(tmp_path, name)
     runner = open_runner(tmp_path)
     assert runner.placement.runner == "cpu"
     for tokens in (TOKENS[:12], TOKENS):
         expected = model(torch.tensor([tokens])).logits[0].detach()
         assert usual_error(logits_of(runner, tokens), expected) < (0.12 if "3_5" in name else 0.06)
+        assert relative_error(plain_logits(tmp_path, tokens), expected) < 1e-4
     for weights in ("q8", "q4"):
-        rounded = logits_of(open_device_runner(tmp_path, weights, ops=RoundingOps()))
+        rounded = plain_logits(tmp_path, TOKENS, weights, RoundingOps)
         assert usual_error(logits_of(open_runner(tmp_path, weights=weights)), rounded) < 0.035
 
 

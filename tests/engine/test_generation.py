@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from accelerate import dispatch_model
+from tokenglass.runners.transformers.cache import TransformersCache
 
 from tests.support.replies import as_messages, ask, chat_format, open_backend
 from tests.support.tiny import END, EOS, FAMILIES, byte_tokenizer, save_tiny, tiny_model
@@ -15,7 +16,6 @@ from tokenglass.core.openai_messages import to_openai
 from tokenglass.engine.cache.cached_model import reusable
 from tokenglass.engine.engine import Engine
 from tokenglass.engine.generation import CHECKPOINT_MARGIN
-from tokenglass.runners.transformers.cache import TransformersCache
 from tokenglass.runners.transformers.runner import TransformersRunner
 
 QUESTIONS = ["What is gravity?", "Who described it first?", "Say that again in French."]

@@ -18,8 +18,9 @@ from tests.support.replies import (
     ask,
     chat_format,
     open_backend,
-    open_device_runner,
+    open_ggml_runner,
     open_runner,
+    plain_logits,
     read,
 )
 from tests.support.tiny import (
@@ -62,7 +63,8 @@ def test_each_family_matches_the_model_that_it_was_written_from(name, tmp_path):
     model = tiny_fast(name, **VOCABULARY)
     file = write_gguf(tmp_path / "model.gguf", model, TOKENIZER)
     expected = model(torch.tensor([TOKENS])).logits[0].detach()
-    assert relative_error(logits_of(open_device_runner(file)), expected) < 1e-3
+    assert relative_error(plain_logits(file, TOKENS), expected) < 1e-3
+    assert usual_error(logits_of(open_ggml_runner(file)), expected) < 2e-3
     if any("experts" in key for key in model.state_dict()):
         with pytest.raises(ModelError, match="only the fast runners"):
             open_runner(file, dtype="float32")
@@ -101,7 +103,7 @@ def test_llama_cpp_reads_the_same_model_from_these_files(name, tmp_path):
 def test_quantised_tensors_stay_quantised_with_next_to_no_loss(tmp_path, kind, bits, most):
     model = tiny_model(hidden_size=256, intermediate_size=256, **VOCABULARY)
     file = write_gguf(tmp_path / "model.gguf", model, TOKENIZER, kind)
-    matrix = open_runner(file)._space.matrix("1.down")
+    matrix = open_runner(file).executor._space.matrix("1.down")
     stored = gguf.quantize(model.model.layers[1].mlp.down_proj.weight.detach().numpy(), kind)
     assert matrix.bits == bits
     assert (
@@ -123,16 +125,19 @@ def test_files_that_llama_cpp_quantised_keep_their_size_and_their_values(tmp_pat
     subprocess.run([quantise, whole, file, kind], check=True, capture_output=True)
     runner = open_runner(file)
     assert runner.placement.weight_bytes < 1.08 * file.stat().st_size
-    expanded = logits_of(open_device_runner(file))
+    expanded = plain_logits(file, TOKENS)
     reader = GgufReader([file], "small")
     for name, module in (("0.down", "mlp.shared_expert.down_proj"), ("3.v", "self_attn.v_proj")):
         tensor = f"model.layers.{name[0]}.{module}.weight"
         stored = torch.tensor(reader.read(Rows(tensor, 0, reader.shapes[tensor][0])))
-        assert relative_error(reference.unpack(runner._space.matrix(name)), stored) < 0.012
+        assert relative_error(reference.unpack(runner.executor._space.matrix(name)), stored) < 0.012
     # A random model magnifies any rounding, so ours is held against the file's own.
-    files_own = usual_error(expanded, logits_of(open_device_runner(whole)))
-    ours = usual_error(logits_of(open_device_runner(file, "stored")), expanded)
+    files_own = usual_error(expanded, plain_logits(whole, TOKENS))
+    ours = usual_error(plain_logits(file, TOKENS, "auto"), expanded)
     assert ours < files_own / 4
+    on_gpu = open_ggml_runner(file, "auto", dtype="auto")
+    assert on_gpu.placement.weight_bytes < 1.02 * file.stat().st_size
+    assert usual_error(logits_of(on_gpu), expanded) < 0.06
     assert usual_error(logits_of(runner), expanded) < max(files_own / 3, 0.1)
 
 
@@ -183,7 +188,8 @@ def test_ollamas_gemma_3_with_its_own_keys_and_its_picture_tensors(tmp_path, mon
     model = tiny_fast("gemma3", **VOCABULARY)
     file = write_gguf(tmp_path / "blob", model, TOKENIZER, edit=as_ollama)
     expected = model(torch.tensor([TOKENS])).logits[0].detach()
-    assert relative_error(logits_of(open_device_runner(file)), expected) < 1e-3
+    assert relative_error(plain_logits(file, TOKENS), expected) < 1e-3
+    assert usual_error(logits_of(open_ggml_runner(file)), expected) < 2e-3
 
 
 def test_layers_that_only_draft_further_tokens_are_passed_over(file, tmp_path):

@@ -8,15 +8,14 @@ import torch
 from tests.support.replies import (
     ask,
     open_backend,
-    open_device_runner,
-    open_mlx_runner,
+    open_ggml_runner,
     open_runner,
     read,
 )
 from tests.support.tiny import relative_error, save_fast
 from tokenglass.engine.speculation import PromptLookup
 
-OPEN = {"cpu": open_runner, "cuda": open_device_runner, "mlx": open_mlx_runner}
+OPEN = {"cpu": open_runner, "ggml": open_ggml_runner}
 NAMES = ("qwen3_5_moe", "gemma4", "lfm3", "gpt_oss")
 TOKENS = random.Random(0).choices(range(4, 260), k=1500)
 LONG_TEXT = "The ferry leaves at noon. " * 6
@@ -42,17 +41,18 @@ def test_a_token_has_the_same_bits_alone_or_in_a_chunk(folder):
 
 def test_only_full_layers_grow_and_old_checkpoints_still_serve(runner):
     cache, sizes = runner.new_cache(), []
+    most = 1e-2 if runner.placement.runner == "gpu" else 1e-3
     for start in range(0, len(TOKENS), 100):
         logits = read(runner, TOKENS[start : start + 100], cache)
         sizes.append(cache.layer_bytes)
         if start == 200:
             cache.checkpoint()
-    assert relative_error(logits, read(runner, TOKENS)) < 1e-3
+    assert relative_error(logits, read(runner, TOKENS)) < most
     for layer, early, late in zip(runner.cache_shape.layers, sizes[0], sizes[-1], strict=True):
         assert late == (15 * early if layer.kind == "full" else early)
         assert bool(late) == (layer.kind != "shared")
     assert cache.rewind(700) == 300
-    assert relative_error(read(runner, [5, 6], cache), read(runner, [*TOKENS[:300], 5, 6])) < 1e-3
+    assert relative_error(read(runner, [5, 6], cache), read(runner, [*TOKENS[:300], 5, 6])) < most
 
 
 @pytest.mark.parametrize("kind", OPEN)

@@ -14,6 +14,7 @@ import transformers
 from tests.support.replies import ask, open_backend
 from tests.support.tiny import SHAPE, byte_tokenizer
 from tokenglass.backends.local import LocalBackend
+from tokenglass.core import nvidia
 from tokenglass.core.errors import Cancelled, ModelError
 from tokenglass.core.settings import ModelOptions
 
@@ -93,7 +94,7 @@ def test_a_context_beyond_the_model_is_refused(folder):
     assert "at most 512 tokens" in refusal(folder, context=513)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.skipif(nvidia.has_card(), reason="there is a GPU")
 def test_a_missing_gpu_is_named(folder):
     assert "NVIDIA GPU" in refusal(folder, device="cuda")
 

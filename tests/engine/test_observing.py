@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.replies import open_device_runner, open_mlx_runner, open_runner, read
+from tests.support.replies import open_ggml_runner, open_runner, read
 from tests.support.tiny import FAMILIES, save_fast, tiny_model
 from tokenglass.core.insight import Head
 from tokenglass.runners.base import Span
@@ -25,7 +25,7 @@ NAMES = (
     "lfm2",
     "gpt_oss",
 )
-CASES = [(kind, name) for name in NAMES for kind in ("cpu", "cuda", "mlx", "transformers")]
+CASES = [(kind, name) for name in NAMES for kind in ("cpu", "ggml", "transformers")]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=" ".join)
@@ -34,10 +34,8 @@ def pair(request, tmp_path_factory):
     kind, name = request.param
     model = save_fast(folder := tmp_path_factory.mktemp("model"), name)
     model.set_attn_implementation("eager")
-    if kind == "cuda":
-        return open_device_runner(folder), model, 1e-3
-    if kind == "mlx":
-        return open_mlx_runner(folder), model, 0.2 if "qwen3_5" in name else 0.08
+    if kind == "ggml":
+        return open_ggml_runner(folder), model, 1e-2
     if kind == "cpu":  # a random DeltaNet magnifies the rounding to 8 bits
         return open_runner(folder, runner="cpu"), model, 0.25 if "qwen3_5" in name else 0.1
     return open_runner(folder, runner=kind, dtype="float32"), model, 1e-3
@@ -45,7 +43,7 @@ def pair(request, tmp_path_factory):
 
 def observe(runner, watch, rows=ROWS):
     read(runner, TOKENS[: -ROWS - 2], cache := runner.new_cache())
-    return runner.observe(Span(TOKENS[-ROWS - 2 :], cache, rows), watch, Event())
+    return runner.forward([Span(TOKENS[-ROWS - 2 :], cache, rows)], Event(), watch)
 
 
 def all_heads(runner):

@@ -2,24 +2,21 @@
 
 import shutil
 from dataclasses import replace
-from importlib.util import find_spec
 from threading import Event
 
 import pytest
 import torch
 import transformers
 
-from tests.support.kernels import RoundingOps
 from tests.support.pictures import SEEING, SMOL_VLM, encoded, noise, save_seeing, sign
 from tests.support.replies import (
     Answer,
     ask,
     open_backend,
-    open_device_runner,
-    open_mlx_runner,
+    open_ggml_runner,
     read,
 )
-from tests.support.tiny import usual_error
+from tests.support.tiny import relative_error, usual_error
 from tokenglass.core.messages import Message, Text
 from tokenglass.core.picture_tokens import picture_runs
 from tokenglass.core.pictures import as_image, read_picture
@@ -74,16 +71,11 @@ def test_each_family_equals_transformers_on_every_runner(tmp_path, name):
         logits = [read(runner, token_ids[inside:-9], cache, rows=9)]
         return torch.cat(logits + [read(runner, [each], cache) for each in token_ids[-9:]])
 
-    for exact in (open_device_runner(tmp_path), general.model.runner):
-        torch.testing.assert_close(logits_of(exact), expected[-18:], atol=1e-3, rtol=0)
+    torch.testing.assert_close(logits_of(general.model.runner), expected[-18:], atol=1e-3, rtol=0)
+    assert relative_error(logits_of(open_ggml_runner(tmp_path)), expected[-18:]) < 0.005
     assert backend.info.runner == "cpu" and not backend.info.why_blind
-    rounded = logits_of(open_device_runner(tmp_path, "q8", ops=RoundingOps()))
-    assert usual_error(logits_of(engine.model.runner), rounded) < 0.035
-    if find_spec("mlx"):
-        same_weights = logits_of(open_device_runner(tmp_path, "q8"))
-        torch.testing.assert_close(
-            logits_of(open_mlx_runner(tmp_path)), same_weights, atol=2e-3, rtol=0
-        )
+    rounded_alike = logits_of(open_ggml_runner(tmp_path, "q8"))
+    assert usual_error(logits_of(engine.model.runner), rounded_alike) < 0.06
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.documents import FILLER, gazetteer, pdf_of_pages
 from tests.support.llama_server import KEY
-from tests.support.replies import open_backend, open_device_runner, read
+from tests.support.replies import open_backend, open_ggml_runner, read
 from tests.support.tiny import save_fast
 from tokenglass.backends.host import ModelHost
 from tokenglass.cli.main import main
@@ -41,12 +41,12 @@ def written(engine, question, text, documents=(NOTES,)):
     return Written(prompt, reply, text, documents, whole, question)
 
 
-@pytest.mark.parametrize("kind", ["cpu", "cpu with a packed cache", "cuda", "transformers"])
+@pytest.mark.parametrize("kind", ["cpu", "cpu with a packed cache", "ggml", "transformers"])
 def test_a_twin_is_told_apart_and_what_the_model_knew_has_no_source(smol_folder, kind):
     options = {"transformers": {"runner": kind}, "cpu with a packed cache": {"kv": "q4"}}
     engine = open_backend(smol_folder, **options.get(kind, {}))._engine
-    if kind == "cuda":
-        engine = Engine(open_device_runner(smol_folder), engine.chat, 2048)
+    if kind == "ggml":
+        engine = Engine(open_ggml_runner(smol_folder, "q8"), engine.chat, 2048)
     text = "It was painted by Tobin Quarrell. Paris is the capital of France."
     reply = written(engine, "Who painted the south gate?", text)
     before = engine.model.cache.snapshot()
@@ -85,12 +85,12 @@ def test_the_heads_are_found_once_even_with_a_small_context(smol_folder, monkeyp
 
 
 @pytest.mark.parametrize("name", ["qwen3_5", "lfm2"])
-@pytest.mark.parametrize("runner", ["cpu", "cuda", "transformers"])
+@pytest.mark.parametrize("runner", ["cpu", "ggml", "transformers"])
 def test_a_hybrid_model_is_tested_by_really_removing_the_sentence(tmp_path, name, runner):
     save_fast(tmp_path, name)
-    is_device = runner == "cuda"
+    is_device = runner == "ggml"
     runner = (
-        open_device_runner(tmp_path)
+        open_ggml_runner(tmp_path)
         if is_device
         else open_backend(tmp_path, runner=runner)._engine.model.runner
     )

@@ -16,7 +16,6 @@ from tokenglass.core.paths import cache_folder
 from tokenglass.formats import prepared
 from tokenglass.formats.source import ModelSource
 from tokenglass.kernels.cpu import machine_code
-from tokenglass.runners.devices import has_device
 
 WITHOUT_HEAVY_LIBRARIES = """
 import runpy, sys
@@ -34,8 +33,7 @@ TOKENS = list(range(4, 104))
 
 def light(*arguments):
     """`import torch` imports its submodules, so that is refused too."""
-    options = ["--device", "cpu"] if has_device("cuda") or has_device("mps") else []
-    return [sys.executable, "-c", WITHOUT_HEAVY_LIBRARIES, *map(str, arguments), *options]
+    return [sys.executable, "-c", WITHOUT_HEAVY_LIBRARIES, *map(str, arguments)]
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,8 @@ from tokenglass.formats.hessian import rounding_for
 from tokenglass.kernels import reference, turboquant
 from tokenglass.kernels.cpu.attention_space import AttentionContext, AttentionSpace, Heads, in_pages
 from tokenglass.kernels.cpu.packing import GROUP, Rounding
-from tokenglass.kernels.cpu.program import Activation, aligned, float_rows, quantised_rows
+from tokenglass.kernels.cpu.program import aligned, float_rows, quantised_rows
+from tokenglass.kernels.cpu.tasks import Activation
 from tokenglass.kernels.layout import PAGE, page_bytes
 
 seeds = st.integers(0, 2**32)
@@ -148,7 +149,7 @@ def test_attention(
         noise(seed + n, tokens, count, size) for n, count in enumerate((heads, kv_heads, kv_heads))
     )
     angles, norm = noise(seed + 3, tokens, rotary_dim).clamp(-1, 1), 1 + noise(seed + 4, size) / 4
-    context = AttentionContext(layers=1)
+    context = AttentionContext(tables=1)
     space = AttentionSpace(Heads(heads, kv_heads, size, splits), 100, context)
     packing, means = PACKINGS.get(kv), noise(seed + 5, kv_heads, size)
     pages = aligned((-(-tokens // PAGE), kv_heads, page_bytes(size, packing) // 2), np.float16)
@@ -174,7 +175,7 @@ def test_attention(
             "packing": packing,
             "key_means": means.numpy(),
         }
-        run(lambda p, r=result, x=projected, o=options: space.add_to(p, r, x, layer=0, **o))
+        run(lambda p, r=result, x=projected, o=options: space.add_to(p, r, x, table=0, **o))
         results.append(result)
         start += rows
 

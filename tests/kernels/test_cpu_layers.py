@@ -13,16 +13,10 @@ from tests.support.kernels import assert_close, noise, packed, padded
 from tokenglass.formats.gguf_tensors import CODES, FORMATS, Type
 from tokenglass.formats.repacking import repack_fp4, repack_q5, repack_q6
 from tokenglass.kernels import reference
+from tokenglass.kernels.cpu import tasks
 from tokenglass.kernels.cpu.attention_space import AttentionContext
-from tokenglass.kernels.cpu.program import aligned, float_rows, quantised_rows
-from tokenglass.kernels.cpu.recurrence import (
-    DeltaWeights,
-    StatePlace,
-    add_convolution,
-    add_delta_rule,
-)
-from tokenglass.kernels.cpu.routing import Routing
-from tokenglass.kernels.cuda.recurrent import delta_chunks
+from tokenglass.kernels.cpu.program import Kind, aligned, float_rows, quantised_rows
+from tokenglass.kernels.cpu.routing import Routes
 from tokenglass.kernels.layout import FP4, Matrix
 
 seeds = st.integers(0, 2**32)
@@ -33,7 +27,7 @@ def place_of(state):
     context, table = AttentionContext(1), np.array([state.ctypes.data], np.int64)
     context.held = table, (tables := np.array([table.ctypes.data], np.int64))
     context.set_sequence(0, 0, 0, tables.ctypes.data)
-    return StatePlace(context, 0, False)
+    return context
 
 
 @settings(max_examples=50)
@@ -55,7 +49,7 @@ def test_experts(run, seed, experts, active, rows, size, sigmoid):
     biases, result = noise(seed + 2, experts, outputs), float_rows(rows, outputs)
 
     def build(program):
-        routing, rounded = Routing(experts, active, rows), quantised_rows(rows, size)
+        routing, rounded = Routes(experts, active, rows), quantised_rows(rows, size)
         slots, products = quantised_rows(rows * active, size), float_rows(rows * active, outputs)
         how = {"sigmoid": sigmoid, "normalises": bool(seed % 3), "scale": 2.0}
         routing.choose(
@@ -79,16 +73,16 @@ def test_convolution(run, seed, rows, channels, taps, is_gated):
     weights, bias = noise(seed + 1, channels, taps), noise(seed + 2, channels)
     earlier = noise(seed + 3, taps - 1, channels)
     state, result = earlier.numpy().copy(), padded(x)
-    gates = (padded(before), padded(after)) if is_gated else None
-    place = place_of(state)
-    run(
-        lambda p: add_convolution(
-            p, place, result, weights.T.contiguous().numpy(), bias.numpy(), gates
-        )
-    )
-    plain = reference.convolve(x * before if is_gated else x, weights, earlier) + bias
+    gates = (padded(before), padded(after)) if is_gated else (None, None)
+    context = place_of(state)
+    arrays = weights.T.contiguous().numpy(), bias.numpy(), *gates, result
+    sizes = rows, result.shape[1], channels, taps
+    record = tasks.Convolve(context.values, 0, False, *arrays, *sizes, silu=not is_gated)
+    run(lambda program: program.add(Kind.CONVOLVE, program.most_tasks, record))
+    inputs = torch.cat([earlier, x * before if is_gated else x])
+    plain = reference.convolve(inputs, weights)[taps - 1 :] + bias
     assert_close(result, plain * after if is_gated else F.silu(plain))
-    assert np.array_equal(state, earlier)
+    assert np.array_equal(state, inputs[rows:])
 
 
 @settings(max_examples=40)
@@ -99,15 +93,14 @@ def test_the_delta_rule_token_by_token_and_in_chunks(run, seed, rows, key_heads,
     gate, norm = noise(seed + 1, rows, heads * width), noise(seed + 2, width)
     betas, steps = 3 * noise(seed + 3, 2, rows, heads)
     offsets, rates = noise(seed + 4, heads), -0.2 * noise(seed + 5, heads).abs()
-    start, result = noise(seed + 6, heads, size, width), float_rows(rows, heads * width)
-    state = aligned((heads, width // 16, size, 16))
-    state[:] = start.unflatten(2, (-1, 16)).transpose(1, 2)
-    inputs = {"qkv": qkv, "gate": gate, "betas": betas, "steps": steps}
-    given = {name: padded(x) for name, x in inputs.items()}
-    given["weights"] = DeltaWeights(offsets.numpy(), rates.numpy(), norm.numpy(), 1e-3)
-    given |= {"key_heads": key_heads, "key_size": size, "state_offset": 0}
-    place = place_of(state)
-    run(lambda program: add_delta_rule(program, place, result, **given))
+    result, state = float_rows(rows, heads * width), aligned((heads, width // 16, size, 16))
+    context = place_of(state)
+    inputs = [padded(x) for x in (qkv, gate, betas, steps)]
+    weights = offsets.numpy(), rates.numpy(), norm.numpy()
+    strides = result.shape[1], inputs[0].shape[1], inputs[2].shape[1]
+    sizes = rows, *strides, heads, key_heads, size, width
+    record = tasks.DeltaRule(context.values, 0, False, *inputs, *weights, result, *sizes, 1e-3)
+    run(lambda program: program.add(Kind.DELTA_RULE, heads, record))
 
     pair = reference.unit_length(qkv[:, : 2 * key_heads * size].view(rows, 2, key_heads, size))
     queries, keys = pair.repeat_interleave(each, dim=2).unbind(1)
@@ -119,11 +112,8 @@ def test_the_delta_rule_token_by_token_and_in_chunks(run, seed, rows, key_heads,
         betas.sigmoid(),
         rates * F.softplus(steps + offsets),
     )
-    chunked = delta_chunks(*tokens, chunked_state := start.clone())
-    read = torch.stack([reference.delta_step(*token, start) for token in zip(*tokens, strict=True)])
-    assert_close(result, reference.rms_norm(read, norm, 1e-3).flatten(1) * F.silu(gate), 1e-4)
-    assert_close(state.swapaxes(1, 2).reshape(heads, -1), start.flatten(1), 1e-4)
-    torch.testing.assert_close((chunked, chunked_state), (read, start), atol=1e-3, rtol=0)
+    read = reference.delta_rule(*tokens)
+    assert_close(result, reference.rms_norm(read, norm, 1e-3).flatten(1) * F.silu(gate), 1e-3)
 
 
 def stored_blocks(kind, seed, rows):

@@ -110,7 +110,7 @@ def test_a_tested_model_on_disk_is_offered_before_any_download(monkeypatch):
 
 def test_measuring_can_be_stopped_and_is_left_out_when_memory_is_short(monkeypatch):
     monkeypatch.setattr(machine, "machine_at_a_glance", lambda: Machine(GIB))
-    monkeypatch.setattr(machine, "gpu_memory", lambda: 0)
+    monkeypatch.setattr(machine, "expected_card", lambda: None)
     monkeypatch.setattr(machine, "SWEEP_BYTES", 2**20)
     cancel = Event()
     assert measured_machine(cancel).bandwidth > 0

@@ -109,7 +109,7 @@ def test_a_token_opens_a_gated_model(hub, models, tmp_path, monkeypatch):
     "chosen", [{}, {"weights": "q4", "kv": "q4"}, {"runner": "transformers"}, {"dtype": "bfloat16"}]
 )
 def test_the_estimate_follows_the_engine(smol_folder, chosen, monkeypatch):
-    monkeypatch.setattr("tokenglass.models.fit.gpu_memory", lambda: 0)
+    monkeypatch.setattr("tokenglass.models.fit.expected_card", lambda *_: None)
     shape = shape_of_config(json.loads((smol_folder / "config.json").read_text()), 0)
     fit, info = (
         estimate(shape, ModelOptions(model="m", **chosen)),

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tokenglass.kernels.ggml.libraries import library_file
+
 ROOT = Path(__file__).parents[2]
 PACKAGING = ROOT / "packaging"
 
@@ -29,7 +31,8 @@ def recipe(tmp_path_factory, qapp):
     given = {"SPECPATH": str(PACKAGING), "workpath": build / "work" / "tokenglass"}
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(PACKAGING)
-        runpy.run_path(PACKAGING / "tokenglass.spec", given | steps | {"Analysis": analysis})
+        ran = runpy.run_path(PACKAGING / "tokenglass.spec", given | steps | {"Analysis": analysis})
+        asked.collected = [Path(destination) for destination, *_ in ran["datas"]]
         yield asked
 
 
@@ -41,19 +44,23 @@ def test_the_recipe_names_only_what_exists_and_all_of_our_own_files(recipe):
     assert {".".join(each.parts).removesuffix(".__init__") for each in modules} <= named
     shipped = {Path(file).name for file, _ in recipe.datas}
     resources = (file for file in (ROOT / "resources").rglob("*.*") if ".py" not in file.suffix)
-    assert {file.name for file in resources} | {
-        "products.cu",
-        "models.bin",
-    } <= shipped  # the last is chardet's
+    assert {file.name for file in resources} | {"models.bin"} <= shipped  # that is chardet's
     version = subprocess.check_output([sys.executable, *recipe.scripts, "--version"], text=True)
     assert version.startswith("tokenglass ")
+
+
+def test_it_carries_ggml_with_its_licence_and_without_mkl(recipe):
+    carried = [each for each in recipe.collected if each.parts[0] == "ggml"]
+    assert library_file(Path("ggml"), "metal" if sys.platform == "darwin" else "vulkan") in carried
+    assert Path("ggml/licences/llama.cpp/LICENSE") in carried
+    assert not any("mkl" in each.name or "blas" in each.name for each in carried)
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="needs Debian's tools")
 def test_the_linux_packages_are_made_from_the_frozen_folder(recipe, tmp_path):
     from installers import Release, linux
 
-    release = Release("1.0", "cpu", "x86_64", recipe.build, tmp_path)
+    release = Release("1.0", "x86_64", recipe.build, tmp_path)
     release.frozen.mkdir(parents=True)
     (release.frozen / "tokenglass").touch()
     _, deb = linux(release)

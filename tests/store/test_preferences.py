@@ -93,3 +93,23 @@ def test_a_wrong_value_resets_only_itself(file, path, wrong):
     preferences.save()
     assert not PreferencesFile(file).notices
     assert json.loads(file.read_text())["decoding"]["later"] == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "runner"),
+    [
+        ({"runner": "cuda", "device": "cuda", "weights": "original"}, "gpu"),
+        ({"runner": "mlx", "device": "auto", "weights": "q4"}, "gpu"),
+        ({"runner": "mlx", "device": "cpu", "weights": "q4"}, "auto"),
+    ],
+)
+def test_the_gpu_runners_of_release_0_2_are_migrated(file, stored, runner):
+    options = {"model": "owner/name", "context": 4096} | stored
+    file.write_text(json.dumps({"version": 1, "model": options, "model_options": {"m": options}}))
+    for _ in range(2):
+        preferences = PreferencesFile(file)
+        values = preferences.values
+        assert not preferences.notices and values.model == values.model_options["m"]
+        assert vars(values.model) == vars(values.model) | options | {"runner": runner}
+        values.zoom += 10
+        preferences.save()

@@ -5,8 +5,8 @@ import torch
 from tokenglass.kernels import reference
 from tokenglass.kernels.cpu.packing import Rounding, add_packing
 from tokenglass.kernels.cpu.program import float_rows
-from tokenglass.runners.plain import PlainOps
 from tokenglass.kernels.layout import Matrix
+from tokenglass.runners.plain import PlainOps
 
 
 def noise(seed, *shape):

@@ -1,6 +1,7 @@
 """Asks an engine and collects what it says."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from threading import Event
 
@@ -13,7 +14,7 @@ from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.transformers_tokenizer import TransformersTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUIET = lambda progress: None, Event()
+QUIET = (lambda progress: None), Event()
 
 
 @dataclass
@@ -83,7 +84,7 @@ def chat_format(native, stop_ids=()):
 
 
 def open_ggml_runner(model, weights="original", card=None, **options):
-    """The GPU runner with no fallback; by default on ggml's CPU backend, which is quick to start."""
+    """The GPU runner with no fallback; by default on ggml's CPU backend, which starts quickly."""
     from tokenglass.arch.registry import describe
     from tokenglass.kernels.ggml.libraries import require_libraries
     from tokenglass.runners.fast import FastRunner
@@ -99,11 +100,22 @@ def open_ggml_runner(model, weights="original", card=None, **options):
 
 def open_vulkan_runner(model, weights="original", **options):
     """The GPU runner on a card, or else on a software device."""
+    return open_ggml_runner(model, weights, vulkan_card(), **options)
+
+
+def vulkan_card():
+    import pytest
+
+    from tokenglass.core.errors import GpuFailure
     from tokenglass.runners.gpu.cards import choose_card
 
-    card = choose_card("mps" if sys.platform == "darwin" else "vulkan")
+    card = None
+    with suppress(GpuFailure):
+        card = choose_card("mps" if sys.platform == "darwin" else "vulkan")
+    if not card and sys.platform != "linux":
+        pytest.skip("there is no GPU")
     assert card, "there is no Vulkan device; the README's test command installs lavapipe"
-    return open_ggml_runner(model, weights, card, **options)
+    return card
 
 
 def plain_logits(model, token_ids, weights="original", ops=None):

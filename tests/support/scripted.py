@@ -6,6 +6,7 @@ from tests.support.replies import chat_format
 from tests.support.tiny import EOS, byte_tokenizer, tiny_model
 from tokenglass.core.events import ModelInfo
 from tokenglass.engine.engine import Engine
+from tokenglass.runners.observing import Output
 from tokenglass.runners.transformers.runner import TransformersRunner
 
 
@@ -17,12 +18,12 @@ class ScriptedRunner(TransformersRunner):
         self.script = list(script)
 
     def forward(self, spans, cancel):
-        logits = np.zeros_like(super().forward(spans, cancel))
+        logits = np.zeros_like(super().forward(spans, cancel).logits)
         upcoming = self.script.pop(0) if self.script else EOS
         if isinstance(upcoming, Exception):
             raise upcoming
         logits[-1, upcoming] = 50
-        return logits
+        return Output(logits)
 
 
 def scripted_engine(script, tokenizer=None, stop_ids=(), context=512):

@@ -146,10 +146,10 @@ def test_a_failed_load_says_why_and_gives_the_message_back(launch, tmp_path):
 
 
 def test_out_of_memory_keeps_the_partial_reply_and_the_app_goes_on(app, monkeypatch):
-    from tokenglass.runners.cpu.runner import CpuRunner
+    from tokenglass.runners.fast import FastRunner
 
     app.wait(lambda: app.state.model.info)
-    forward, passes = CpuRunner.forward, []
+    forward, passes = FastRunner.forward, []
 
     def fail_once(*arguments, **options):
         passes.append(1)
@@ -157,7 +157,7 @@ def test_out_of_memory_keeps_the_partial_reply_and_the_app_goes_on(app, monkeypa
             raise MemoryError
         return forward(*arguments, **options)
 
-    monkeypatch.setattr(CpuRunner, "forward", fail_once)
+    monkeypatch.setattr(FastRunner, "forward", fail_once)
     assert app.ask("What is gravity?").text.startswith("Gravity")
     assert app.view.error.isVisible() and "Lower the context" in app.view.error.text()
     assert app.ask("Go on.").generation.status in ("stop", "length")

@@ -176,7 +176,7 @@ def test_the_strip_shows_gpu_memory_only_on_a_gpu(launch, tiny_folder):
     app = launch(tiny_folder, max_tokens=2)
     generation = app.ask("Hi").generation
     assert not app.window.strip.gpu.isVisible()
-    app.state.model.info = replace(app.state.model.info, device="cuda", gpu_weight_bytes=5 * 2**30)
+    app.state.model.info = replace(app.state.model.info, gpu_weight_bytes=5 * 2**30)
     generation.stats = replace(generation.stats, kv_reserved_bytes=2**27, gpu_free_bytes=2**31)
     app.state.model.changed.emit()
     text = "GPU memory: 5.0 GiB weights · 128 MiB reserved for the cache · 2.0 GiB free"

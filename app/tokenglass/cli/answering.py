@@ -18,6 +18,7 @@ from tokenglass.core.events import (
     Event,
     Failed,
     Finished,
+    ModelInfo,
     PrefillProgress,
     PromptTokens,
     ReadingDocuments,
@@ -35,6 +36,7 @@ class Answer:
     tokens: list[Token] = field(default_factory=list)
     prompt_ids: tuple[int, ...] = ()  # only of a traced request
     given: Given | None = None
+    model: ModelInfo | None = None  # as it is after the reply
 
     @property
     def text(self) -> str:
@@ -76,7 +78,7 @@ def get_answer(host: ModelHost, request: Request, status: StatusLine, echo: bool
 
     reply = host.submit(request, show)
     with _on_interrupt(partial(host.cancel, request.id)):
-        host.wait_for(reply)
+        answer.model = host.wait_for(reply)
     if echo and answer.tokens and (answer.text or not answer.message.tool_calls):
         print(flush=True)
     return answer

@@ -89,6 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
             request, answer = _rounds(host, request, model, caller, arguments, status)
     finally:
         status.clear()
+    model = answer.model or model  # the CPU may have taken over from a GPU
     documents = documents_in(request.messages)
     has_tools = arguments.mcp or arguments.search
     calls = (

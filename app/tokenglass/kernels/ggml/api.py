@@ -77,7 +77,8 @@ SIGNATURES = {
     "s": "version",
     "l": "tensor_overhead",
     "pI": "init",
-    "-p": "free set_input set_output backend_buffer_free backend_sched_free backend_sched_reset",
+    "-p": "free set_input set_output "
+    "backend_free backend_buffer_free backend_sched_free backend_sched_reset",
     "pp": "set_abort_callback backend_dev_buffer_type",
     "sp": "op_desc backend_dev_description",
     "lp": "nbytes backend_buffer_get_size backend_reg_dev_count",

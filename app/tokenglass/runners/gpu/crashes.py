@@ -4,9 +4,11 @@ import atexit
 import json
 import mmap
 import os
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from threading import current_thread, main_thread
 
 from tokenglass.core.cache_files import read_checked, write_checked
 from tokenglass.core.errors import GpuFailure
@@ -32,7 +34,16 @@ def busy_mark(card: Card) -> Callable[[bool], None]:
         with suppress(OSError):  # Windows keeps a mapped file, for the next start to remove
             file.unlink()
 
+    def end(number: int, _: object) -> None:
+        remove()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
     atexit.register(remove)
+    # Being told to end, as by `timeout` or a closed terminal, is no fault of the card's.
+    for name in ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ():
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, end)
     return lambda is_busy: mark.__setitem__(0, is_busy)
 
 

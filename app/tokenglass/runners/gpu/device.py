@@ -6,7 +6,8 @@ Only `Device.run` and the methods of the Gpu protocol may be called from outside
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ from tokenglass.runners.gpu.crashes import busy_mark, note_failure
 Result = TypeVar("Result")
 Layout = tuple[int, Sequence[int]]  # a tensor's type, and its sizes, innermost first
 SWEEP_SIZES = 4096, 8192  # 128 MiB of float32, which every Vulkan device takes as one tensor
-VISIBLE = "GGML_VK_VISIBLE_DEVICES"
+OLD_LAVAPIPE = "-1"  # they give 1 as their version, as Debian 12's does
 
 
 class Context:
@@ -74,10 +75,13 @@ class Scheduler:
 
     def __init__(self, device: "Device", most_nodes: int) -> None:
         self._device = device
-        backends = (ctypes.c_void_p * len(device.backends))(*device.backends)
         ggml = device.ggml
+        self._backends = device.new_backends() if device.isolates_graphs else device.backends
+        backends = (ctypes.c_void_p * len(self._backends))(*self._backends)
         self._address = ggml.backend_sched_new(backends, None, len(backends), most_nodes, 0, 0)
-        device.free_with(self, ggml.backend_sched_free, self._address)
+        for backend in self._backends if device.isolates_graphs else ():
+            device.free_with(self, ggml.backend_free, backend)
+        device.free_with(self, ggml.backend_sched_free, self._address)  # the last is run first
         self.size = 0
 
     def allocate(self, graph: int) -> None:
@@ -86,7 +90,7 @@ class Scheduler:
         ggml.backend_sched_reset(self._address)
         if not ggml.backend_sched_alloc_graph(self._address, graph):
             raise GpuFailure("its memory ran out")
-        self.size = ggml.backend_sched_get_buffer_size(self._address, device.backends[0])
+        self.size = ggml.backend_sched_get_buffer_size(self._address, self._backends[0])
         device.count(self)
 
     def compute(self, graph: int) -> None:
@@ -102,6 +106,8 @@ class Device:
         self.guard = guard_of(self.ggml)
         self._counted: weakref.WeakSet[Allocation | Scheduler] = weakref.WeakSet()
         self._peak = 0
+        # Old versions of lavapipe touch buffers that an earlier graph on the backend has freed.
+        self.isolates_graphs = card.kind == "software" and card.driver.endswith(OLD_LAVAPIPE)
         self._mark_busy = busy_mark(card)
         self.run(self._open)
 
@@ -177,30 +183,45 @@ class Device:
     def _held(self) -> int:
         return sum(each.size for each in self._counted)
 
-    def _open(self) -> None:
-        ggml, card = self.ggml, self.card
-        cpu = self._device = _device_of(ggml, "cpu", 0)
-        if card.api == "metal":
-            self._device = _device_of(ggml, "metal", 0)
-        elif card.api == "vulkan":
-            # With this, ggml numbers all devices as Vulkan does, a software one too.
-            before = os.environ.pop(VISIBLE, None)
-            os.environ[VISIBLE] = ",".join(map(str, range(len(list_cards()))))
-            try:
-                self._device = _device_of(ggml, "vulkan", card.number)
-            finally:
-                del os.environ[VISIBLE]
-                os.environ.update({} if before is None else {VISIBLE: before})
-            if ggml.backend_dev_description(self._device).decode() != card.name:
-                raise GpuFailure("the list of GPUs has changed. “tokenglass doctor” renews it")
-        devices = dict.fromkeys((self._device, cpu))
-        self.backends: list[int] = [ggml.backend_dev_init(each, None) for each in devices]
-        if not all(self.backends):
+    def new_backends(self) -> list[int]:
+        """Start the card's backend, and then the CPU's."""
+        backends = [self.ggml.backend_dev_init(each, None) for each in self._devices]
+        if not all(backends):
             raise GpuFailure("its driver didn't start")
         # conda-forge builds it without AVX, so it only looks up embeddings and calls our kernels.
-        ggml.library("cpu").ggml_backend_cpu_set_n_threads(ctypes.c_void_p(self.backends[-1]), 1)
+        self.ggml.library("cpu").ggml_backend_cpu_set_n_threads(ctypes.c_void_p(backends[-1]), 1)
+        return backends
+
+    def _open(self) -> None:
+        ggml, card = self.ggml, self.card
+        settings = {}
+        if card.api == "vulkan":
+            # With this, ggml numbers all devices as Vulkan does, a software one too.
+            settings["GGML_VK_VISIBLE_DEVICES"] = ",".join(map(str, range(len(list_cards()))))
+            if card.kind == "software":  # with its 8 lanes, these shaders give wrong products
+                settings["GGML_VK_DISABLE_COOPMAT"] = "1"
+        with _environment(settings):
+            self._device, cpu = _device_of(ggml, card.api, card.number), _device_of(ggml, "cpu", 0)
+            name = ggml.backend_dev_description(self._device).decode()
+            if card.api == "vulkan" and name != card.name:
+                raise GpuFailure("the list of GPUs has changed. “tokenglass doctor” renews it")
+            self._devices = [*dict.fromkeys((self._device, cpu))]
+            self.backends = self.new_backends()
         self.card_memory = ggml.backend_dev_buffer_type(self._device)
         self.main_memory = ggml.backend_dev_buffer_type(cpu)
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """Set variables only for a while, since llama-server and other children would inherit them."""
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _device_of(ggml: Ggml, api: str, index: int) -> int:

@@ -76,9 +76,9 @@ class GpuExecutor:
             ops = GgmlOps(self._weights, self.new_storage(None).pool, Shape(len(streams)), graph)
             self.gpu.ggml.set_input(x := graph.context.tensor(Type.F32, *streams.shape[::-1]))
             logits = ops.output(logits_of(self._spec, ops, x))
-            self._large.allocate(graph.address)
+            scheduler = self._allocated(graph, is_kept=False)
             self.gpu.write(x, streams)
-            self._large.compute(graph.address)
+            scheduler.compute(graph.address)
             return self._read(logits)
 
         return self.gpu.run(compute)
@@ -118,8 +118,7 @@ class GpuExecutor:
         if not (found := pool.graphs.pop(shape, None)):
             is_small = shape.rows <= MOST_SEQUENCES and not shape.taps
             graph = self._record(pool, shape)
-            scheduler = Scheduler(self.gpu, self._most_nodes) if is_small else self._large
-            scheduler.allocate(graph.address)
+            scheduler = self._allocated(graph, is_kept=is_small)
             if not is_small:
                 return graph, scheduler
             found = graph, scheduler
@@ -127,6 +126,12 @@ class GpuExecutor:
                 del pool.graphs[next(iter(pool.graphs))]
         pool.graphs[shape] = found  # the most recently used is the last
         return cast(tuple[Graph, Scheduler], found)
+
+    def _allocated(self, graph: Graph, is_kept: bool) -> Scheduler:
+        is_alone = is_kept or self.gpu.isolates_graphs
+        scheduler = Scheduler(self.gpu, self._most_nodes) if is_alone else self._large
+        scheduler.allocate(graph.address)
+        return scheduler
 
     def _record(self, pool: CellPool, shape: Shape) -> Graph:
         graph = self._new_graph()

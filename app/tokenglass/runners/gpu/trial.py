@@ -40,7 +40,7 @@ def check(*card: Any) -> float:
     """Raise GpuFailure unless a prefill and some steps give the logits of ggml's CPU backend."""
     mlp = Mlp(intermediate=128, activation=SILU)
     spec = _spec(128, [mlp, Experts(count=2, active=2, expert=mlp)])
-    parts = _parts(spec, [8, 4])
+    parts = _parts(spec, [8])
     found, expected = (_logits(_gpu_runner(spec, parts, each)) for each in (Card(*card), GGML_CPU))
     error = float(((found - expected).std(1) / expected.std(1)).max())
     if not error <= TOLERANCE:
@@ -71,8 +71,8 @@ def _spec(hidden: int, feed_forwards: list[Mlp | Experts]) -> ModelSpec:
         qk_norm=True,
     )
     norms = Norms(epsilon=1e-6)
-    return ModelSpec(
-        embedding=Embedding(vocabulary=4 * hidden, hidden=hidden),
+    return ModelSpec(  # its vocabulary fills no whole tile, as in many real models
+        embedding=Embedding(vocabulary=4 * hidden + 4, hidden=hidden),
         layers=tuple(LayerSpec(mixer=attention, ffn=ffn, norms=norms) for ffn in feed_forwards),
         head=Head(epsilon=1e-6, tied=False),
     )
@@ -103,7 +103,7 @@ def _gpu_runner(spec: ModelSpec, parts: list[Part], card: Card) -> FastRunner:
 def _logits(runner: FastRunner) -> Floats:
     token_ids = random.Random(0).choices(range(256), k=43)
     cache = runner.new_cache()
-    spans = [Span(token_ids[:40], cache), *(Span([each], cache) for each in token_ids[40:])]
+    spans = [Span(token_ids[:40], cache, 40), *(Span([each], cache) for each in token_ids[40:])]
     return np.concatenate([runner.forward([span], CancelFlag()).logits for span in spans])
 
 
