@@ -2,6 +2,7 @@
 
 python -m tests.bench.accuracy HUB_ID [FORM or GGUF FILE ...]
 
+A form such as gpu:q4 runs on the GPU runner, on any Vulkan device or on Apple's GPU.
 A GGUF file of the same model is run by llama.cpp, which needs llama-cpp-python.
 """
 
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 import transformers
 
-from tests.support.replies import open_runner, read
+from tests.support.replies import open_runner, open_vulkan_runner, read
 
 TOKENS = 512
 TEXTS = {
@@ -28,7 +29,8 @@ TEXTS = {
 
 
 def ours(model, form):
-    runner = open_runner(model, weights=form)
+    on_gpu, _, weights = form.rpartition(":")
+    runner = (open_vulkan_runner if on_gpu else open_runner)(model, weights=weights, dtype="auto")
     return runner.placement.weight_bytes, lambda text: read(runner, text, rows=len(text))
 
 

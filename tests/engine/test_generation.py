@@ -7,7 +7,6 @@ import pytest
 import torch
 import transformers
 from accelerate import dispatch_model
-from tokenglass.runners.transformers.cache import TransformersCache
 
 from tests.support.replies import as_messages, ask, chat_format, open_backend
 from tests.support.tiny import END, EOS, FAMILIES, byte_tokenizer, save_tiny, tiny_model
@@ -16,7 +15,9 @@ from tokenglass.core.openai_messages import to_openai
 from tokenglass.engine.cache.cached_model import reusable
 from tokenglass.engine.engine import Engine
 from tokenglass.engine.generation import CHECKPOINT_MARGIN
+from tokenglass.runners.cache import KVCache
 from tokenglass.runners.transformers.runner import TransformersRunner
+from tokenglass.runners.transformers.storage import TransformersStorage
 
 QUESTIONS = ["What is gravity?", "Who described it first?", "Say that again in French."]
 
@@ -104,9 +105,9 @@ def test_kv_bytes_of_llama_8b_are_128_kib_a_token():
     )
     with torch.device("meta"):  # the true shapes, with no memory behind them
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    cache = TransformersCache(config, None)
+    cache = KVCache(TransformersStorage(config, None), None)
     for tokens, total in ((1, 128 * 2**10), (4095, 512 * 2**20)):
-        model(torch.zeros(1, tokens, dtype=torch.long, device="meta"), cache=cache.native)
+        model(torch.zeros(1, tokens, dtype=torch.long, device="meta"), cache=cache.storage.native)
         assert sum(cache.layer_bytes) == total
 
 

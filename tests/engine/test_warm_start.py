@@ -10,7 +10,14 @@ import httpx2
 import pytest
 
 from tests.support.gguf_writer import write_gguf
-from tests.support.replies import as_messages, ask, open_backend, open_runner, read
+from tests.support.replies import (
+    as_messages,
+    ask,
+    open_backend,
+    open_runner,
+    prepare_for_other_processes,
+    read,
+)
 from tests.support.tiny import CHATML, FAST_FAMILIES, save_fast, sentencepiece_tokenizer, tiny_model
 from tokenglass.core.paths import cache_folder
 from tokenglass.formats import prepared
@@ -38,10 +45,8 @@ def light(*arguments):
 
 @pytest.fixture(scope="module")
 def prepared_model(tiny_folder):
-    """With its greedy reply. The kernels may have been compiled for an earlier cache folder."""
-    if not machine_code.kernel_file().exists():
-        machine_code.load_kernels.__wrapped__()
-    return tiny_folder, ask(open_backend(tiny_folder), "Hi <s>", max_tokens=8)
+    """With its greedy reply."""
+    return tiny_folder, ask(prepare_for_other_processes(tiny_folder), "Hi <s>", max_tokens=8)
 
 
 @pytest.mark.parametrize("options", [[], ["--kv", "q4", "--beams", "2"], ["--top-k", "0"]])

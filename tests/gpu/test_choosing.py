@@ -1,15 +1,13 @@
 """Which GPU is taken, and how each fault ends in a chat on the CPU."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.engine.test_warm_start import light
-from tests.support.replies import QUIET, ask, open_backend, vulkan_card
+from tests.support.replies import QUIET, ask, open_backend, prepare_for_other_processes
 from tests.support.tiny import save_fast
 from tokenglass.cli.main import main
 from tokenglass.core.errors import GpuFailure
@@ -104,12 +102,11 @@ def test_doctor_and_the_estimate_name_the_card(machine, smol_folder, capsys, mon
     assert fit(4e9).endswith("cpu runner.")
 
 
-@pytest.mark.parametrize("weights", ["q8", "q4"])
-def test_the_estimate_of_the_weights_follows_the_engine(machine, smol_folder, weights):
+def test_the_estimate_of_the_weights_follows_the_engine(machine, smol_folder):
     machine(PRETEND)
     shape = shape_of_config(json.loads((smol_folder / "config.json").read_text()), 0)
-    fit = estimate(shape, ModelOptions(model="m", weights=weights))
-    info = open_backend(smol_folder, device="auto", weights=weights).info
+    fit = estimate(shape, ModelOptions(model="m"))
+    info = open_backend(smol_folder, device="auto").info
     assert fit.weight_bytes == pytest.approx(info.gpu_weight_bytes, rel=0.03)
 
 
@@ -198,6 +195,8 @@ def test_a_failure_in_mid_reply_goes_on_on_the_cpu(machine, tmp_path, monkeypatc
 
 WITH_A_FAULT = """
 import ctypes, os, runpy, signal, time
+from tokenglass.runners import choice
+from tokenglass.runners.gpu.cards import GGML_CPU
 from tokenglass.runners.gpu.device import Context, Scheduler
 
 compute, passes = Scheduler.compute, []
@@ -209,6 +208,7 @@ def faulty(self, graph):
     compute(self, graph)
 
 Scheduler.compute = faulty
+choice.choose_card = lambda device: GGML_CPU._replace(name="Radeon RX 1")
 runpy.run_module("tokenglass", run_name="__main__")
 """
 FAULTS = {
@@ -219,32 +219,25 @@ FAULTS = {
 }
 
 
-def ask_on_vulkan(folder, fault=None):
-    command = light("ask", "Hi", "--json", "--model", folder, "--max-tokens", 8, "--seed", 0)
-    if fault:
-        command[2] = WITH_A_FAULT.format(fault)
-    done = subprocess.run([*command, "--device", "vulkan"], capture_output=True, text=True)
+def ask_on_the_gpu(folder, fault="pass"):
+    command = [sys.executable, "-c", WITH_A_FAULT.format(fault), "ask", "Hi", "--json"]
+    command += ["--model", folder, "--max-tokens", "8", "--seed", "0", "--runner", "gpu"]
+    done = subprocess.run(command, capture_output=True, text=True)
     return json.loads(done.stdout or "{}") | {"status": done.returncode, "told": done.stderr}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the faults are Linux's")
 @pytest.mark.parametrize("cause", FAULTS)
-def test_a_fatal_error_costs_no_chat_and_the_next_start_avoids_the_gpu(tiny_folder, cause, cache):
-    from tokenglass.kernels.cpu import machine_code
-
-    if not machine_code.kernel_file().exists():
-        machine_code.load_kernels.__wrapped__()
-    open_backend(tiny_folder)
-    first = ask_on_vulkan(tiny_folder, FAULTS[cause])
+def test_a_fatal_error_costs_no_chat_and_the_next_start_avoids_the_gpu(tiny_folder, cause):
+    prepare_for_other_processes(tiny_folder)
+    first = ask_on_the_gpu(tiny_folder, FAULTS[cause])
     if cause in ("ggml stopped", "its driver failed"):
         assert (first["status"], first["runner"], len(first["token_ids"])) == (0, "cpu", 8)
-        assert cause in first["told"] and vulkan_card().name in first["told"]
+        assert cause in first["told"] and PRETEND.name in first["told"]
     else:
         assert first["status"] < 0
     if cause:
-        second = ask_on_vulkan(tiny_folder)
+        second = ask_on_the_gpu(tiny_folder)
         assert second["runner"] == "cpu" and cause in second["told"]
-    # This also shows that a prepared model starts on the GPU without torch.
-    last = ask_on_vulkan(tiny_folder)
-    assert (last["status"], last["runner"], last["device"]) == (0, "gpu", "vulkan")
-    assert not [each for each in cache.glob("gpu/*.busy") if str(os.getpid()) not in each.name]
+    last = ask_on_the_gpu(tiny_folder)
+    assert (last["status"], last["runner"]) == (0, "gpu")

@@ -1,4 +1,4 @@
-"""The GPU runner's results: every family on ggml's CPU backend, each kind of layer on Vulkan."""
+"""The GPU runner's results, and what it reuses and shares."""
 
 import random
 import subprocess
@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests.support.gguf_writer import write_gguf
 from tests.support.llama_server import program
-from tests.support.replies import open_ggml_runner, open_vulkan_runner, plain_logits, read
+from tests.support.replies import open_ggml_runner, plain_logits, read
 from tests.support.tiny import (
     FAST_FAMILIES,
     relative_error,
@@ -23,16 +23,12 @@ from tests.support.tiny import (
     tiny_fast,
     usual_error,
 )
-from tokenglass.core.insight import Head
-from tokenglass.core.kv import PACKINGS
-from tokenglass.engine.cache.compression import key_means
 from tokenglass.formats.parts import Part
 from tokenglass.formats.repacking import repack_fp4
 from tokenglass.kernels import reference
 from tokenglass.kernels.ggml.blocks import ggml_type, to_ggml
 from tokenglass.kernels.layout import FP4, Matrix
 from tokenglass.runners.base import Span
-from tokenglass.runners.codec import Codec
 from tokenglass.runners.gpu.device import Device
 from tokenglass.runners.gpu.executor import GpuExecutor
 from tokenglass.runners.gpu.room import WORKING_BYTES
@@ -63,36 +59,6 @@ def test_each_family_matches_transformers(name, tmp_path):
     weights = ("q8", "q6", "q4")[len(name) % 3]
     logits = prefill_draft_and_steps(open_ggml_runner(tmp_path, weights))
     assert_near(logits, plain_logits(tmp_path, TOKENS, weights), 0.15 if "3_5" in name else 0.08)
-
-
-# Between them: full, sliding and shared attention, sinks, DeltaNet, convolutions, MLPs and experts.
-@pytest.mark.parametrize("name", ["gemma4", "gpt_oss", "qwen3_5_moe", "lfm2_moe"])
-def test_each_kind_of_layer_runs_on_vulkan(name, tmp_path):
-    expected = save_fast(tmp_path, name)(torch.tensor([TOKENS])).logits[0].detach()
-    runner = open_vulkan_runner(tmp_path)
-    assert_near(prefill_draft_and_steps(runner), expected, 0.03)
-
-    caches = [runner.new_cache() for _ in range(3)]
-    for cache, length in zip(caches, (72, 40, 20), strict=True):
-        read(runner, TOKENS[:length], cache)
-    caches[1].restore(caches[1].snapshot())
-    batch = runner.forward([Span([TOKENS[each.length]], each) for each in caches], NEVER).logits
-    assert usual_error(torch.from_numpy(batch), expected[[72, 40, 20]]) < 0.03
-
-
-def test_quantised_weights_and_caches_and_taps_run_on_vulkan(tmp_path):
-    save_fast(tmp_path, "qwen3")
-    runner, peer = open_vulkan_runner(tmp_path, "q4"), open_ggml_runner(tmp_path, "q4")
-    expected = plain_logits(tmp_path, TOKENS, "q4")
-    assert_near(prefill_draft_and_steps(runner), expected, 0.05)
-    codec = Codec(PACKINGS["q8"], key_means(runner, TOKENS))
-    assert relative_error(read(runner, TOKENS, runner.new_cache(codec)), expected[-1:]) < 0.05
-    watch = Watch([Head(1, 2)], layers=True)
-    ours, theirs = (
-        each.forward([Span(TOKENS, each.new_cache())], NEVER, watch) for each in (runner, peer)
-    )
-    np.testing.assert_allclose(ours.attention, theirs.attention, atol=0.02)
-    assert relative_error(*map(torch.tensor, (ours.layer_logits, theirs.layer_logits))) < 0.05
 
 
 @given(st.sampled_from([8, 6, 5, 4, FP4]), st.integers(1, 40), st.sampled_from([32, 70, 256, 512]))

@@ -1,5 +1,6 @@
 """Asks an engine and collects what it says."""
 
+import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -92,10 +93,11 @@ def open_ggml_runner(model, weights="original", card=None, **options):
     from tokenglass.runners.gpu.loading import load_gpu_executor
 
     require_libraries(*QUIET)
+    card = card or (vulkan_card() if os.environ.get("TOKENGLASS_TEST_ON_CARD") else GGML_CPU)
     source = source_of(model)
     spec = describe(source.description.config)
     chosen = ModelOptions(model=str(model), weights=weights, **{"dtype": "float32"} | options)
-    return FastRunner(spec, load_gpu_executor(source, spec, chosen, card or GGML_CPU, 512, *QUIET))
+    return FastRunner(spec, load_gpu_executor(source, spec, chosen, card, 512, *QUIET))
 
 
 def open_vulkan_runner(model, weights="original", **options):
@@ -163,6 +165,15 @@ def open_backend(model, **options):
 
     options = ModelOptions(model=str(model), **{"device": "cpu"} | options)
     return LocalBackend(options, lambda progress: None, Event())
+
+
+def prepare_for_other_processes(model):
+    """The kernels may have been compiled for an earlier cache folder."""
+    from tokenglass.kernels.cpu import machine_code
+
+    if not machine_code.kernel_file().exists():
+        machine_code.load_kernels.__wrapped__()
+    return open_backend(model)
 
 
 def open_remote(url, model="", key=""):

@@ -168,7 +168,7 @@ def test_a_model_without_a_template_is_labelled(launch):
     app.wait(app.window.notes.about_model.isVisible)
     assert "no chat template" in app.window.notes.about_model.text()
     assert (
-        "fast CPU runner is off, because it doesn't know the gpt2"
+        "fast runners are off, because it doesn't know the gpt2"
         in app.window.notes.about_model.text()
     )
 

@@ -34,7 +34,7 @@ COMPLAINT = re.compile(r"error|failed|assert|invalid", re.IGNORECASE)
 
 def find_server() -> str | None:
     if named := os.environ.get("LLAMA_SERVER"):
-        return shutil.which(Path(named).expanduser())
+        return shutil.which(str(Path(named).expanduser()))
     return shutil.which("llama-server") or shutil.which("llama-server", path=HOMEBREW)
 
 

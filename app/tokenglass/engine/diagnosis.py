@@ -27,7 +27,9 @@ def diagnose() -> dict[str, str]:
     except GpuFailure as failure:
         facts["Fast GPU runner"] = f"off, because {failure}"
     place = (
-        library_folder() if has_libraries() else "not here yet; fetched when a GPU is first used"
+        str(library_folder())
+        if has_libraries()
+        else "not here yet; fetched when a GPU is first used"
     )
     facts["ggml"] = f"{GGML_VERSION}, {place}"
     facts["transformers runner"] = f"on {torch_device('auto')}. {unused_gpu_advice()}".rstrip(". ")

@@ -14,6 +14,7 @@ from tokenglass.core.settings import DEFAULT_CONTEXT, ModelOptions
 from tokenglass.core.units import format_bytes
 from tokenglass.formats.gguf_config import read_config
 from tokenglass.formats.gguf_header import GgufHeader
+from tokenglass.formats.gguf_tensors import byte_count
 from tokenglass.formats.widths import FORMS
 from tokenglass.models.recommendation import BITS, MXFP4_BITS, PROGRAM_BYTES, TABLE_BITS
 from tokenglass.runners.cpu.ops import CpuLimits
@@ -117,7 +118,7 @@ def shape_of_gguf(headers: list[GgufHeader]) -> Shape:
         math.prod(tensor.shape) * NARROWNESS.get(tensor.type_id, 0) for tensor in tensors.values()
     )
     parameters = sum(map(math.prod, shapes.values()))
-    file_bytes = sum(file.stat().st_size for file in {each.file for each in tensors.values()})
+    file_bytes = sum(byte_count(each, math.prod(each.shape)) for each in tensors.values())
     shape = shape_of_config(values, 0)
     return shape._replace(parameters=parameters, narrow=int(narrow), file_bytes=file_bytes)
 
