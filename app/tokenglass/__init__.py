@@ -1,3 +1,3 @@
 """Tokenglass: chat with a language model on your own machine, and watch it work."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

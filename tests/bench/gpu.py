@@ -1,9 +1,9 @@
-"""Everything that needs a GPU: the GPU runner's tests on the card, then its speed beside its targets.
+"""Everything that needs a GPU: the runner's tests on the card, then its speed beside its targets.
 
 python tests/bench/gpu.py [--llama-bench PROGRAM] [--release FOLDER]
 
-It runs from the source tree, with no Qt, network or models. It needs torch, transformers, psutil and
-gguf, and the tests also need pytest, hypothesis and Numba. Without a network, TOKENGLASS_GGML
+It runs from the source tree, with no Qt, network or models. It needs torch, transformers, psutil
+and gguf; the tests also need pytest, hypothesis and Numba. Without a network, TOKENGLASS_GGML
 must name ggml's libraries. It fails if any model would run on another runner than it names.
 """
 

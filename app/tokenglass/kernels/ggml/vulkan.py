@@ -49,10 +49,11 @@ def _describe(loader: ctypes.CDLL, handle: ctypes.c_void_p) -> VulkanDevice:
     loader.vkGetPhysicalDeviceMemoryProperties(handle, found)
     (count,) = struct.unpack_from("I", found, HEAPS_AT)
     heaps = [struct.unpack_from("QI", found, HEAPS_AT + 4 + 16 * n) for n in range(count)]
+    own = [size for size, flags in heaps if flags & DEVICE_LOCAL]
     return VulkanDevice(
         name.partition(b"\0")[0].decode(errors="replace"),
         KINDS.get(kind, "software"),
         vendor,
         f"{api:x}-{driver:x}",
-        max((size for size, flags in heaps if flags & DEVICE_LOCAL), default=0),
+        max(own, default=0) if KINDS.get(kind) == "discrete" else sum(size for size, _ in heaps),
     )

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.core.errors import GpuFailure
+from tokenglass.core.memory import available_memory
 from tokenglass.core.units import format_bytes
 from tokenglass.kernels.ggml.api import WEIGHTS_USAGE, Ggml, InitParams, Tensor, Type, load_ggml
 from tokenglass.kernels.ggml.guard import guard_of
@@ -145,6 +146,8 @@ class Device:
         return bool(self.ggml.backend_supports_op(self.backends[0], node))
 
     def free_memory(self) -> int | None:
+        if self.card.kind == "software":  # what it reports is not enforced
+            return available_memory()
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
 
         def ask() -> int:

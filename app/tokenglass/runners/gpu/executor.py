@@ -27,7 +27,8 @@ from tokenglass.runners.gpu.weights import GpuWeights
 from tokenglass.runners.observing import Tapped
 
 CHUNK_ROWS = 512
-SOFTWARE_CHUNK_ROWS = 128  # a pass can't be stopped, and there it takes seconds
+# A pass can't be stopped, so a slower device takes fewer rows.
+ROWS_BY_KIND = {"discrete": CHUNK_ROWS, "integrated": 256, "software": 128}
 GRAPHS_KEPT = 16  # one for each length of draft and size of batch
 NODES_PER_LAYER = 160
 
@@ -40,7 +41,7 @@ class GpuExecutor:
         self._weights = weights
         self.gpu = device = weights.device
         self.placement = placement
-        self.prefill_chunk = SOFTWARE_CHUNK_ROWS if device.card.kind == "software" else CHUNK_ROWS
+        self.prefill_chunk = ROWS_BY_KIND[device.card.kind]
         self.cache_shape = spec.cache_shape(value_bytes=2).packed_in_blocks()
         self._pools: WeakValueDictionary[Codec | None, CellPool] = WeakValueDictionary()
         choices = sum(layer.experts.active for layer in spec.layers if layer.experts)
