@@ -140,7 +140,7 @@ def _take_over(
     cancel: CancelFlag,
 ) -> Executor:
     """Load the CPU's executor in the middle of a chat."""
-    log.warning("%s failed: %s", card.name, failure)
+    log.info("%s failed: %s", card.name, failure)
     told = f"{card.name} is no longer used, because {failure}"
     try:
         executor = _cpu_executor(source, spec, options, report, cancel)
