@@ -113,3 +113,11 @@ def test_the_gpu_runners_of_release_0_2_are_migrated(file, stored, runner):
         assert vars(values.model) == vars(values.model) | options | {"runner": runner}
         values.zoom += 10
         preferences.save()
+
+
+def test_a_very_large_draft_resets_nothing(file):
+    attachments = [{"name": "log.txt", "text": "line " * 14_000_000}]
+    file.write_text(json.dumps({"version": 1, "theme": "dark", "draft_attachments": attachments}))
+    preferences = PreferencesFile(file)
+    assert not preferences.notices and preferences.values.theme == "dark"
+    assert preferences.values.draft_attachments[0].text == attachments[0]["text"]

@@ -78,6 +78,59 @@ def test_the_newest_and_the_last_of_each_recent_day_are_kept(home):
     assert rotated(ages) == [(1, 0), (1, 1), (1, 2), (2, 0), (6, 0)]
 
 
+def age_backups(home, days):
+    for made, file in reversed(list_backups(home)):
+        os.utime(file, (1, 1))
+        file.rename(file.with_name((made - timedelta(days)).strftime(NAME)))
+
+
+@pytest.mark.parametrize("loss", ["removed", "no bytes", "no rows"])
+def test_a_lost_database_comes_back_from_an_old_backup(home, loss):
+    chats = made_up_chats(3)
+    with opened(home) as store:
+        store.merge(chats)
+        upkeep.back_up(store, Event())
+        store.delete(chats[0].id)
+        if loss == "no rows":
+            store.transact(lambda db: db.execute("DELETE FROM chats"))
+    age_backups(home, 8)
+    if loss != "no rows":
+        store.file.unlink() if loss == "removed" else store.file.write_bytes(b"")
+    with opened(home) as store:
+        upkeep.back_up(store, Event())
+        assert all_chats(store) == by_id(chats[1:])
+        assert "missing, empty or damaged. Restored" in store.notices[0]
+
+
+def test_deleting_every_chat_is_no_loss(home):
+    with opened(home) as store:
+        store.merge(chats := made_up_chats(1))
+        upkeep.back_up(store, Event())
+        store.delete(chats[0].id)
+    with opened(home) as store:
+        assert not store.summaries() and not store.notices
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_rotation_keeps_the_last_copy_from_before_a_loss(home, is_deleted):
+    def has_it():
+        return any(b"<0.1>" in each.file.read_bytes() for each in list_backups(home))
+
+    with opened(home) as store:
+        store.merge(chats := made_up_chats(2))
+        upkeep.back_up(store, Event())
+        age_backups(home, 8)
+        if is_deleted:
+            store.delete(chats[0].id)
+        else:
+            store.transact(lambda db: db.execute("DELETE FROM chats WHERE id = ?", [chats[0].id]))
+        for day in range(10):
+            upkeep.back_up(store, Event())
+            assert has_it() == (day < 7 or not is_deleted)
+            age_backups(home, 1)
+        assert len(list_backups(home)) == 7 + (not is_deleted)
+
+
 def test_no_piece_of_a_deleted_chat_stays_in_the_files(home):
     noise = random.Random(0)
     words = ["".join(chr(0x4E00 + 3 * n + k) for k in range(3)) for n in range(80)]

@@ -99,6 +99,30 @@ def test_a_chat_whose_model_is_gone_says_so_and_reaches_no_unknown_server(
         assert app.ask("Again").generation.model == tiny_folder.name
 
 
+def test_a_chat_whose_model_is_gone_goes_to_a_server_only_once_that_is_chosen(
+    launch, tiny_folder, stand_in
+):
+    app = launch(tiny_folder, max_tokens=2)
+    app.ask("Private")
+    app.state.model.choose(ModelRef("", stand_in.url))
+    app.wait(lambda: app.state.model.info)
+    server = app.state.model.ref
+    for gone in (ModelRef("owner/never-downloaded"), ModelRef("big", "http://other.test/v1")):
+        with app.state.chats.changing() as session:
+            session.set_up(app.chat, model=gone)
+        assert "Choose another" in app.window.notes.about_model.text()
+        app.state.conversation.send("Again")
+        app.state.conversation.regenerate()
+        assert len(app.chat.messages) == 2
+        with app.state.chats.changing() as session:  # as a reply that no button began
+            session.send("Again", app.state.decoding.value)
+        assert not session.pending and app.chat.setup.model == gone
+    assert not stand_in.bodies
+    app.state.model.choose(server)
+    app.wait(lambda: app.state.model.info)
+    assert app.ask("Again").generation.model_ref == server
+
+
 def test_a_local_chat_stays_local_while_a_server_is_in_use(launch, tiny_folder, stand_in):
     app = launch(tiny_folder, max_tokens=2)
     app.ask("Private")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenglass.core.private_files import create_private
+from tokenglass.store.deletions import Deletions
 from tokenglass.store.home import BACKUPS
 
 NAME = "chats-%Y%m%d-%H%M%S.db"  # in UTC
@@ -69,20 +70,57 @@ def make_backup(db: sqlite3.Connection, home: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
+def holds_lost_chats(home: Path) -> bool:
+    """Tell whether a backup has a chat that nobody deleted. It is for an empty database."""
+    deleted = set(Deletions(home).ids())
+    return any(_ids(backup, "chats") - deleted for backup in list_backups(home))
+
+
 def rotate_backups(home: Path) -> None:
     """Delete the backups that are no longer kept. The newest always is."""
     now = datetime.now(UTC)
+    backups = list_backups(home)
     days = set()
-    for place, backup in enumerate(list_backups(home)):
+    kept: list[Backup] = []
+    for place, backup in enumerate(backups):
         day = backup.made.astimezone().date()
-        is_wanted = place < NEWEST_KEPT or day not in days
-        if place and not (is_wanted and (now - backup.made).days < KEPT_DAYS):
-            backup.file.unlink(missing_ok=True)
+        is_wanted = (place < NEWEST_KEPT or day not in days) and (
+            now - backup.made
+        ).days < KEPT_DAYS
         days.add(day)
+        is_recent = (now - backups[place - 1].made).days < KEPT_DAYS
+        if not place or is_wanted or _is_last_copy(backup, kept, is_recent):
+            kept.append(backup)
+    for backup in set(backups) - set(kept):
+        backup.file.unlink(missing_ok=True)
     for partial in (home / BACKUPS).glob("*.partial"):
         with suppress(FileNotFoundError):
             if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_S:
                 partial.unlink()
+
+
+def _is_last_copy(backup: Backup, newer: list[Backup], is_recent: bool) -> bool:
+    """Tell whether it must be kept for what no newer one has.
+
+    That is any chat or message while its loss `is_recent`, and for good a chat that nobody deleted.
+    """
+    for table in COPIES if is_recent else ("chats",):
+        lost = _ids(backup, table)
+        if not is_recent:
+            lost -= set(Deletions(backup.file.parents[1]).ids())
+        for other in reversed(newer):
+            lost = lost and lost - _ids(other, table)
+        if lost:
+            return True
+    return False
+
+
+def _ids(backup: Backup, table: str) -> set[str]:
+    """Return the ids of its chats or messages; none if it is damaged."""
+    address = f"{backup.file.absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as db:
+        return {row[0] for row in db.execute(f"SELECT id FROM {table}")}
+    return set()
 
 
 def _copy(db: sqlite3.Connection, file: Path) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tokenglass.core.errors import StoreError
 from tokenglass.core.trace import Trace
-from tokenglass.store.backups import list_backups
+from tokenglass.store.backups import holds_lost_chats, list_backups
 from tokenglass.store.deletions import Deletions
 from tokenglass.store.home import DATABASE, window_is_open
 from tokenglass.store.pages import PAGE_BYTES
@@ -195,7 +195,12 @@ class ChatStore:
             finish_recovery(self.file)
             if _is_cut(self.file):
                 raise Damaged("it is cut short")
-            self._connection = connect(self.file, self._patience_s)
+            db = connect(self.file, self._patience_s)
+            self._connection = db  # so that a recovery closes it
+            is_empty = self._whole is None and not db.execute("SELECT 1 FROM chats").fetchone()
+            if is_empty and holds_lost_chats(self.file.parent):
+                self.close()
+                raise Damaged("it has been emptied")
         return self._connection
 
     def recover(self) -> None:
@@ -208,10 +213,10 @@ class ChatStore:
 
 
 def _is_cut(file: Path) -> bool:
-    """SQLite takes an empty file for a new database, and pads a last page that is cut."""
+    """SQLite takes a missing or empty file for a new one, and pads a last page that is cut."""
     log = Path(f"{file}-wal")
     if not file.exists():
-        return False
+        return holds_lost_chats(file.parent)
     if not (size := file.stat().st_size):
         return bool(list_backups(file.parent))
     return size % PAGE_BYTES > 0 and not log.exists()  # a log would hold the rest of the page

@@ -18,7 +18,6 @@ from tokenglass.store.stored_json import CleanText, usable_part, with_unknown_ke
 from tokenglass.store.stored_parts import StoredAttachment, parts_as_json
 
 VERSION = 1
-MAX_BYTES = 64 * 2**20
 ThemeName = Literal["system", "light", "dark"]
 THEMES: tuple[ThemeName, ...] = get_args(ThemeName)
 ZOOMS = (70, 80, 90, 100, 110, 125, 150, 175, 200)
@@ -144,8 +143,7 @@ class PreferencesFile:
 
     def _parse(self) -> Preferences:
         make_private(self._file)
-        with self._file.open("rb") as stream:
-            stored = json.loads(decode_text(stream.read(MAX_BYTES), self._file.name))
+        stored = json.loads(decode_text(self._file.read_bytes(), self._file.name))
         if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
             raise ValueError("it has no version")
         if stored["version"] > VERSION:

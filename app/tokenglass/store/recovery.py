@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tokenglass.core.private_files import create_private
 from tokenglass.core.units import count_of
 from tokenglass.store.backups import Backup, list_backups
 from tokenglass.store.deletions import Deletions
@@ -40,6 +41,9 @@ class Recovered:
         messages = count_of(self.from_file, "message")
         restored = f", and {self.from_backups:,} more from backups" if self.from_backups else ""
         sentences = [f"The chat database was damaged. Recovered from it: {messages}{restored}."]
+        if self.from_backups and not self.from_file:
+            restored = count_of(self.from_backups, "message")
+            sentences = [f"The chat database was missing, empty or damaged. Restored: {restored}."]
         if self.harmed_titles:
             sentences.append(self._losses())
         if self.untitled:
@@ -48,8 +52,12 @@ class Recovered:
                 f"look for “{UNTITLED}”."
             )
         if self.newest_backup:
-            since = f"begun after the last backup, of {self.newest_backup.label},"
-            sentences.append(f"A chat {since} is missing if all of it was in the damaged part.")
+            since = f"after the last backup, of {self.newest_backup.label},"
+            sentences.append(
+                f"A chat begun {since} is missing if all of it was in the damaged part."
+                if self.from_file
+                else f"Anything written {since} is missing."
+            )
         else:
             sentences.append("There was no backup, so what was in the damaged part is missing.")
         return " ".join([*sentences, f"The damaged file is kept as {self.kept_as}."])
@@ -66,6 +74,7 @@ class Recovered:
 
 def recover(file: Path) -> Recovered:
     """Build a new database, and then swap it in. A failure leaves the damaged one in place."""
+    create_private(file)  # it may be missing, though its write-ahead log is there
     found = read_salvage(file)
     in_file = set(found.messages)
     backups = list_backups(file.parent)

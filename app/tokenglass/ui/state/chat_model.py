@@ -29,11 +29,17 @@ class ChatModel(QObject):
     @property
     def info(self) -> ModelInfo | None:
         """The model that will answer, if it is loaded."""
-        return None if self.unloaded else self._model.info
+        return None if self.unloaded or self.must_choose else self._model.info
+
+    @property
+    def must_choose(self) -> bool:
+        """Whether its model is gone, and the loaded one would send it to a server."""
+        return bool(self.missing and not self._model.may_stand_in_for(self.missing))
 
     @property
     def has_model(self) -> bool:
-        return bool(self._model.info or self._model.loading or self.unloaded)
+        is_there = self._model.info or self._model.loading or self.unloaded
+        return bool(is_there) and not self.must_choose
 
     def load_if_needed(self) -> None:
         if self.unloaded and not (self._model.loading or self._session.pending):

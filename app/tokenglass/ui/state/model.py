@@ -69,6 +69,13 @@ class ModelState(QObject):
             return True
         return ref.endpoint in self.server_models if ref.endpoint else is_on_disk(ref.model)
 
+    def may_stand_in_for(self, gone: ModelRef) -> bool:
+        """Tell whether the current model may answer a chat whose own is gone.
+
+        A server that has not had the chat gets it only by the user's choice.
+        """
+        return not self.current or self.current.endpoint in ("", gone.endpoint)
+
     def options_for(self, ref: ModelRef) -> ModelOptions:
         if self.options and self.is_loaded(ref):
             return self.options

@@ -96,10 +96,12 @@ class Replies(QObject):
         if reply.has_model:
             return
         reply.has_model = True
-        if not (reply.wanted and model.is_available(reply.wanted)):
-            reply.wanted = model.current
         own = reply.chat.setup.model
-        if model.ref and not (own and model.is_available(own)):
+        is_gone = not (own and model.is_available(own))
+        may_move = not (own and is_gone) or model.may_stand_in_for(own)
+        if not (reply.wanted and model.is_available(reply.wanted)):
+            reply.wanted = model.current if may_move else None
+        if model.ref and is_gone and may_move:
             self._session.set_up(reply.chat, model=model.ref)
 
     def _start(self, reply: PendingReply) -> None:
