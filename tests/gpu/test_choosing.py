@@ -4,21 +4,32 @@ import json
 import shutil
 import subprocess
 import sys
+from threading import Event
+from unittest.mock import Mock
 
 import pytest
 
-from tests.support.replies import QUIET, ask, open_backend, prepare_for_other_processes
+from tests.support.replies import (
+    QUIET,
+    ask,
+    open_backend,
+    open_runner,
+    prepare_for_other_processes,
+    read,
+)
 from tests.support.tiny import save_fast
 from tokenglass.cli.main import main
 from tokenglass.core.errors import GpuFailure
 from tokenglass.core.settings import ModelOptions
 from tokenglass.kernels.ggml import libraries
 from tokenglass.models.fit import estimate, shape_of_config
+from tokenglass.runners.base import Span
 from tokenglass.runners.gpu import cards, verdicts
 from tokenglass.runners.gpu.cards import GGML_CPU, NVIDIA, Card
 from tokenglass.runners.gpu.device import Device, Scheduler
 from tokenglass.runners.gpu.executor import GpuExecutor
 from tokenglass.runners.gpu.trial import check
+from tokenglass.runners.observing import Watch
 
 GIB = 2**30
 IRIS = Card("vulkan", 0, "Intel Iris Xe", "integrated", 0x8086, "1", 12 * GIB)
@@ -193,6 +204,18 @@ def test_a_failure_in_mid_reply_goes_on_on_the_cpu(machine, tmp_path, monkeypatc
     assert again.token_ids == expected
 
 
+def test_sources_are_right_if_the_gpu_fails_while_they_are_found(machine, tiny_folder, monkeypatch):
+    def observed(runner, fails):
+        read(runner, range(10, 90), cache := runner.new_cache())
+        if fails:
+            monkeypatch.setattr(Scheduler, "compute", Mock(side_effect=GpuFailure("it was lost")))
+        return runner.forward([Span([5, 6], cache)], Event(), Watch(hidden=range(5, 70))).logits
+
+    machine(PRETEND)
+    expected = observed(open_runner(tiny_folder), fails=False)
+    assert (observed(open_runner(tiny_folder, device="auto"), fails=True) == expected).all()
+
+
 WITH_A_FAULT = """
 import ctypes, os, runpy, signal, time
 from tokenglass.runners import choice
@@ -214,6 +237,8 @@ runpy.run_module("tokenglass", run_name="__main__")
 FAULTS = {
     "ggml stopped": "g = Context(self._device, 4); g.mul_mat(g.tensor(0, 3), g.tensor(0, 5))",
     "its driver failed": "ctypes.CDLL('libstdc++.so.6')._ZSt21__throw_runtime_errorPKc(b'lost')",
+    "its memory ran out": "g = Context(self._device, 4, 2**20); big = g.new_graph_custom(9, 0); "
+    "self._device.ggml.build_forward_expand(big, g.silu(g.tensor(0, 2**50))); self.allocate(big)",
     "crashed or was killed": "ctypes.string_at(0)",
     "": "os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)",
 }
@@ -231,12 +256,12 @@ def ask_on_the_gpu(folder, fault="pass"):
 def test_a_fatal_error_costs_no_chat_and_the_next_start_avoids_the_gpu(tiny_folder, cause):
     prepare_for_other_processes(tiny_folder)
     first = ask_on_the_gpu(tiny_folder, FAULTS[cause])
-    if cause in ("ggml stopped", "its driver failed"):
+    if cause in ("ggml stopped", "its driver failed", "its memory ran out"):
         assert (first["status"], first["runner"], len(first["token_ids"])) == (0, "cpu", 8)
         assert cause in first["told"] and PRETEND.name in first["told"]
     else:
         assert first["status"] < 0
-    if cause:
+    if cause not in ("", "its memory ran out"):
         second = ask_on_the_gpu(tiny_folder)
         assert second["runner"] == "cpu" and cause in second["told"]
     last = ask_on_the_gpu(tiny_folder)

@@ -4,6 +4,7 @@ import random
 import subprocess
 from pathlib import Path
 from threading import Event
+from unittest.mock import DEFAULT, Mock
 
 import gguf
 import numpy as np
@@ -23,13 +24,14 @@ from tests.support.tiny import (
     tiny_fast,
     usual_error,
 )
+from tokenglass.core.errors import GpuFailure
 from tokenglass.formats.parts import Part
 from tokenglass.formats.repacking import repack_fp4
 from tokenglass.kernels import reference
 from tokenglass.kernels.ggml.blocks import ggml_type, to_ggml
 from tokenglass.kernels.layout import FP4, Matrix
 from tokenglass.runners.base import Span
-from tokenglass.runners.gpu.device import Device
+from tokenglass.runners.gpu.device import Allocation, Device
 from tokenglass.runners.gpu.executor import GpuExecutor
 from tokenglass.runners.gpu.room import WORKING_BYTES
 from tokenglass.runners.observing import Watch
@@ -106,6 +108,17 @@ def test_decode_reuses_its_graph_and_attends_only_over_the_length_in_use(tiny_fo
         (2, 512),
         (1, 512),
     ]
+
+
+def test_the_pool_is_sound_after_a_growth_that_failed_halfway(tiny_folder, monkeypatch):
+    runner = open_ggml_runner(tiny_folder)
+    read(runner, TOKENS, cache := runner.new_cache())
+    failing = Mock(wraps=Allocation, side_effect=[DEFAULT, GpuFailure("its memory ran out")])
+    with monkeypatch.context() as patch, pytest.raises(GpuFailure):
+        patch.setattr("tokenglass.runners.gpu.storage.Allocation", failing)
+        read(runner, TOKENS * 15, cache)
+    logits = read(runner, (TOKENS * 16)[cache.length :], cache)
+    assert relative_error(logits, read(runner, TOKENS * 16)) < 0.01
 
 
 def test_copies_and_beams_share_the_prompts_memory(tiny_folder):

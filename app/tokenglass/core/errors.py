@@ -1,5 +1,7 @@
 """Errors that are written for the user: one line with the cause and the remedy."""
 
+OUT_OF_GPU_MEMORY = "its memory ran out"  # the cause in a GpuFailure that is no fault of the card's
+
 
 class TokenglassError(Exception):
     """A problem the user can act on."""

@@ -70,8 +70,12 @@ def _load_fast(
         if options.allows_gpu:
             if runner := _load_on_gpu(source, spec, options, context, notes, report, cancel):
                 return runner
-            if options.device in MAKERS and not options.is_quantised:
-                return None  # torch may still reach it
+            if (
+                options.device in MAKERS
+                and not options.is_quantised
+                and has_torch_device(options.device)
+            ):
+                return None
         if options.may_quantise or options.runner == "cpu":
             return FastRunner(spec, _cpu_executor(source, spec, options, report, cancel))
     except Unsupported as reason:

@@ -151,6 +151,10 @@ class FastRunner:
     def _observe(self, span: Span, watch: Watch, cancel: CancelFlag) -> Output:
         assert not span.cache.codec
         spec = self._spec
+        if span.cache.is_lost:  # its tokens must be read again with nothing hidden
+            lost = span.cache.token_ids.copy()
+            span.cache.rewind(0)
+            self._forward([Span(lost, span.cache)], cancel, None)
         results = [self._run([chunk], cancel, watch) for chunk in self._chunks(span)]
         results = [each for each in results if len(each[0])]
         logits = results[0][0] if len(results) == 1 else np.concatenate([x for x, _ in results])

@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import os
-from collections import deque
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from tokenglass.kernels.ggml.libraries import GGML_VERSION, library_file
 log = logging.getLogger(__name__)
 
 Tensor = int  # its address
-WARNING_LEVELS = 3, 4
+WARNING, ERROR = 3, 4  # levels in its log
 WEIGHTS_USAGE = 1
 FLOAT32_PRECISION = 10
 
@@ -134,7 +134,7 @@ class Ggml:
                 function = getattr(self._base, f"ggml_{name}")
                 function.restype, *function.argtypes = (C_TYPES[letter] for letter in signature)
                 setattr(self, name, function)
-        self.warnings: deque[str] = deque(maxlen=4)
+        self.on_error: Callable[[str], None] = lambda message: None
         self._log = LogCallback(self._note)  # ggml keeps only its address
         self.log_set(self._log, None)
 
@@ -148,9 +148,10 @@ class Ggml:
             raise GpuFailure(f"ggml's {name} library doesn't load ({first_line(error)})") from None
 
     def _note(self, level: int, text: bytes, _: object) -> None:
-        if level in WARNING_LEVELS:
-            self.warnings.append(text.decode(errors="replace").strip())
-            log.info("ggml: %s", self.warnings[-1])
+        if level in (WARNING, ERROR):
+            log.info("ggml: %s", message := text.decode(errors="replace").strip())
+            if level == ERROR:
+                self.on_error(message)
 
 
 @cache

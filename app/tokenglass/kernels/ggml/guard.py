@@ -15,7 +15,7 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
-from tokenglass.core.errors import GpuFailure, first_line
+from tokenglass.core.errors import OUT_OF_GPU_MEMORY, GpuFailure, first_line
 from tokenglass.kernels.ggml.api import Ggml
 
 Result = TypeVar("Result")
@@ -26,6 +26,7 @@ WINDOWS_EXCEPTION = "Windows Error 0x", "exception: access violation"  # as ctyp
 class Guard:
     def __init__(self, ggml: Ggml) -> None:
         self.failure = ""
+        self.errors: list[str] = []  # that ggml has logged during the work in hand
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._waiting: set[Future[Any]] = set()
         self._thread = threading.Thread(target=self._serve, name="ggml", daemon=True)
@@ -33,6 +34,7 @@ class Guard:
         # The libraries keep only the addresses of these two.
         self._on_abort = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._aborted)
         self._on_terminate = ctypes.CFUNCTYPE(None)(self._terminated)
+        ggml.on_error = self._logged
         ggml.set_abort_callback(self._on_abort)
         if sys.platform != "win32":  # there, ctypes turns a C++ exception into an OSError
             self._runtime = ctypes.CDLL(CPP_RUNTIME)
@@ -64,6 +66,7 @@ class Guard:
             self._do(*self._jobs.get())
 
     def _do(self, work: Callable[[], Any], future: Future[Any]) -> None:
+        self.errors.clear()
         try:
             result = work()
         except Exception as error:
@@ -72,6 +75,11 @@ class Guard:
             future.set_exception(error)
         else:
             future.set_result(result)
+
+    def _logged(self, message: str) -> None:
+        self.errors.append(message)
+        if message.startswith("ggml_gallocr_reserve"):  # ggml would go on with a null buffer
+            self._give_up(OUT_OF_GPU_MEMORY)
 
     def _aborted(self, message: bytes) -> None:
         text = message.decode(errors="replace").strip().partition(": ")[2]  # without its file
@@ -86,7 +94,7 @@ class Guard:
         name = cast(bytes, kind[1]).decode() if (kind := current()) else "no exception"
         if "DeviceLost" in name:
             self._give_up("the device was lost")
-        self._give_up("its memory ran out" if "Memory" in name else f"its driver failed ({name})")
+        self._give_up(OUT_OF_GPU_MEMORY if "Memory" in name else f"its driver failed ({name})")
 
     def _give_up(self, cause: str) -> None:
         self.failure = cause

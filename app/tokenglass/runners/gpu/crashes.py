@@ -14,7 +14,9 @@ from tokenglass.core.cache_files import read_checked, write_checked
 from tokenglass.core.errors import GpuFailure
 from tokenglass.runners.gpu.cards import Card
 
+TO_RETRY = "To try it again, choose the runner gpu"
 CRASHED = "Tokenglass crashed or was killed while using it"
+_removers: list[Callable[[], None]] = []
 
 
 @cache
@@ -39,12 +41,19 @@ def busy_mark(card: Card) -> Callable[[bool], None]:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    atexit.register(remove)
+    _removers.append(remove)
     # Being told to end, as by `timeout` or a closed terminal, is no fault of the card's.
     for name in ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ():
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, end)
     return lambda is_busy: mark.__setitem__(0, is_busy)
+
+
+@atexit.register
+def remove_busy_marks() -> None:
+    """Say that this process ends by its own will."""
+    for remove in _removers:
+        remove()
 
 
 def note_failure(card: Card, cause: str, is_told: bool = False) -> None:
@@ -78,7 +87,7 @@ def refuse_after_failure(card: Card, is_named: bool) -> None:
 
 
 def failure_advice(cause: str) -> str:
-    return f"it failed earlier: {cause}. To try it again, choose the runner gpu"
+    return f"it failed earlier: {cause}. {TO_RETRY}"
 
 
 def _process(pid: int) -> str:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.core.errors import GpuFailure
+from tokenglass.core.errors import OUT_OF_GPU_MEMORY, GpuFailure
 from tokenglass.core.memory import available_memory
 from tokenglass.core.units import format_bytes
 from tokenglass.kernels.ggml.api import WEIGHTS_USAGE, Ggml, InitParams, Tensor, Type, load_ggml
@@ -54,13 +54,13 @@ class Allocation:
 
     def __init__(self, device: "Device", layouts: Sequence[Layout], on_card: bool = True) -> None:
         ggml = device.ggml
-        self.context = Context(device, len(layouts) + 1)
+        self.context = Context(device, len(layouts) + 2)  # and two views
         self.tensors = [self.context.tensor(kind, *sizes) for kind, sizes in layouts]
         where = device.card_memory if on_card else device.main_memory
         self.buffer = ggml.backend_alloc_ctx_tensors_from_buft(self.context.address, where)
         if not self.buffer:
             needed = format_bytes(sum(map(ggml.nbytes, self.tensors)))
-            raise GpuFailure(f"its memory ran out, with {needed} more to find")
+            raise GpuFailure(f"{OUT_OF_GPU_MEMORY}, with {needed} more to find")
         device.free_with(self, ggml.backend_buffer_free, self.buffer)
         self.size: int = ggml.backend_buffer_get_size(self.buffer)
         if on_card:
@@ -90,14 +90,14 @@ class Scheduler:
         device, ggml = self._device, self._device.ggml
         ggml.backend_sched_reset(self._address)
         if not ggml.backend_sched_alloc_graph(self._address, graph):
-            raise GpuFailure("its memory ran out")
+            raise GpuFailure(OUT_OF_GPU_MEMORY)
         self.size = ggml.backend_sched_get_buffer_size(self._address, self._backends[0])
         device.count(self)
 
     def compute(self, graph: int) -> None:
-        ggml = self._device.ggml
-        if status := ggml.backend_sched_graph_compute(self._address, graph):
-            raise GpuFailure(f"a pass failed ({ggml.warnings[-1] if ggml.warnings else status})")
+        status = self._device.ggml.backend_sched_graph_compute(self._address, graph)
+        if (errors := self._device.guard.errors) or status:  # Metal only logs a pass that fails
+            raise GpuFailure(f"a pass failed ({errors[-1] if errors else status})")
 
 
 class Device:
@@ -123,7 +123,7 @@ class Device:
             return self.guard.run(work)
         finally:
             self._mark_busy(False)
-            if self.guard.failure:
+            if self.guard.failure not in ("", OUT_OF_GPU_MEMORY):
                 note_failure(self.card, self.guard.failure)
 
     def free_with(self, owner: object, free: Callable[[int], None], address: int) -> None:
@@ -198,7 +198,9 @@ class Device:
     def _open(self) -> None:
         ggml, card = self.ggml, self.card
         settings = {}
-        if card.api == "vulkan":
+        if card.api == "metal":  # or ggml aborts at exit if any buffer is left
+            settings["GGML_METAL_NO_RESIDENCY"] = "1"
+        elif card.api == "vulkan":
             # With this, ggml numbers all devices as Vulkan does, a software one too.
             settings["GGML_VK_VISIBLE_DEVICES"] = ",".join(map(str, range(len(list_cards()))))
             if card.kind == "software":  # with its 8 lanes, these shaders give wrong products

@@ -116,12 +116,14 @@ class CellPool:
         for column in (each for each in self.columns.values() if each.group == group):
             larger = Allocation(self.device, [(column.type, (column.width, needed))])
             ggml.backend_buffer_clear(larger.buffer, 0)  # a NaN would spoil even a masked cell
-            if old:
-                start = larger.context.view_2d(
-                    *larger.tensors, column.width, old, column.cell_bytes, 0
-                )
-                ggml.backend_view_init(start)
-                ggml.backend_tensor_copy(self.tensor(column), start)
+            if old:  # a view of the source too, which a growth that failed may have enlarged
+                pair = [
+                    larger.context.view_2d(each, column.width, old, column.cell_bytes, 0)
+                    for each in (self.tensor(column), *larger.tensors)
+                ]
+                for view in pair:
+                    ggml.backend_view_init(view)
+                ggml.backend_tensor_copy(*pair)
             self._memory[column] = larger
         self.capacity[group] = needed
 

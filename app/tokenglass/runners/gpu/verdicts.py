@@ -6,12 +6,17 @@ from typing import Any
 
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.cache_files import read_checked, write_checked
-from tokenglass.core.errors import GpuFailure
+from tokenglass.core.errors import OUT_OF_GPU_MEMORY, GpuFailure
 from tokenglass.core.events import LoadProgress
 from tokenglass.kernels.ggml.libraries import require_libraries
 from tokenglass.runners.gpu.cards import Card, choose_card
 from tokenglass.runners.gpu.child import call_in_child
-from tokenglass.runners.gpu.crashes import failure_advice, last_failure, refuse_after_failure
+from tokenglass.runners.gpu.crashes import (
+    TO_RETRY,
+    failure_advice,
+    last_failure,
+    refuse_after_failure,
+)
 
 TRIAL_TIMEOUT_S = 300  # it compiles shaders, and perhaps the CPU kernels
 
@@ -30,6 +35,8 @@ def approve(card: Card, is_named: bool, report: ProgressCallback, cancel: Cancel
                 function = f"tokenglass.runners.gpu.trial:{trial}"
                 verdict[trial] = call_in_child(function, [*card], TRIAL_TIMEOUT_S, cancel)
             except GpuFailure as failure:
+                if OUT_OF_GPU_MEMORY in str(failure):  # another program may hold it for now
+                    raise
                 verdict["fault"] = str(failure)
             write_checked(card.file("verdict"), json.dumps(verdict).encode())
     if fault := _objection(verdict, is_named):
@@ -68,4 +75,4 @@ def _saved(card: Card) -> dict[str, Any]:
 def _objection(verdict: dict[str, Any], is_named: bool) -> str:
     if not is_named and (speed := verdict.get("race", 1)) < 1:
         return f"it was slower than the CPU in a trial, at {speed:.0%} of its speed"
-    return str(verdict.get("fault", ""))
+    return f"{verdict['fault']}. {TO_RETRY}" if "fault" in verdict else ""

@@ -18,6 +18,7 @@ from tokenglass.core.logs import start_logging
 from tokenglass.core.paths import home_folder
 from tokenglass.core.settings import Decoding, ModelOptions, ModelRef
 from tokenglass.models.catalogue import default_model
+from tokenglass.runners.gpu.crashes import remove_busy_marks
 from tokenglass.store.database import ChatStore
 from tokenglass.store.home import DATABASE, SETTINGS, WINDOW_LOCK, window_is_open
 from tokenglass.store.preferences import PreferencesFile
@@ -71,6 +72,7 @@ def run_window(
     if not (
         worker.wait(WORKER_GRACE_MS) or (worker.host.is_unloading and worker.wait(CACHE_SAVING_MS))
     ):
+        remove_busy_marks()
         os._exit(bool(failure))  # all is saved, and an import or a download can't be stopped
     return int(bool(failure))
 
