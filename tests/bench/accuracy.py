@@ -3,10 +3,12 @@
 python -m tests.bench.accuracy HUB_ID [FORM or GGUF FILE ...]
 
 A form such as gpu:q4 runs on the GPU runner, on any Vulkan device or on Apple's GPU.
+TOKENS sets the length of each text, which a software device needs short.
 A GGUF file of the same model is run by llama.cpp, which needs llama-cpp-python.
 """
 
 import inspect
+import os
 import pydoc_data.topics
 import shlex
 import sys
@@ -20,7 +22,7 @@ import transformers
 
 from tests.support.replies import open_runner, open_vulkan_runner, read
 
-TOKENS = 512
+TOKENS = int(os.environ.get("TOKENS", 512))
 TEXTS = {
     **{name: pydoc_data.topics.topics[name] for name in ("formatstrings", "exceptions", "import")},
     "code": inspect.getsource(shlex.shlex.read_token),

@@ -157,6 +157,7 @@ def test_a_build_of_the_users_own_must_have_our_version(tmp_path, monkeypatch):
 
 def test_the_trial_notices_wrong_logits(monkeypatch):
     libraries.require_libraries(*QUIET)
+    monkeypatch.setattr("tokenglass.runners.gpu.device.busy_mark", None)  # it may be cancelled
     assert check(*PRETEND) == 0
     read = GpuExecutor._read
     monkeypatch.setattr(

@@ -101,15 +101,17 @@ class Scheduler:
 
 
 class Device:
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, is_trial: bool = False) -> None:
+        """A trial may be killed at any time, and its parent judges how it ends."""
         self.card = card
+        self._is_trial = is_trial
         self.ggml = load_ggml(library_folder())
         self.guard = guard_of(self.ggml)
         self._counted: weakref.WeakSet[Allocation | Scheduler] = weakref.WeakSet()
         self._peak = 0
         # Old versions of lavapipe touch buffers that an earlier graph on the backend has freed.
         self.isolates_graphs = card.kind == "software" and card.driver.endswith(OLD_LAVAPIPE)
-        self._mark_busy = busy_mark(card)
+        self._mark_busy = (lambda is_busy: None) if is_trial else busy_mark(card)
         self.run(self._open)
 
     def run(self, work: Callable[[], Result]) -> Result:
@@ -123,7 +125,7 @@ class Device:
             return self.guard.run(work)
         finally:
             self._mark_busy(False)
-            if self.guard.failure not in ("", OUT_OF_GPU_MEMORY):
+            if self.guard.failure not in ("", OUT_OF_GPU_MEMORY) and not self._is_trial:
                 note_failure(self.card, self.guard.failure)
 
     def free_with(self, owner: object, free: Callable[[int], None], address: int) -> None:

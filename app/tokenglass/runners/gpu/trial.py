@@ -22,7 +22,7 @@ from tokenglass.runners.base import Placement, Span
 from tokenglass.runners.cpu.executor import CpuExecutor
 from tokenglass.runners.fast import FastRunner
 from tokenglass.runners.gpu.cards import GGML_CPU, Card
-from tokenglass.runners.gpu.device import open_device
+from tokenglass.runners.gpu.device import Device
 from tokenglass.runners.gpu.executor import GpuExecutor
 from tokenglass.runners.gpu.weights import GpuPart, GpuWeights
 from tokenglass.runners.preparing import random_weights, require_cpu_kernels
@@ -94,7 +94,7 @@ def _parts(spec: ModelSpec, widths: list[int]) -> list[Part]:
 
 
 def _gpu_runner(spec: ModelSpec, parts: list[Part], card: Card) -> FastRunner:
-    device = open_device(card)
+    device = Device(card, is_trial=True)
     weights = GpuWeights(device, [GpuPart.of(device, part, None) for part in parts])
     weights.upload(random_weights(parts), None, default_threads(), lambda _: None, CancelFlag())
     return FastRunner(spec, GpuExecutor(spec, weights, NOWHERE))
