@@ -1,11 +1,9 @@
 """Finds ggml's shared libraries, and fetches them from conda-forge's build of llama.cpp."""
 
-import asyncio
 import os
 import platform
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from threading import Event as CancelFlag
@@ -74,6 +72,9 @@ def require_libraries(report: ProgressCallback, cancel: CancelFlag) -> Path:
 
 def fetch_libraries(folder: Path, report: ProgressCallback, cancel: CancelFlag) -> None:
     """Fill the folder with the libraries and their licences, or leave it missing."""
+    import asyncio  # late, since every start imports this module
+    import tempfile
+
     specs, patterns = PACKAGES[sys.platform]
     step = "Downloading the GPU's libraries, this once"
     report(LoadProgress(step))

@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from threading import Event as CancelFlag
@@ -24,6 +23,8 @@ def call_in_child(function: str, arguments: list[Any], timeout_s: float, cancel:
 
     Raises GpuFailure with the function's error, or with how the child ended.
     """
+    import tempfile  # late, since every start imports this module
+
     environment = dict(os.environ)
     command = [sys.executable, FLAG]
     if not getattr(sys, "frozen", False):
