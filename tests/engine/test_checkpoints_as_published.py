@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from tests.support.replies import open_backend, open_ggml_runner, open_runner, read
+from tests.support.replies import open_backend, open_runner, plain_logits, read
 from tests.support.tiny import byte_tokenizer, relative_error, save_fast, tiny_fast, usual_error
 from tokenglass.core.errors import ModelError
 
@@ -53,8 +53,9 @@ def test_the_text_part_of_a_model_that_sees_pictures(tmp_path, outer, name, eyes
     model.save_pretrained(tmp_path)
     byte_tokenizer().save_pretrained(tmp_path)
     assert open_backend(tmp_path).info.runner == "cpu"
-    for runner in (open_ggml_runner(tmp_path), open_runner(tmp_path, dtype="float32")):
-        assert relative_error(logits_of(runner), expected_of(model)) < 1e-3
+    general = open_runner(tmp_path, dtype="float32")
+    for logits in (plain_logits(tmp_path, TOKENS), logits_of(general)):
+        assert relative_error(logits, expected_of(model)) < 1e-3
 
 
 @pytest.mark.parametrize("block", [None, [16, 32]])
@@ -72,7 +73,7 @@ def test_fp8_weights_with_one_scale_or_one_for_each_block(tmp_path, block):
             model.state_dict()[key].copy_(tensors[key].float() * spread)
 
     rewrite(tmp_path, narrow, quant_method="fp8", weight_block_size=block)
-    assert relative_error(logits_of(open_ggml_runner(tmp_path)), expected_of(model)) < 1e-4
+    assert relative_error(plain_logits(tmp_path, TOKENS), expected_of(model)) < 1e-4
     assert open_backend(tmp_path).info.runner == "cpu"
     scale = "model.layers.0.mlp.up_proj.weight_scale_inv"
     rewrite(
@@ -95,7 +96,7 @@ def test_mxfp4_experts_stay_exact_in_four_bits(tmp_path):
             model.state_dict()[key].copy_(convert_moe_packed_tensors(blocks, scales))
 
     rewrite(tmp_path, narrow, quant_method="mxfp4")
-    assert relative_error(logits_of(open_ggml_runner(tmp_path)), expected_of(model)) < 1e-4
+    assert relative_error(plain_logits(tmp_path, TOKENS), expected_of(model)) < 1e-4
     runner = open_runner(tmp_path)
     assert usual_error(logits_of(runner), expected_of(model)) < 0.05
     assert in_q8 - runner.placement.weight_bytes == 2 * 4 * 3 * 64 * 96 // 2

@@ -21,6 +21,7 @@ from tests.support.tiny import save_fast
 from tokenglass.cli.main import main
 from tokenglass.core.errors import GpuFailure
 from tokenglass.core.settings import ModelOptions
+from tokenglass.engine import diagnosis
 from tokenglass.kernels.ggml import libraries
 from tokenglass.models.fit import estimate, shape_of_config
 from tokenglass.runners.base import Span
@@ -95,7 +96,7 @@ def test_auto_takes_a_card_only_if_it_beats_the_cpu(machine, tiny_folder):
 
 def test_doctor_and_the_estimate_name_the_card(machine, smol_folder, capsys, monkeypatch):
     machine(IRIS, RTX)
-    monkeypatch.setattr("tokenglass.engine.diagnosis.list_cards", cards.list_cards)
+    monkeypatch.setattr(diagnosis, "list_cards", cards.list_cards)
     main(["doctor", "--json"])
     facts = json.loads(capsys.readouterr().out)
     assert facts["GPU vulkan:1"] == "GeForce RTX 4060, discrete, 8.0 GiB"
