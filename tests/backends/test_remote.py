@@ -3,25 +3,27 @@
 import json
 import subprocess
 import sys
-from threading import Event
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.hosts import NO_TOOLS, running
 from tests.support.replies import ask, open_remote
 from tests.support.stand_in import CUT, DONE, STALL, Whole, chunk, free_port, saying
 from tokenglass.backends.remote import backend
 from tokenglass.backends.side_requests import write_note
-from tokenglass.backends.with_documents import stream_with_documents
+from tokenglass.chat.turn import Turn
 from tokenglass.cli.main import main
+from tokenglass.core.backend import Channel
 from tokenglass.core.endpoints import base_url
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import Failed, Token
 from tokenglass.core.messages import Document, Message, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
+from tokenglass.engine.passes import run_alone
 
 VLLM_OVERFLOW = {"object": "error", "message": "This model's maximum context length is 9 tokens."}
 HALF = [chunk("Half"), chunk(" a reply")]
@@ -200,16 +202,23 @@ def test_a_retry_with_fewer_passages_gives_the_begun_text_once(stand_in):
     question = Message("user", make_parts("Why?", "", [Document("a.txt", "Because. " * 600)]))
     request = Request((question,), Decoding(), prefix_text=("Well, ", ""))
     library = SimpleNamespace(rank=lambda *_: SimpleNamespace(passages=[], caveat=""))
-    events = list(stream_with_documents(remote, library, request, Event(), lambda _: None))
+    events = []
+    with running(remote) as (host, model):
+        host.library = library
+        Turn(host, model.options, request, NO_TOOLS, events.append).run()
     assert len(stand_in.bodies) == 2
     assert "".join(each.text for each in events if isinstance(each, Token)) == "Well, Hello there"
+
+
+def note_of(remote):
+    return run_alone(write_note(Message.of("user", "Sum up"), 50, remote, Channel()))
 
 
 def test_a_note_leaves_out_reasoning_and_changes_no_switch(stand_in):
     remote = open_remote(stand_in.url)
     stand_in.answers = [saying("Let me see.", "</think>", "\n\nIt is about otters.")]
     could_think = remote.info.can_think
-    assert write_note(remote, Event(), Message.of("user", "Sum up"), 50) == "It is about otters."
+    assert note_of(remote) == "It is about otters."
     remote = open_remote(stand_in.url)
-    write_note(remote, Event(), Message.of("user", "Sum up"), 50)
+    note_of(remote)
     assert remote.info.can_think == could_think

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from tests.support.replies import Answer, ask, open_backend
+from tests.support.replies import answer_to, ask, open_backend
 from tokenglass.core.messages import Message, Text
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
@@ -152,7 +152,7 @@ def picture():
                 **inputs.to(dtype), min_new_tokens=65, max_new_tokens=65, logits_processor=clock
             )
             time.sleep(0.5)  # until torch's threads rest
-            ours = Answer(list(backend.stream(request, Event()))).stats
+            ours = answer_to(backend, request).stats
             pairs.append((ours.decode_tok_s, 64 / (times[-1] - times[0])))
             print(f"  {ours.prompt_tokens} tokens; the first after {ours.ttft_s:.1f} s")
         report(f"After a picture, against transformers in {dtype}", pairs)

@@ -15,6 +15,7 @@ from threading import Event
 
 import psutil
 
+from tests.support.replies import answer_to
 from tokenglass.core.events import Token
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.messages import Message
@@ -25,6 +26,7 @@ from tokenglass.engine.benchmark import timed_reply
 from tokenglass.engine.cache.cached_model import CachedModel
 from tokenglass.engine.cache.compression import measure_compression
 from tokenglass.engine.loading import load_engine
+from tokenglass.engine.passes import run_alone
 from tokenglass.models.locate import locate_model
 from tokenglass.runners.releasing import release_memory
 
@@ -46,7 +48,7 @@ def say(engine, messages, chat_id="", traced=False, opening="", **decoding):
         traced=traced,
         prefix_text=(opening, ""),
     )
-    *events, end = engine.stream(request, Event())
+    *events, end = answer_to(engine, request).events
     return "".join(event.text for event in events if isinstance(event, Token)), end.stats
 
 
@@ -66,7 +68,7 @@ def accuracy(engine, _):
     for name in HELD_OUT:
         tokens = engine.chat._tokenizer.encode(topics[name] + FILLER)[:2048]
         found.append(
-            measure_compression(engine.model.runner, codecs, tokens, 2048, lambda _: None, Event())
+            run_alone(measure_compression(engine.model.runner, codecs, tokens, 2048, bool))
         )
     for runs in zip(*found, strict=True):
         each = ", ".join(f"{run.mean_kl:.4f}" for run in runs)

@@ -58,8 +58,10 @@ def host_time(shape, device, depth):
     """
     from unittest.mock import patch
 
+    from tokenglass.core.backend import Channel
     from tokenglass.core.requests import Prompt, Request
     from tokenglass.core.settings import Decoding
+    from tokenglass.engine.passes import run_alone
     from tokenglass.runners.gpu.device import Scheduler
     from tokenglass.runners.gpu.executor import GpuExecutor
 
@@ -89,11 +91,14 @@ def host_time(shape, device, depth):
             request = Request(
                 (), Decoding(seed=0, max_tokens=600, speculation=False), traced=traced
             )
-            steps, last = [], perf_counter()
-            for _ in engine.generate(request, prompt, Event(), last, may_stop=False):
-                steps.append((now := perf_counter()) - last - sum(inside))
-                last = now
+            steps, times = [], [perf_counter()]
+
+            def note(_, steps=steps, times=times):
+                times.append(perf_counter())
+                steps.append(times[-1] - times[-2] - sum(inside))
                 inside.clear()
+
+            run_alone(engine.generate(request, prompt, Channel(note), times[0], may_stop=False))
             steps = 1000 * np.array(steps[-590:])
             print(
                 f"{shape}, {depth:,} deep, with {name}: {steps.mean():.2f} ms of host time a step, "

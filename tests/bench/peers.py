@@ -17,6 +17,7 @@ import llama_cpp
 import torch
 import transformers
 
+from tests.support.replies import answer_to
 from tokenglass.core.events import Token
 from tokenglass.core.messages import Message
 from tokenglass.core.requests import Request
@@ -179,7 +180,7 @@ def speculation(model, _prefix, runs):
         def rate(on, questions=questions, replies=replies):
             decoding = Decoding(seed=0, max_tokens=600 // len(questions), speculation=on)
             streams = [
-                list(engine.stream(Request((Message.of("user", q),), decoding), Event()))
+                answer_to(engine, Request((Message.of("user", q),), decoding)).events
                 for q in questions
             ]
             replies[on] = [e.token_id for events in streams for e in events if isinstance(e, Token)]

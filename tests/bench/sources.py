@@ -14,12 +14,14 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from threading import Event
+from threading import Event, Thread
 from time import perf_counter
 
 from tests.support.documents import pdf_of_pages
+from tests.support.hosts import NO_TOOLS
 from tokenglass.backends.host import ModelHost
-from tokenglass.core.events import DocumentsGiven, PromptTokens, Token
+from tokenglass.chat.turn import Turn
+from tokenglass.core.backend import Channel
 from tokenglass.core.messages import Document, Message, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelOptions
@@ -27,6 +29,7 @@ from tokenglass.core.sources import Passage, Written
 from tokenglass.documents import index, library
 from tokenglass.documents.fitting import Reader, fit_documents
 from tokenglass.documents.reading import read_document
+from tokenglass.engine.passes import run_alone
 from tokenglass.text.sentences import sentences
 
 CONTEXT = 2048
@@ -51,23 +54,21 @@ class Bench:
                 text += paragraph["context"] + "\n\n"
             self.articles.append(Document(f"{number + 1}.txt", text.rstrip()))
         self.host = ModelHost()
-        self.host.wait_for(self.host.load(ModelOptions(model=model, context=CONTEXT), QUIET[0]))
-        self.backend = self.host.wait_for(self.host.call_local(lambda backend: backend))
-        self.backend._analyst.heads(*QUIET)
+        Thread(target=self.host.run, daemon=True).start()
+        self.model = self.host.load(ModelOptions(model=model, context=CONTEXT)).result()
+        self.backend = self.model.backend
+        run_alone(self.backend._analyst.heads(bool))
 
     def ask(self, question, documents, limit=60, chat=""):
         asked = Message("user", make_parts(question, others=documents))
         decoding = Decoding(greedy=True, max_tokens=limit)
-        events = []
-        self.host.wait_for(
-            self.host.submit(Request((asked,), decoding, traced=True, chat_id=chat), events.append)
-        )
-        (given,) = (each.given for each in events if isinstance(each, DocumentsGiven))
-        (prompt,) = (each.token_ids for each in events if isinstance(each, PromptTokens))
-        tokens = [each for each in events if isinstance(each, Token)]
-        reply_ids = [token.token_id for token in tokens if token.token_id is not None]
-        text = "".join(token.text for token in tokens)
-        return Written(prompt, reply_ids, text, documents, given.passages, question)
+        request = Request((asked,), decoding, traced=True, chat_id=chat)
+        reply = Turn(self.host, self.model.options, request, NO_TOOLS, bool).run()
+        text, passages = reply.message.text, reply.given.passages
+        return Written(reply.prompt_ids, reply.token_ids, text, documents, passages, question)
+
+    def sources_of(self, reply):
+        return run_alone(self.backend.find_sources(reply, Channel()))
 
     def held_out(self):
         return [each for each in self.questions if each[0] >= TUNED_ON][:: self.every]
@@ -107,7 +108,7 @@ class Bench:
             if at < 0:
                 continue
             right += 1
-            found = self.backend.find_sources(reply, *QUIET)
+            found = self.sources_of(reply)
             sentence = next(each for each in found if each.end > at)
             first += any(overlaps(each.passage, answer) for each in sentence.sources[:1])
             confirmed += sentence.verdict == "confirmed"
@@ -135,7 +136,7 @@ class Bench:
                     asked = self.ask(question, documents, 1, chat="hard")
                     reply_ids = chat.encode_prefix(asked.prompt_ids, text, "")
                     reply = replace(asked, reply_ids=reply_ids, text=text)
-                    (sentence,) = self.backend.find_sources(reply, *QUIET)
+                    (sentence,) = self.sources_of(reply)
                     picks = [each.passage for each in sentence.sources[:1]] or [None]
                     picks += [best_overlap(reply, words) for words in (text, f"{question} {text}")]
                     results.append(
@@ -160,7 +161,7 @@ class Bench:
                     text = self.articles[number - 1].text
                 if answer.text(self.articles).lower() not in text.lower():
                     reply = self.ask(question, [Document("notes.txt", text)], 40, chat=title)
-                    found = self.backend.find_sources(reply, *QUIET)
+                    found = self.sources_of(reply)
                     verdicts.append(any(each.verdict == "confirmed" for each in found))
                     for each in found if self.verbose else ():
                         if each.verdict == "confirmed":
@@ -181,16 +182,16 @@ class Bench:
                 "What are five facts from this text? Use five sentences.", [article], 200
             )
             turn = perf_counter() - began
-            finder = self.backend._analyst.source_finder(reply, *QUIET)
+            finder = run_alone(self.backend._analyst.source_finder(reply, bool))
             written = finder.sentences(reply.text, self.backend._analyst.spelling(reply.reply_ids))
             if len(written) < 5:
                 continue
             began = perf_counter()
-            _ = finder.asked
-            finder.rank(range(written[0][1].start, written[-1][1].stop))
+            run_alone(finder.rank_question())
+            run_alone(finder.rank(range(written[0][1].start, written[-1][1].stop)))
             ranking = perf_counter() - began
             began = perf_counter()
-            self.backend.find_sources(reply, *QUIET)
+            self.sources_of(reply)
             ratios.append((turn, len(written), ranking / turn, (perf_counter() - began) / turn))
             if len(ratios) == 5:
                 break

@@ -7,7 +7,7 @@ import pytest
 from tests.support.pictures import encoded, save_seeing, sign
 from tests.support.scripted import scripting
 from tests.support.tools import kitchen, servers_json, written_call
-from tokenglass.chat.tool_loop import MOST_ROUNDS
+from tokenglass.chat.tool_calls import MOST_ROUNDS
 from tokenglass.cli.main import main
 
 

@@ -2,15 +2,16 @@
 
 import os
 import random
-from threading import Event
 
 import pytest
 
 from tests.support.replies import ask, open_backend
 from tests.support.tiny import save_tiny
+from tokenglass.core.backend import Channel
 from tokenglass.core.errors import ModelError
 from tokenglass.core.kv import LLAMA_3_1_8B
 from tokenglass.core.settings import CacheLimits
+from tokenglass.engine.passes import run_alone
 
 STORY = "The keeper climbed the lighthouse stairs and counted every step. " * 4
 
@@ -127,7 +128,7 @@ def test_compression_on_the_real_model(smol_folder):
 
     backend = open_backend(smol_folder, kv="q4")
     tokens = backend._engine.chat._tokenizer.encode(topics["types"])[:400]
-    q8, q4, q3 = backend.measure_compression(tokens, lambda _: None, Event())
+    q8, q4, q3 = run_alone(backend.measure_compression(tokens, Channel()))
     assert q8.mean_kl < 0.002 and q8.mean_kl < q4.mean_kl < 0.005 and q3.mean_kl < 0.01
     assert q4.plain_bytes / q4.packed_bytes > 2.8 and q4.same_best > 0.9
     typos = f"Repeat this exactly: {STORY}"

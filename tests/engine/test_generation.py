@@ -139,8 +139,8 @@ def test_stop_in_prefill_ends_within_one_layer_and_keeps_what_was_read():
 
 def test_changed_settings_apply_from_the_next_token():
     def heat_up(event, request, _):
-        if isinstance(event, Token) and event.stats.reply_tokens == 5:
-            engine.adjust(replace(request.decoding, greedy=False, max_tokens=9))
+        is_due = isinstance(event, Token) and event.stats.reply_tokens == 5
+        return is_due and replace(request.decoding, greedy=False, max_tokens=9)
 
     engine = engine_for(tiny_model())
     hot = {"temperature": 100, "top_k": 0, "top_p": 1, "seed": 1}

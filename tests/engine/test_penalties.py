@@ -45,8 +45,8 @@ def test_each_token_is_the_best_after_the_penalties(
     penalties = {"frequency_penalty": frequency, "presence_penalty": presence}
 
     def move(event, request, _):
-        if isinstance(event, Token) and event.stats.reply_tokens == moved_at:
-            backend.adjust(replace(request.decoding, **penalties))
+        is_due = isinstance(event, Token) and event.stats.reply_tokens == moved_at
+        return is_due and replace(request.decoding, **penalties)
 
     settings = {"max_tokens": LENGTH, "speculation": speculation} | ({} if moved_at else penalties)
     answer = ask(backend, PROMPT, request=TRACED, on_event=move, **settings)

@@ -10,18 +10,20 @@ import transformers
 
 from tests.support.pictures import SEEING, SMOL_VLM, encoded, noise, save_seeing, sign
 from tests.support.replies import (
-    Answer,
+    answer_to,
     ask,
     open_backend,
     open_ggml_runner,
     read,
 )
 from tests.support.tiny import relative_error, usual_error
+from tokenglass.core.backend import Channel
 from tokenglass.core.messages import Message, Text
 from tokenglass.core.picture_tokens import picture_runs
 from tokenglass.core.pictures import as_image, read_picture
 from tokenglass.core.requests import Prompt, Request
 from tokenglass.core.settings import Decoding
+from tokenglass.engine.passes import run_alone
 from tokenglass.runners.transformers.vision import _processor
 
 GREEDY = Decoding(greedy=True, max_tokens=6)
@@ -29,7 +31,7 @@ GREEDY = Decoding(greedy=True, max_tokens=6)
 
 def answer(backend, *messages, decoding=GREEDY, cancel=None, **options):
     request = Request(messages, decoding, **{"chat_id": "chat", "traced": True} | options)
-    return Answer(list(backend.stream(request, cancel or Event())))
+    return answer_to(backend, request, cancel=cancel)
 
 
 def showing(*parts):
@@ -60,7 +62,7 @@ def test_each_family_equals_transformers_on_every_runner(tmp_path, name):
     stand_in = engine.sight.token_id
     assert [stand_in if each < 0 else each for each in token_ids] == inputs["input_ids"][0].tolist()
     general = open_backend(tmp_path, runner="transformers", dtype="float32")._engine
-    general.know_pictures(pictures)
+    run_alone(general.know_pictures(pictures))
     inside = next(picture_runs(token_ids))[3]
 
     def logits_of(runner):
@@ -104,7 +106,7 @@ def test_an_earlier_prompt_can_be_taken_up_and_looked_into_after_a_restart(seein
     uncached = replace(GREEDY, cache=False)
     assert answer(backend, asked, prompt=prompt, decoding=uncached).token_ids == first.token_ids
     assert answer(backend, asked, decoding=replace(GREEDY, beams=2)).end.reason == "length"
-    insight = backend.inspect_token([*prompt.token_ids, first.token_ids[0]], bool, Event())
+    insight = run_alone(backend.inspect_token([*prompt.token_ids, first.token_ids[0]], Channel()))
     assert len(insight.pieces) == len(prompt.token_ids)
 
 

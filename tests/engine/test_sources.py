@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from tests.support.documents import FILLER, gazetteer, pdf_of_pages
+from tests.support.hosts import finish, hosting
 from tests.support.llama_server import KEY
 from tests.support.replies import open_backend, open_ggml_runner, read
 from tests.support.tiny import save_fast
-from tokenglass.backends.host import ModelHost
 from tokenglass.cli.main import main
-from tokenglass.core.errors import Cancelled
+from tokenglass.core.backend import Channel
 from tokenglass.core.insight import Head
 from tokenglass.core.messages import Document, Message, make_parts
 from tokenglass.core.requests import Request
@@ -24,8 +24,8 @@ from tokenglass.engine.analysis.rereading import Rereader
 from tokenglass.engine.analysis.sources import SourceFinder
 from tokenglass.engine.cache.cached_model import CachedModel
 from tokenglass.engine.engine import Engine
+from tokenglass.engine.passes import run_alone
 
-QUIET = lambda progress: None, Event()
 NORTH = "The north gate was painted by Ilse Varnholt."
 SOUTH = "The south gate was painted by Tobin Quarrell."
 NOTES = Document("notes.txt", f"{FILLER} {NORTH} The wall is old. {SOUTH} It often rains.")
@@ -50,7 +50,7 @@ def test_a_twin_is_told_apart_and_what_the_model_knew_has_no_source(smol_folder,
     text = "It was painted by Tobin Quarrell. Paris is the capital of France."
     reply = written(engine, "Who painted the south gate?", text)
     before = engine.model.cache.snapshot()
-    found, known = Analyst(engine).sources(reply, *QUIET)
+    found, known = run_alone(Analyst(engine).sources(reply, bool))
     assert text[found.start : found.end] == "It was painted by Tobin Quarrell."
     assert found.verdict == "confirmed" and found.sources[0].passage.text([NOTES]) == SOUTH
     assert known.verdict == "no source found"
@@ -63,25 +63,25 @@ def test_a_fact_that_stands_twice_is_likely_but_not_confirmed(smol_folder):
     engine = open_backend(smol_folder)._engine
     twice = Document("notes.txt", f"{SOUTH} {FILLER} {SOUTH}")
     reply = written(engine, "Who painted the south gate?", "It was Tobin Quarrell.", [twice])
-    (found,) = Analyst(engine).sources(reply, *QUIET)
+    (found,) = run_alone(Analyst(engine).sources(reply, bool))
     assert found.verdict == "likely" and found.sources[0].passage.text([twice]) == SOUTH
 
 
 def test_a_copied_sentence_with_no_bearing_on_the_question_is_not_confirmed(smol_folder):
     engine = open_backend(smol_folder)._engine
     analyst = Analyst(engine)
-    (asked,) = analyst.sources(
-        written(engine, "What is the boiling point of ethanol?", NORTH), *QUIET
+    (asked,) = run_alone(
+        analyst.sources(written(engine, "What is the boiling point of ethanol?", NORTH), bool)
     )
     assert asked.verdict == "likely" and "may not hold the answer" in warning([asked])
-    (ordered,) = analyst.sources(written(engine, "Copy any sentence.", NORTH), *QUIET)
+    (ordered,) = run_alone(analyst.sources(written(engine, "Copy any sentence.", NORTH), bool))
     assert ordered.verdict == "confirmed" and not warning([ordered])
 
 
 def test_the_heads_are_found_once_even_with_a_small_context(smol_folder, monkeypatch):
-    heads = open_backend(smol_folder, context=64)._analyst.heads(*QUIET)
+    heads = run_alone(open_backend(smol_folder, context=64)._analyst.heads(bool))
     monkeypatch.setattr("tokenglass.engine.analysis.heads._find", None)
-    assert len(heads) == 8 and open_backend(smol_folder)._analyst.heads(*QUIET) == heads
+    assert len(heads) == 8 and run_alone(open_backend(smol_folder)._analyst.heads(bool)) == heads
 
 
 @pytest.mark.parametrize("name", ["qwen3_5", "lfm2"])
@@ -99,15 +99,18 @@ def test_a_hybrid_model_is_tested_by_really_removing_the_sentence(tmp_path, name
     source = Located(Passage(0, 0, 1), range(20, 60))
     heads = [(layer.layer, 0) for layer in runner.attention_layers]
     finder = SourceFinder(
-        Rereader(model, tokens, Event()),
+        Rereader(model, tokens),
         170,
         [source],
         [Head(*each) for each in heads],
         range(150, 160),
     )
     for kept, scores in (
-        (tokens, finder.rank(range(175, 190))[0]),
-        (tokens[:20] + tokens[60:], finder.score_without(source.tokens, range(175, 190))),
+        (tokens, run_alone(finder.rank(range(175, 190)))[0]),
+        (
+            tokens[:20] + tokens[60:],
+            run_alone(finder.score_without(source.tokens, range(175, 190))),
+        ),
     ):
         expected = read(runner, kept[:-1], rows=15).log_softmax(-1)[range(15), kept[-15:]]
         np.testing.assert_allclose(scores, expected, atol=2e-3)
@@ -124,23 +127,25 @@ def test_sentences_are_found_inside_their_file_and_the_reply_after_its_reasoning
     ]
 
 
-def test_a_message_makes_idle_work_give_way(smol_folder):
-    host = ModelHost(lambda *_: open_backend(smol_folder))
-    host.wait_for(host.load(None, QUIET[0]))
-    cancel = Event()
-    events = []
+def test_sources_that_messages_keep_breaking_into_are_the_same(smol_folder):
+    backend = open_backend(smol_folder)
+    reply = written(backend._engine, "Who painted the south gate?", "It was Tobin Quarrell.")
+    expected = run_alone(backend.find_sources(reply, Channel()))
+    host, model = hosting(backend)
+    runner, broken, replies = backend._engine.model.runner, [], []
+    forward = runner.forward
 
-    def work(backend):
-        reply = written(backend._engine, "Who?", "Tobin Quarrell.")
-        request = Request((Message.of("user", "Hi"),), Decoding(max_tokens=2))
-        answers.append(host.submit(request, events.append))
-        return backend.find_sources(reply, QUIET[0], cancel)
+    def interrupted(spans, stop, *watch):
+        if watch and spans[0] not in broken:
+            broken.append(spans[0])
+            request = Request((Message.of("user", "Hi"),), Decoding(max_tokens=2))
+            replies.append(host.reply(model, request, bool))
+        return forward(spans, stop, *watch)
 
-    answers = []
-    with pytest.raises(Cancelled):
-        host.wait_for(host.call_when_idle(work, cancel))
-    host.wait_for(answers[0])
-    assert events[-1].stats.reply_tokens == 2 and not host.is_busy
+    runner.forward = interrupted
+    found = finish(host, host.when_idle(model.ref, lambda _, job: backend.find_sources(reply, job)))
+    assert found == expected and len(replies) >= 3
+    assert all(each.future.done() for each in replies) and not host.is_busy
 
 
 @pytest.fixture

@@ -1,36 +1,29 @@
-import threading
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import openai
 import pytest
 
+from tests.support.hosts import running
 from tests.support.replies import open_backend
-from tokenglass.backends.host import ModelHost
-from tokenglass.core.settings import ModelOptions
 from tokenglass.server.access import Access
 from tokenglass.server.listener import Listener
 
 
 @contextmanager
 def serving(backend, info, parallel=4, **access):
-    borrowed = SimpleNamespace(info=info, stream=backend.stream, close=lambda: None)
+    borrowed = SimpleNamespace(info=info, reply=backend.reply, close=lambda: None)
     for name in ("count_prompt", "count_tokens"):
         setattr(borrowed, name, getattr(backend, name, None))
-    host = ModelHost(opener=lambda *_: borrowed)
-    host.wait_for(host.load(ModelOptions(model=info.id), print))
-    listener = Listener(host, Access(**access), 0, parallel)
-    thread = threading.Thread(target=host.run)
-    thread.start()
-    listener.start()
-    try:
-        with openai.OpenAI(base_url=listener.url, api_key="none", max_retries=0) as client:
-            client.listener = listener
-            yield client
-    finally:
-        listener.stop()
-        host.close()
-        thread.join()
+    with running(borrowed) as (host, _):
+        listener = Listener(host, Access(**access), 0, parallel)
+        listener.start()
+        try:
+            with openai.OpenAI(base_url=listener.url, api_key="none", max_retries=0) as client:
+                client.listener = listener
+                yield client
+        finally:
+            listener.stop()
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +39,7 @@ def client(smol):
 
 @pytest.fixture
 def serve(smol):
-    """Another server, around anything that streams."""
+    """Another server, around anything that replies."""
     with ExitStack() as stack:
         yield lambda backend, **access: stack.enter_context(
             serving(backend, smol.info, 1, **access)

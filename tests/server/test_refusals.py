@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from tokenglass.cli.main import main
 from tokenglass.core.events import Finished, PrefillProgress, Stats
+from tokenglass.core.steps import InThread
 from tokenglass.server import request_queue
 from tokenglass.server.bodies import IDLE, ChatBody, CompletionBody
 from tokenglass.server.errors import ApiError
@@ -30,12 +31,12 @@ class Endless:
     def __init__(self):
         self.begun, self.stopped = SimpleQueue(), Event()
 
-    def stream(self, request, cancel):
-        yield PrefillProgress(request.id, Stats.blank())
+    def reply(self, request, channel):
+        channel.tell(PrefillProgress(request.id, Stats.blank()))
         self.begun.put(request.messages[0].text)
-        cancel.wait()
+        yield InThread(channel.cancelled.wait)
         self.stopped.set()
-        yield Finished(request.id, "cancelled", None)
+        channel.tell(Finished(request.id, "cancelled", None))
 
 
 def post(client, route="chat/completions", **options):

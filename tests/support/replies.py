@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from threading import Event
 
+from tokenglass.core.backend import Channel
 from tokenglass.core.events import Failed, Finished, Token
 from tokenglass.core.messages import Message
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.engine.passes import run_alone
 from tokenglass.runners.base import Span
 from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.transformers_tokenizer import TransformersTokenizer
@@ -60,11 +62,20 @@ def ask(engine, *texts, system=None, on_event=None, request=None, **decoding):
     """Texts alternate between user and assistant. Greedy, unless told otherwise."""
     settings = Decoding(**{"greedy": True} | decoding)
     request = Request(as_messages(*texts, system=system), settings, **request or {})
-    cancel, events = Event(), []
-    for event in engine.stream(request, cancel):
+    return answer_to(engine, request, on_event)
+
+
+def answer_to(engine, request, on_event=None, cancel=None):
+    """Run one request on an engine or a backend. If `on_event` returns settings, they apply."""
+    events = []
+
+    def listen(event):
         events.append(event)
-        if on_event:
-            on_event(event, request, cancel)
+        if on_event and isinstance(new := on_event(event, request, channel.cancelled), Decoding):
+            channel.adjust(new)
+
+    channel = Channel(listen, cancel, request.id)
+    run_alone(engine.reply(request, channel), channel.cancelled)
     assert [e for e in events if isinstance(e, Finished | Failed)] == [events[-1]]
     assert {event.request_id for event in events} == {request.id}
     return Answer(events)

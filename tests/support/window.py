@@ -65,7 +65,7 @@ class Driver:
         self.wait(lambda: generation.stats and generation.stats.reply_tokens >= count)
 
     def finish(self):
-        self.wait(lambda: not (self.state.chats.session.pending or self.state.replies.running))
+        self.wait(lambda: not self.state.chats.session.pending)
 
     def ask(self, text):
         self.send(text)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.support.tools import SERVER, kitchen, servers_json
-from tokenglass.chat import tool_loop
+from tokenglass.chat import tool_calls
 from tokenglass.core.errors import Cancelled, TokenglassError
 from tokenglass.core.messages import Message, ToolCall, ToolResult
 from tokenglass.tools import mcp_server, toolbox
@@ -136,16 +136,16 @@ def test_a_wrong_file_is_refused_with_the_cause(text, cause):
 def test_rounds_and_calls_are_limited():
     with closing(Toolbox([], "localhost:1")) as box:
         entries = box.entries()
-    calls = [ToolCall(str(n), "web_search", "{}") for n in range(tool_loop.MOST_CALLS + 1)]
+    calls = [ToolCall(str(n), "web_search", "{}") for n in range(tool_calls.MOST_CALLS + 1)]
     made = Message("assistant", (*calls, *(ToolResult(call.id, "") for call in calls[:-1])))
-    assert "at most" in tool_loop.next_call(made, entries, bool).text
-    chat = [made, Message.of("user", "Hi"), *[made] * tool_loop.MOST_ROUNDS]
+    assert "at most" in tool_calls.next_call(made, entries).text
+    chat = [made, Message.of("user", "Hi"), *[made] * tool_calls.MOST_ROUNDS]
     assert (
-        tool_loop.offer_for(chat[:-1], entries).tools
-        and not tool_loop.offer_for(chat, entries).tools
+        tool_calls.offer_for(chat[:-1], entries).tools
+        and not tool_calls.offer_for(chat, entries).tools
     )
 
 
 def test_what_is_approved_can_hide_nothing():
     call = ToolCall("1", "say", json.dumps({"text": "é\u202e\x1b[2K\u200b"}))
-    assert tool_loop.readable_arguments(call) == '{"text": "é\\u202e\\u001b[2K\\u200b"}'
+    assert tool_calls.readable_arguments(call) == '{"text": "é\\u202e\\u001b[2K\\u200b"}'

@@ -12,9 +12,15 @@ def quick_measurement(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_model_titles(monkeypatch):
+def no_model_titles(monkeypatch, request):
     """They would come in the middle of a test, and use up a scripted model's replies."""
-    monkeypatch.setattr("tokenglass.ui.state.titles.IDLE_MS", 10**8)
+    if "model_titles" not in request.fixturenames:
+        monkeypatch.setattr("tokenglass.ui.state.titles.Titles._follow", lambda *_: None)
+
+
+@pytest.fixture
+def model_titles():
+    """A test that names this fixture lets the model write titles."""
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tokenglass.store.database import ChatStore
 
 
 def card_of(app):
-    app.wait(lambda: app.chat.id in app.state.chats.session.calling)
+    app.wait(lambda: (reply := app.state.conversation.pending) and reply.open_call)
     return app.view.cards[-1]
 
 
@@ -102,7 +102,7 @@ def test_pages_from_a_search_are_documents_and_regenerating_keeps_them(
         assert not web.asked
         app.click(card.allow)
         first = settled(app)
-        monkeypatch.setattr(app.state.sources, "_add", lambda job: None)  # it would eat the script
+        monkeypatch.setattr(app.state.sources, "_add", lambda *_: None)  # it would eat the script
         app.state.conversation.regenerate()
         assert settled(app).parent_id == first.parent_id and len(web.asked) == 2
         (passage,) = app.reply.generation.given.passages

@@ -102,10 +102,10 @@ def test_text_goes_to_its_own_chat_after_a_switch_or_a_delete(launch, smol_folde
     app.click(app.window.sidebar.new_chat)
     app.send("What is gravity?")
     other = app.chat
-    assert app.view.waiting.text() == "Waiting for another chat's reply…"
     length = len(told.text)
-    app.wait(lambda: len(told.text) > length + 10)
-    assert app.reply.text == app.view.body.toPlainText() == ""
+    app.wait(lambda: len(told.text) > length + 10 and app.view.body.toPlainText())
+    assert told.generation.status == "writing"  # both are answered at once
+    assert "Gravity".startswith(app.view.body.toPlainText()[:7]) and "Gravity" not in told.text
 
     app.open_chat(story)
     assert app.view.body.toPlainText()

@@ -163,7 +163,7 @@ def test_the_switch_serves_twenty_clients_beside_the_chat(app, launch):
         client.models.list()
 
 
-def test_another_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
+def test_only_unloading_its_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
     switch_on(app, stand_in.server_port)
     assert "is in use" in app.problems and not app.window.settings.api.on.isChecked()
     app.wait(lambda: app.state.model.info)
@@ -173,7 +173,11 @@ def test_another_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
     app.send("Hi")
     app.click(app.window.composer.stop)
     assert app.reply.generation.status == "cancelled"
+    local = app.state.model.ref
     app.state.model.load(ModelOptions(model="", endpoint=stand_in.url))
+    app.wait(lambda: app.state.model.info)
+    assert client.chat.completions.create(model="", messages=messages, max_tokens=1).usage
+    app.state.model.unload(local)
     with pytest.raises(openai.APIError, match="was closed"):
         list(stream)
     with pytest.raises(openai.InternalServerError, match="No local model"):
@@ -195,6 +199,6 @@ def test_llama_cpp_is_a_local_model_whose_crash_loses_nothing(launch, smol_gguf)
     assert not app.state.model.server_models and not app.state.api.has_model
     app.send(LONG_ANSWER)
     app.wait_for_tokens(2)
-    app.state.worker.host._backend._server._process.kill()
+    app.state.model.model.backend._server._process.kill()
     app.finish()
     assert app.reply.text and "llama-server stopped" in app.reply.generation.error

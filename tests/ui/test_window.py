@@ -1,7 +1,6 @@
 """The window around the chat: welcome, presets, sidebar, themes, access, faults on disk."""
 
 import json
-from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
@@ -10,6 +9,7 @@ from PySide6.QtGui import QAccessible, QFont, QTextDocument
 from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QWidget
 
 from tests.support.stand_in import saying
+from tokenglass.core.errors import Cancelled
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.ui.library.model_dialog import ModelDialog
 from tokenglass.ui.shell.application import lock_home
@@ -20,15 +20,20 @@ MARKUP = "<waves> List<int> <img src=x> & more"
 
 def test_the_welcome_page_offers_a_small_model_and_keeps_an_early_message(launch, monkeypatch):
     app, asked = launch(), []
-    monkeypatch.setattr(
-        app.state.worker.host, "load", lambda options, _: asked.append(options) or Future()
-    )
+
+    def download(_, options, report, cancel):
+        asked.append(options)
+        cancel.wait()
+        raise Cancelled
+
+    monkeypatch.setattr("tokenglass.backends.opening.Opener.fetch", download)
     welcome = app.window.welcome
     small = next(card for card in welcome.cards if "360M-Instruct" in card.title.text())
     assert "693 MiB" in small.about.text()
     app.send("Hi")
     assert "Choose a model" in app.problems and app.chat.draft == "Hi"
     app.click(small.button)
+    app.wait(lambda: asked)
     assert asked[0].model == "HuggingFaceTB/SmolLM2-360M-Instruct" and not app.problems
     app.click(app.window.loading.cancel)
     assert welcome.isVisible()
@@ -176,7 +181,7 @@ def test_the_strip_shows_gpu_memory_only_on_a_gpu(launch, tiny_folder):
     app = launch(tiny_folder, max_tokens=2)
     generation = app.ask("Hi").generation
     assert not app.window.strip.gpu.isVisible()
-    app.state.model.info = replace(app.state.model.info, gpu_weight_bytes=5 * 2**30)
+    app.state.model.model.info = replace(app.state.model.info, gpu_weight_bytes=5 * 2**30)
     generation.stats = replace(generation.stats, kv_reserved_bytes=2**27, gpu_free_bytes=2**31)
     app.state.model.changed.emit()
     text = "GPU memory: 5.0 GiB weights · 128 MiB reserved for the cache · 2.0 GiB free"

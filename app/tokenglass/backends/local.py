@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event as CancelFlag
 
-from tokenglass.core.backend import ProgressCallback
-from tokenglass.core.errors import ModelError
-from tokenglass.core.events import Compression, Event, Speeds
+from tokenglass.core.backend import Channel, ProgressCallback
+from tokenglass.core.errors import ModelError, PromptError
+from tokenglass.core.events import Compression, Speeds
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.insight import TokenInsight
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.messages import Message, Picture
 from tokenglass.core.picture_tokens import text_tokens
 from tokenglass.core.requests import Request
-from tokenglass.core.settings import CacheLimits, Decoding, ModelOptions
+from tokenglass.core.settings import CacheLimits, ModelOptions
 from tokenglass.core.sources import SourcedSentence, Written
+from tokenglass.core.steps import Steps
 from tokenglass.core.tools import Tool
 from tokenglass.engine.analysis.analyst import Analyst
 from tokenglass.engine.benchmark import measure
@@ -29,7 +30,7 @@ PREDICTIONS_COMPARED = 512
 
 
 class LocalBackend:
-    """Create, use and close it on one thread."""
+    """Any thread may count tokens. The rest is for jobs, since it uses the caches."""
 
     def __init__(
         self,
@@ -44,59 +45,53 @@ class LocalBackend:
         self._threads = options.threads
         self._engine, self.info = load_engine(files, options, report, cancel, with_bandwidth)
         self._analyst = Analyst(self._engine)
-        self._placement = self._engine.model.runner.placement
+        self._chat = self._engine.chat
+        runner = self._engine.model.runner
+        self._placement = runner.placement
+        if isinstance(runner, FastRunner):
+            runner.report = report  # of the CPU's taking over from a GPU
 
-    def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
-        for event in self._engine.stream(request, cancel):
-            if self._engine.model.runner.placement is not self._placement:  # its GPU has failed
-                self._placement = self._engine.model.runner.placement
-                self._engine.bandwidth_bytes_s = None
-                self.info = with_placement(self.info, self._engine)
-            yield event
-
-    def report_to(self, report: ProgressCallback) -> None:
-        """Name who hears of the progress if the CPU must take over from the GPU."""
-        if isinstance(runner := self._engine.model.runner, FastRunner):
-            runner.report = report
-
-    def adjust(self, decoding: Decoding) -> None:
-        self._engine.adjust(decoding)
+    def reply(self, request: Request, channel: Channel) -> Steps[None]:
+        yield from self._engine.reply(request, channel)
+        if self._engine.model.runner.placement is not self._placement:  # its GPU has failed
+            self._placement = self._engine.model.runner.placement
+            self._engine.bandwidth_bytes_s = None
+            self.info = with_placement(self.info, self._engine)
 
     def count_tokens(self, text: str) -> int:
-        return self._engine.chat.count(text)
+        return self._chat.count(text)
 
     def count_prompt(
         self, messages: Sequence[Message], thinking: bool, tools: Sequence[Tool] = ()
     ) -> int:
-        return len(self._engine.chat.encode(messages, thinking, tools))
+        return len(self._chat.encode(messages, thinking, tools))
 
     def count_picture(self, picture: Picture) -> int:
         """Return the tokens that it takes in a prompt."""
+        if not (sight := self._chat.sight):
+            raise PromptError(self._chat.why_blind)
         with _explained("preparing a picture"):
-            self._engine.know_pictures([picture])
-        assert self._engine.sight
-        return self._engine.chat.count(self._engine.sight.expansion(picture))
+            return self._chat.count(sight.expansion(picture))
 
     def usable_context(self, cancel: CancelFlag) -> int:
         return self.info.context
 
     def find_sources(
-        self, reply: Written, report: ProgressCallback, cancel: CancelFlag
-    ) -> tuple[SourcedSentence, ...]:
+        self, reply: Written, channel: Channel, chat_id: str = ""
+    ) -> Steps[tuple[SourcedSentence, ...]]:
+        """With `chat_id`, that chat's saved cache spares it reading the prompt again."""
         with _explained("finding sources"):
-            self._engine.know_pictures(reply.pictures)
-            return self._analyst.sources(reply, report, cancel)
+            yield from self._engine.know_pictures(reply.pictures)
+            if chat_id:
+                self._engine.bring_to_hand(chat_id, reply.prompt_ids)
+            return (yield from self._analyst.sources(reply, channel.report))
 
     def inspect_token(
-        self,
-        token_ids: Sequence[int],
-        report: ProgressCallback,
-        cancel: CancelFlag,
-        pictures: Sequence[Picture] = (),
-    ) -> TokenInsight:
+        self, token_ids: Sequence[int], channel: Channel, pictures: Sequence[Picture] = ()
+    ) -> Steps[TokenInsight]:
         with _explained("looking into the model"):
-            self._engine.know_pictures(pictures)
-            return self._analyst.insight(token_ids, report, cancel)
+            yield from self._engine.know_pictures(pictures)
+            return (yield from self._analyst.insight(token_ids, channel.report))
 
     def use_kv(self, kv: str) -> None:
         self._engine.use_kv(kv)
@@ -109,13 +104,17 @@ class LocalBackend:
         self._engine.forget(chat_id)
 
     def measure_compression(
-        self, token_ids: Sequence[int], report: ProgressCallback, cancel: CancelFlag
-    ) -> list[Compression]:
+        self, token_ids: Sequence[int], channel: Channel
+    ) -> Steps[list[Compression]]:
         runner = self._engine.model.runner
         kept = text_tokens(token_ids)[: self.info.context]
         with _explained("measuring"):
             codecs = {kv: self._engine.codec(kv) for kv in PACKINGS}
-            return measure_compression(runner, codecs, kept, PREDICTIONS_COMPARED, report, cancel)
+            return (
+                yield from measure_compression(
+                    runner, codecs, kept, PREDICTIONS_COMPARED, channel.report
+                )
+            )
 
     def benchmark(
         self, prompt_tokens: int, depth: int, reply_tokens: int, runs: int, report: ProgressCallback

@@ -1,5 +1,6 @@
-"""Chooses the backend, and imports only that one."""
+"""Gets a model's files, estimates its memory, and opens the backend that runs it."""
 
+from dataclasses import dataclass
 from threading import Event as CancelFlag
 
 from tokenglass.backends.keys import Keys
@@ -10,22 +11,42 @@ from tokenglass.core.heavy_imports import importing
 from tokenglass.core.settings import ModelOptions
 
 
-def open_backend(
-    keys: Keys,
-    options: ModelOptions,
-    report: ProgressCallback,
-    cancel: CancelFlag,
-    with_bandwidth: bool = False,
-) -> Backend:
-    if options.runner == "llama.cpp" and not options.endpoint:
-        from tokenglass.backends.llama_cpp import LlamaCppBackend
+@dataclass(frozen=True)
+class Opener:
+    """It imports only the backend that is needed, so that the others cost no time at the start."""
 
-        return LlamaCppBackend(options, report, cancel)
-    if not options.endpoint:
+    keys: Keys
+    with_bandwidth: bool = False  # measure the memory's, so that replies' figures include it
+
+    def fetch(self, options: ModelOptions, report: ProgressCallback, cancel: CancelFlag) -> None:
+        """Download a local model unless it is on disk. One that could never run here is refused."""
+        with importing():
+            from tokenglass.models.locate import locate_model
+        if options.runner == "llama.cpp":
+            from tokenglass.backends.llama_server import require_server
+
+            require_server()
+        else:
+            with importing():
+                from tokenglass.runners.choice import refuse_missing_gpu
+            refuse_missing_gpu(options)
+        locate_model(options.model, report, cancel)
+
+    def memory_share(self, options: ModelOptions) -> float:
+        with importing():
+            from tokenglass.models.memory_share import memory_share
+        return memory_share(options)
+
+    def open(self, options: ModelOptions, report: ProgressCallback, cancel: CancelFlag) -> Backend:
+        if options.endpoint:
+            report(LoadProgress(f"Connecting to {host_of(options.endpoint)}"))
+            from tokenglass.backends.remote.backend import RemoteBackend
+
+            return RemoteBackend(options, lambda: self.keys.get(options.endpoint), cancel)
+        if options.runner == "llama.cpp":
+            from tokenglass.backends.llama_cpp import LlamaCppBackend
+
+            return LlamaCppBackend(options, report, cancel)
         with importing():
             from tokenglass.backends.local import LocalBackend
-        return LocalBackend(options, report, cancel, with_bandwidth=with_bandwidth)
-    report(LoadProgress(f"Connecting to {host_of(options.endpoint)}"))
-    from tokenglass.backends.remote.backend import RemoteBackend
-
-    return RemoteBackend(options, lambda: keys.get(options.endpoint), cancel)
+        return LocalBackend(options, report, cancel, with_bandwidth=self.with_bandwidth)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from threading import Event as CancelFlag
 from typing import NamedTuple
 
+from tokenglass.backends.host import ModelHost
 from tokenglass.backends.side_requests import write_note
-from tokenglass.core.backend import Backend, ProgressCallback
-from tokenglass.core.errors import ContextError
+from tokenglass.core.backend import Channel
+from tokenglass.core.errors import Cancelled, ContextError
 from tokenglass.core.messages import Document, Message, documents_in
+from tokenglass.core.settings import ModelOptions
 from tokenglass.store.records import Chat, ChatMessage
 
 INTRODUCTION = "A summary of the earlier part of this conversation:"
@@ -72,28 +73,31 @@ def as_transcript(earlier: HistorySummary, messages: Sequence[ChatMessage]) -> s
     return "\n\n".join(filter(None, [earlier.text, *said]))
 
 
-def summarise(
-    transcript: str, report: ProgressCallback, cancel: CancelFlag, backend: Backend
-) -> str:
+def summarise(transcript: str, host: ModelHost, options: ModelOptions, channel: Channel) -> str:
+    """Write a summary as idle work, and wait for it. The model is loaded if need be."""
     from tokenglass.documents.summaries import take_notes
 
-    context = backend.usable_context(cancel)
+    with host.holding(options, channel) as model:
+        if not (backend := model.backend):
+            raise Cancelled
+    context = backend.usable_context(channel.cancelled)
     room = min(context // 6, SUMMARY_TOKENS)
     part_tokens = min(context - PROMPT_TOKENS - context // 4, PART_TOKENS)
     if part_tokens < PROMPT_TOKENS:
         raise ContextError(f"A context of {context:,} tokens is too small to write a summary in.")
     if not transcript.strip():
         raise ContextError("These messages have no text to summarise.")
-    write = partial(_write_note, backend, cancel)
+
+    def write(part: Message, limit: int) -> str:
+        text = "\n\n".join(document.text for document in part.documents)
+        question = Message.of("user", f"{text}\n\n---\n{INSTRUCTION.format(limit // 2)}")
+        opening = "" if model.info.is_server else OPENING  # not every server can continue a text
+        work = partial(write_note, question, limit, opening=opening)
+        return tidy_note(host.when_idle(model.ref, work, cancelled=channel.cancelled).result())
+
     documents = [Document("conversation", transcript)]
-    return take_notes(documents, [0], part_tokens, room, backend.count_tokens, write, report).notes
-
-
-def _write_note(backend: Backend, cancel: CancelFlag, part: Message, limit: int) -> str:
-    text = "\n\n".join(document.text for document in part.documents)
-    question = Message.of("user", f"{text}\n\n---\n{INSTRUCTION.format(limit // 2)}")
-    opening = "" if backend.info.is_server else OPENING  # not every server can continue a text
-    return tidy_note(write_note(backend, cancel, question, limit, opening))
+    count = backend.count_tokens
+    return take_notes(documents, [0], part_tokens, room, count, write, channel.report).notes
 
 
 def tidy_note(note: str) -> str:

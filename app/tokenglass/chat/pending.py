@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tokenglass.chat.turn import Began, Calling
 from tokenglass.core.events import (
     Adjusted,
     BeamStep,
@@ -10,20 +11,17 @@ from tokenglass.core.events import (
     Event,
     Failed,
     Finished,
-    GaveWay,
     LoadProgress,
-    ModelInfo,
+    Progress,
     PromptTokens,
-    ReadingDocuments,
     Token,
+    joined,
 )
+from tokenglass.core.messages import make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelRef
-from tokenglass.core.tools import ToolOffer
 from tokenglass.core.trace import Trace
 from tokenglass.store.records import Chat, ChatMessage, GenerationInfo
-
-SET_AT_THE_START = ("beams", "length_penalty", "cache")
 
 
 @dataclass
@@ -38,44 +36,37 @@ class PendingReply:
     question: ChatMessage | None  # None unless it was sent with this reply
     leaf_before: str | None  # what was on show, to go back to if the model refuses
     wanted: ModelRef | None = None  # the model to load for it
-    has_model: bool = False  # `wanted` has been checked, and filled in if it had to be
     is_trial: bool = False  # its model and settings are its own, and not the chat's
     # What the leading beam has beyond the message. Another may yet overtake it.
     lead_text: str = ""
     lead_reasoning: str = ""
     is_remote: bool = False
     is_calling: bool = False  # the model is writing a tool call
-    reading: LoadProgress | None = None  # work on the documents, before the prompt is made
+    reading: LoadProgress | None = None  # loading, or work on the documents, before the prompt
+    open_call: Calling | None = None  # the tool call that runs, or that the user is asked about
+    follows_calls: bool = False  # it reads the tool results of the reply before it
 
-    def begin(self, model: ModelInfo, ref: ModelRef | None, offer: ToolOffer) -> None:
-        """Note the model that will write it. From now on its request belongs to the host."""
+    @property
+    def has_own_settings(self) -> bool:
+        """Whether the sliders leave it alone."""
+        return self.is_trial or bool(self.generation.rerun_of)
+
+    @property
+    def is_unsent(self) -> bool:
+        """Whether no model has seen any of its turn."""
+        return not (self.generation.model or self.follows_calls)
+
+    def begin(self, began: Began) -> None:
+        """Note the model that writes it, and the request as that model gets it."""
+        model = began.model
         self.generation.model = model.name
-        self.generation.model_ref = ref
+        self.generation.model_ref = began.ref
         self.generation.device = model.device_label
         self.generation.weights = model.weights
         self.trace.vocabulary = model.vocabulary
-        self.request = replace(self.request, offer=offer)
-        if offer.tools or self.request.schema is not None:
-            self.set_decoding(replace(self.request.decoding, beams=1))
-        if model.is_server:
-            self.is_remote = True
-            self.set_decoding(replace(self.request.decoding, beams=1, cache=True))
-
-    def allowed_change(self, wanted: Decoding) -> Decoding | None:
-        """Return as much of these settings as the reply can still take; None if nothing."""
-        first = self.request.decoding
-        if self.generation.rerun_of or self.is_trial or self.is_remote:  # it is fixed, or was sent
-            return None
-        if self.generation.stats and first.beams > 1:
-            return replace(self.generation.settings[-1][1], max_tokens=wanted.max_tokens)
-        if self.generation.model:
-            return replace(wanted, **{name: getattr(first, name) for name in SET_AT_THE_START})
-        return wanted
-
-    def set_decoding(self, decoding: Decoding) -> None:
-        """Change the settings before the request goes to the host."""
-        self.request = replace(self.request, decoding=decoding)
-        self._note_settings(decoding)
+        self.request = began.request
+        self.is_remote = model.is_server
+        self.reading = None
 
     def set_schema(self, schema: dict[str, Any] | None) -> None:
         self.request = replace(self.request, schema=schema)
@@ -87,8 +78,8 @@ class PendingReply:
     def record(self, event: Event) -> None:
         generation = self.generation
         trace = self.trace
-        self.reading = event.progress if isinstance(event, ReadingDocuments) else None
-        if isinstance(event, ReadingDocuments):
+        self.reading = event.progress if isinstance(event, Progress) else None
+        if isinstance(event, Progress):
             return
         if isinstance(event, Token) and event.record:
             accepted_before = generation.stats.accepted_tokens if generation.stats else 0
@@ -105,10 +96,10 @@ class PendingReply:
         elif isinstance(event, Failed):
             generation.status = "failed"
             generation.error = event.message
-        elif not isinstance(event, GaveWay):
+        else:
             generation.stats = event.stats or generation.stats
         if isinstance(event, Token):
-            self._append(event.text, event.reasoning)
+            self._add(event)
             self.message.parts += event.calls
             self.is_calling = event.is_calling
             trace.tokens += [event.record] if event.record else []
@@ -120,7 +111,8 @@ class PendingReply:
         elif isinstance(event, Finished):
             generation.status = event.reason
         if generation.status != "writing":
-            self._append(self.lead_text, self.lead_reasoning)
+            self.message.append(self.lead_text, self.lead_reasoning)
+            self.lead_text = self.lead_reasoning = ""
 
     def _note_settings(self, decoding: Decoding) -> None:
         generation = self.generation
@@ -128,14 +120,9 @@ class PendingReply:
         earlier = [entry for entry in generation.settings if entry[0] < written]
         generation.settings = [*earlier, (written, decoding)]
 
-    def _append(self, text: str, reasoning: str) -> None:
+    def _add(self, token: Token) -> None:
         message = self.message
-        if self.is_remote:
-            # A server's text can turn out to have been reasoning. It then comes again as such.
-            if reasoning and not message.reasoning and reasoning.startswith(message.text):
-                message.parts = ()
-            if (reasoning or message.reasoning) and not message.text:
-                text = text.lstrip()
-        message.append(text, reasoning)
-        self.lead_text = self.lead_text[len(text) :]
-        self.lead_reasoning = self.lead_reasoning[len(reasoning) :]
+        text, reasoning = joined(message.text, message.reasoning, token)
+        message.parts = make_parts(text, reasoning, message.other_parts)
+        self.lead_text = self.lead_text[len(token.text) :]
+        self.lead_reasoning = self.lead_reasoning[len(token.reasoning) :]

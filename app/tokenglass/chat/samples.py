@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from threading import Event as CancelFlag
 
 from tokenglass.backends.side_requests import tokens_for
-from tokenglass.core.backend import Backend
+from tokenglass.core.backend import Backend, Channel
 from tokenglass.core.messages import Message
 from tokenglass.core.requests import Prompt, Request
 from tokenglass.core.settings import Decoding
+from tokenglass.core.steps import Steps
 from tokenglass.core.trace import Trace
 from tokenglass.store.records import Chat, ChatMessage
 
@@ -32,9 +32,9 @@ def request_at(
 
 
 def draw_samples(
-    request: Request, tell: Callable[[bytes], None], cancel: CancelFlag, backend: Backend
-) -> None:
+    request: Request, tell: Callable[[bytes], None], backend: Backend, channel: Channel
+) -> Steps[None]:
     for _ in range(SAMPLES):
-        tokens = tokens_for(backend, request, cancel)
+        tokens = yield from tokens_for(request, backend, channel)
         written = (each.record for each in tokens if each.record and each.token_id is not None)
         tell(b"".join(record.chosen.piece for record in written))

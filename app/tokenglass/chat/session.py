@@ -3,6 +3,8 @@
 from tokenglass.chat.history import history_for
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.roster import Roster
+from tokenglass.chat.tool_calls import STOPPED
+from tokenglass.chat.turn import Began, Called, Calling, Continued, TurnEvent
 from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Failed, Finished
 from tokenglass.core.messages import (
@@ -12,7 +14,7 @@ from tokenglass.core.messages import (
     check_size,
     make_parts,
 )
-from tokenglass.core.requests import Request
+from tokenglass.core.requests import Request, new_id
 from tokenglass.core.settings import Decoding
 from tokenglass.core.sources import SourcedSentence
 from tokenglass.core.textfiles import well_formed
@@ -27,11 +29,14 @@ class Session(Roster):
         self.pending: dict[str, PendingReply] = {}  # by request id, oldest first
         self.calling: dict[str, PendingReply] = {}  # by chat id: its tool calls are being run
 
+    def under_way(self) -> list[PendingReply]:
+        return [*self.pending.values(), *self.calling.values()]
+
     def busy_chats(self) -> list[Chat]:
-        return [reply.chat for reply in self._under_way()]
+        return [reply.chat for reply in self.under_way()]
 
     def pending_in(self, chat: Chat) -> PendingReply | None:
-        return next((reply for reply in self._under_way() if reply.chat is chat), None)
+        return next((reply for reply in self.under_way() if reply.chat is chat), None)
 
     def send(self, text: str, decoding: Decoding) -> PendingReply:
         chat = self.chat
@@ -64,20 +69,6 @@ class Session(Roster):
         above = reversed(self.chat.path_to(reply.id))
         asked = (m.id for m in above if m.role == "user" or (m.tool_calls and m.id != reply.id))
         return self._reply_to(self.chat, next(asked, None), decoding, None, self.chat.leaf_id)
-
-    def add_result(self, reply: PendingReply, result: ToolResult) -> None:
-        reply.message.parts += (result,)
-        self.changed(reply.chat, reply.message)
-
-    def answer_results(self, reply: PendingReply, decoding: Decoding) -> None:
-        """Start the reply that reads this one's tool results."""
-        del self.calling[reply.chat.id]
-        if reply.is_trial:
-            decoding = reply.request.decoding
-        following = self._reply_to(reply.chat, reply.message.id, decoding, None, reply.message.id)
-        following.set_schema(reply.generation.schema)
-        following.wanted = reply.generation.model_ref
-        following.is_trial = reply.is_trial
 
     def trace_of(self, message: ChatMessage) -> Trace | None:
         if message.generation and not message.trace:
@@ -117,13 +108,43 @@ class Session(Roster):
         """End any reply or tool call that is under way in a chat."""
         if reply := self.pending_in(chat):
             self.apply(Finished(reply.request.id, "cancelled", None))
-        self.calling.pop(chat.id, None)
+        reply = self.calling.pop(chat.id, None)
+        if reply and (running := reply.open_call) and not running.must_ask:
+            self._add_result(reply, ToolResult(running.call.id, STOPPED, "failed"))
 
-    def apply(self, event: Event) -> PendingReply | None:
-        """Record an event in its reply, unless that reply's chat is gone."""
-        reply = self.pending.get(event.request_id)
+    def apply(self, event: TurnEvent) -> PendingReply | None:
+        """Record an event in its reply, unless that reply has been dropped."""
+        reply = next((r for r in self.under_way() if r.request.id == event.request_id), None)
         if reply is None:
             return None
+        if isinstance(event, Began):
+            reply.begin(event)
+        elif isinstance(event, Calling):
+            reply.open_call = event
+        elif isinstance(event, Called):
+            self._add_result(reply, event.result)
+        elif isinstance(event, Continued):
+            self._follow_calls(reply)
+        elif event.request_id in self.pending:
+            self._record(reply, event)
+        return reply
+
+    def _add_result(self, reply: PendingReply, result: ToolResult) -> None:
+        reply.open_call = None
+        reply.message.parts += (result,)
+        self.changed(reply.chat, reply.message)
+
+    def _follow_calls(self, reply: PendingReply) -> None:
+        """Begin the message of the reply that reads this one's tool results."""
+        del self.calling[reply.chat.id]
+        last, request = reply.message.id, reply.request
+        following = self._reply_to(reply.chat, last, request.decoding, None, last, request.id)
+        following.set_schema(reply.generation.schema)
+        following.wanted = reply.wanted
+        following.is_trial = reply.is_trial
+        following.follows_calls = True
+
+    def _record(self, reply: PendingReply, event: Event) -> None:
         reply.record(event)
         self.changed(reply.chat, reply.message)
         if isinstance(event, Finished | Failed):
@@ -133,7 +154,6 @@ class Session(Roster):
             self.calling[reply.chat.id] = reply
         if isinstance(event, Failed) and event.refused:
             self._take_back(reply)
-        return reply
 
     def _ask(self, question: ChatMessage, decoding: Decoding) -> PendingReply:
         leaf_before = self.chat.leaf_id
@@ -147,6 +167,7 @@ class Session(Roster):
         decoding: Decoding,
         question: ChatMessage | None,
         leaf_before: str | None,
+        request_id: str = "",
     ) -> PendingReply:
         messages, summarised = history_for(chat, question_id)
         generation = GenerationInfo(settings=[(0, decoding)], summarised=summarised)
@@ -157,7 +178,12 @@ class Session(Roster):
         chat.add(message)
         self.changed(chat, message)
         request = Request(
-            messages, decoding, chat_id=chat.cache_id, temporary=chat.temporary, traced=True
+            messages,
+            decoding,
+            request_id or new_id(),
+            chat_id=chat.cache_id,
+            temporary=chat.temporary,
+            traced=True,
         )
         reply = PendingReply(chat, message, generation, trace, request, question, leaf_before)
         reply.set_schema(chat.setup.answer_schema())
@@ -191,9 +217,6 @@ class Session(Roster):
             self.new_chat = chat
             del self._summaries[chat.id]
             self.autosave.note_deleted(chat.id)
-
-    def _under_way(self) -> list[PendingReply]:
-        return [*self.pending.values(), *self.calling.values()]
 
 
 def _question(text: str, attachments: list[Attachment], parent_id: str | None) -> ChatMessage:

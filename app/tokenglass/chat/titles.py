@@ -1,13 +1,13 @@
 """Asks the model for a chat's title."""
 
 import re
-from threading import Event as CancelFlag
 
 from tokenglass.backends.side_requests import tokens_for
-from tokenglass.core.backend import Backend
+from tokenglass.core.backend import Backend, Channel
 from tokenglass.core.messages import Message
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
+from tokenglass.core.steps import Steps
 from tokenglass.store.records import TITLE_LENGTH
 
 QUESTION_CHARACTERS = 500
@@ -24,7 +24,7 @@ MOST_WORDS = 9
 WRAPPING = "\"'`*#“”„«»「」. "
 
 
-def write_title(question: str, cancel: CancelFlag, backend: Backend) -> str:
+def write_title(question: str, backend: Backend, channel: Channel) -> Steps[str]:
     """Return an empty title if the model wrote none that will do."""
     messages = []
     for asked, title in EXAMPLES:
@@ -32,7 +32,7 @@ def write_title(question: str, cancel: CancelFlag, backend: Backend) -> str:
         messages.append(Message.of("assistant", f"{OPENING} {title}"))
     messages.append(Message.of("user", INSTRUCTION.format(question[:QUESTION_CHARACTERS])))
     request = Request(tuple(messages), DECODING, scratch=True, prefix_text=(OPENING, ""))
-    tokens = tokens_for(backend, request, cancel)
+    tokens = yield from tokens_for(request, backend, channel)
     if not tokens or tokens[-1].stats.reply_tokens >= DECODING.max_tokens:
         return ""
     return tidy_title("".join(token.text for token in tokens).removeprefix(OPENING), question)

@@ -4,17 +4,15 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from threading import Event as CancelFlag
 
 from tokenglass.backends.host import ModelHost
-from tokenglass.backends.opening import open_backend
-from tokenglass.chat.tool_loop import offer_for
+from tokenglass.backends.opening import Opener
+from tokenglass.chat.turn import Reply
 from tokenglass.cli import sources
-from tokenglass.cli.answering import Answer, find_sources, get_answer
-from tokenglass.cli.calling import Caller, add_tool_options, open_tools
+from tokenglass.cli.answering import find_sources, run_turn
+from tokenglass.cli.calling import add_tool_options, open_tools
 from tokenglass.cli.inputs import clean_argument, read_messages, read_schema_file, read_text
 from tokenglass.cli.options import (
     add_decoding_options,
@@ -27,13 +25,11 @@ from tokenglass.cli.terminal import say
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import (
     Failed,
-    Finished,
     ModelInfo,
     Stats,
 )
-from tokenglass.core.messages import Attachment, Message, check_size, documents_in, pictures_in
-from tokenglass.core.pictures import refuse_unseen
-from tokenglass.core.requests import Request, new_id
+from tokenglass.core.messages import Attachment, Message, check_size, documents_in
+from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
 from tokenglass.core.sources import SourcedSentence
 from tokenglass.core.tools import arguments_of
@@ -73,23 +69,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    host = ModelHost(partial(open_backend, endpoint_keys(arguments)))
+    host = ModelHost(Opener(endpoint_keys(arguments)))
+    status = StatusLine()
+    with host.running():
+        try:
+            return _ask(host, arguments, status)
+        finally:
+            status.clear()
+
+
+def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> int:
     options = model_options(arguments)
     decoding = Decoding.from_mapping(vars(arguments))
-    status = StatusLine()
-    try:
-        messages = _messages(arguments, status)
-        schema = read_schema_file(arguments.json_schema) if arguments.json_schema else None
-        with open_tools(arguments, status) as caller:
-            model = host.wait_for(host.load(options, status.loading))
-            refuse_unseen(pictures_in(messages), model.why_blind)
-            if arguments.full_index and documents_in(messages):
-                host.library.index(documents_in(messages), status.loading, CancelFlag())
-            request = Request(messages, decoding, schema=schema)
-            request, answer = _rounds(host, request, model, caller, arguments, status)
-    finally:
-        status.clear()
-    model = answer.model or model  # the CPU may have taken over from a GPU
+    messages = _messages(arguments, status)
+    schema = read_schema_file(arguments.json_schema) if arguments.json_schema else None
+    with open_tools(arguments, status) as tools:
+        loaded = host.load(options, status.follow).result()
+        if arguments.full_index and documents_in(messages):
+            host.library.index(documents_in(messages), status.loading, CancelFlag())
+        traced = arguments.sources and not loaded.info.is_server
+        request = Request(messages, decoding, schema=schema, traced=traced)
+        answer = run_turn(host, options, request, tools, status, echo=not arguments.json)
+    status.clear()
+    request = answer.request
+    model = loaded.info  # only now: the CPU may have taken over from a GPU
     documents = documents_in(request.messages)
     has_tools = arguments.mcp or arguments.search
     calls = (
@@ -106,9 +109,9 @@ def run(arguments: argparse.Namespace) -> int:
     if ending.stats:
         report = _report(answer, ending.reason, ending.stats, model) | calls
         if arguments.sources:
-            found = () if ending.reason == "cancelled" else _sources(host, request, answer, status)
+            found = () if ending.reason == "cancelled" else _sources(host, answer, status)
             report |= sources.as_json(documents, answer.given, found)
-            lines = sources.as_lines(documents, answer.given, found, answer.text)
+            lines = sources.as_lines(documents, answer.given, found, answer.message.text)
             for line in () if arguments.json else lines:
                 say(line, sys.stdout)
         if arguments.json:
@@ -120,28 +123,6 @@ def run(arguments: argparse.Namespace) -> int:
     if ending.reason == "cancelled":
         raise KeyboardInterrupt
     return 0
-
-
-def _rounds(
-    host: ModelHost,
-    request: Request,
-    model: ModelInfo,
-    caller: Caller,
-    arguments: argparse.Namespace,
-    status: StatusLine,
-) -> tuple[Request, Answer]:
-    """Ask until a reply calls no tool. Return that reply, and its request."""
-    while True:
-        messages = request.messages
-        traced = arguments.sources and bool(documents_in(messages)) and not model.is_server
-        offer = offer_for(messages, caller.entries)
-        request = replace(request, id=new_id(), traced=traced, offer=offer)
-        answer = get_answer(host, request, status, echo=not arguments.json)
-        has_stopped = isinstance(answer.ending, Finished) and answer.ending.reason == "stop"
-        if not (has_stopped and offer.tools and answer.message.tool_calls):
-            return request, answer
-        answered = caller.answered(answer.message, model.context)
-        request = replace(request, messages=(*messages, answered))
 
 
 def _calls(messages: list[Message]) -> list[dict[str, object]]:
@@ -157,14 +138,14 @@ def _calls(messages: list[Message]) -> list[dict[str, object]]:
     ]
 
 
-def _sources(
-    host: ModelHost, request: Request, answer: Answer, status: StatusLine
-) -> tuple[SourcedSentence, ...]:
+def _sources(host: ModelHost, answer: Reply, status: StatusLine) -> tuple[SourcedSentence, ...]:
     """Find them, or say why that can't be done. The reply is worth having all the same."""
-    reason = answer.given.obstacle(is_remote=not request.traced) if answer.given else NO_FILES
+    reason = (
+        answer.given.obstacle(is_remote=not answer.request.traced) if answer.given else NO_FILES
+    )
     try:
         if not reason:
-            return find_sources(host, request, answer, status)
+            return find_sources(host, answer, status)
     except TokenglassError as error:
         reason = str(error)
     say(reason, sys.stderr)
@@ -209,9 +190,9 @@ def _messages(arguments: argparse.Namespace, status: StatusLine) -> tuple[Messag
     return tuple(messages)
 
 
-def _report(answer: Answer, reason: str, stats: Stats, info: ModelInfo) -> dict[str, object]:
+def _report(answer: Reply, reason: str, stats: Stats, info: ModelInfo) -> dict[str, object]:
     report: dict[str, object] = {
-        "text": answer.text,
+        "text": answer.message.text,
         "reasoning": answer.message.reasoning,
         "token_ids": answer.token_ids,
         "finish_reason": reason,
@@ -247,7 +228,7 @@ def _summary(reason: str, stats: Stats, info: ModelInfo) -> str:
     )
 
 
-def _notes(answer: Answer, stats: Stats, info: ModelInfo) -> Iterator[str]:
+def _notes(answer: Reply, stats: Stats, info: ModelInfo) -> Iterator[str]:
     yield from info.notes
     if (given := answer.given) and given.how != "whole":
         told = f"The files don't fit the context, so the model was given {given.summary}."

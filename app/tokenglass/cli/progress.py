@@ -5,7 +5,7 @@ import sys
 from time import monotonic
 
 from tokenglass.cli.terminal import as_text
-from tokenglass.core.events import LoadProgress
+from tokenglass.core.events import LoadProgress, on_progress
 
 LOG_EVERY_S = 10
 
@@ -14,6 +14,7 @@ class StatusLine:
     """One line that is rewritten in place on a terminal. A log gets a download's, now and then."""
 
     def __init__(self) -> None:
+        self.follow = on_progress(self.loading)  # a listener for jobs
         self._width = 0
         self._next_logged = -math.inf
 

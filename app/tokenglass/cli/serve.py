@@ -4,8 +4,11 @@ import argparse
 import os
 import signal
 import sys
+import time
+from contextlib import suppress
 
 from tokenglass.backends.host import ModelHost
+from tokenglass.backends.jobs import WAKE_EVERY_S
 from tokenglass.cli.options import add_model_options, own_model_options, whole_number
 from tokenglass.cli.progress import StatusLine
 from tokenglass.core.endpoints import checked_key
@@ -61,16 +64,19 @@ def run(arguments: argparse.Namespace) -> int:
     access = Access(arguments.host, key, tuple(arguments.allow_host), origins)
     listener = Listener(host, access, arguments.port, arguments.parallel)
     try:
-        model = host.wait_for(host.load(options, status.loading))
-        status.clear()
-        for note in model.notes:
-            print(note, file=sys.stderr)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: host.close())
-        listener.start()
-        print(f"Serving {model.id}. Ctrl+C stops.", file=sys.stderr)
-        print(listener.url, flush=True)
-        host.run()
+        with host.running():
+            model = host.load(options, status.follow).result().info
+            status.clear()
+            for note in model.notes:
+                print(note, file=sys.stderr)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                listener.start()
+                print(f"Serving {model.id}. Ctrl+C stops.", file=sys.stderr)
+                print(listener.url, flush=True)
+                while True:
+                    time.sleep(WAKE_EVERY_S)
     finally:
         status.clear()
         listener.stop()

@@ -1,5 +1,6 @@
 """What a backend reports. Events hold no tensors, so they can cross threads."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -66,6 +67,11 @@ class ModelInfo:
     def is_server(self) -> bool:
         """Whether another program runs it, so that its insides can't be seen."""
         return bool(self.endpoint) or self.runner == "llama.cpp"
+
+    @property
+    def estimates_tokens(self) -> bool:
+        """Whether counts of tokens, and perhaps the context, are only estimates."""
+        return self.is_server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,11 +175,16 @@ class Compression:
 
 
 @dataclass(frozen=True)
-class ReadingDocuments:
-    """Work on the chat's documents or pictures, before prefill."""
+class Progress:
+    """How far a job is with anything but tokens: loading, documents, pictures or sources."""
 
     request_id: str
     progress: LoadProgress
+
+
+def on_progress(report: Callable[[LoadProgress], object]) -> "Callable[[Event], object]":
+    """Make a listener that hears only of progress."""
+    return lambda event: isinstance(event, Progress) and report(event.progress)
 
 
 @dataclass(frozen=True)
@@ -216,6 +227,26 @@ class Token:
     is_calling: bool = False  # a call is being written
 
 
+def joined(text: str, reasoning: str, token: Token) -> tuple[str, str]:
+    """Add a token to a reply's text and reasoning."""
+    added = token.text
+    if token.stats.remote:
+        # A server's text can turn out to have been reasoning. It then comes again as such.
+        if token.reasoning and not reasoning and token.reasoning.startswith(text):
+            text = ""
+        if (reasoning or token.reasoning) and not text:
+            added = added.lstrip()
+    return text + added, reasoning + token.reasoning
+
+
+def written(tokens: Iterable[Token]) -> tuple[str, str]:
+    """Return the text and the reasoning of a reply."""
+    text = reasoning = ""
+    for token in tokens:
+        text, reasoning = joined(text, reasoning, token)
+    return text, reasoning
+
+
 @dataclass(frozen=True)
 class BeamStep:
     """The text is the leading beam's, beyond the tokens sent so far. It replaces the last."""
@@ -234,13 +265,6 @@ class Adjusted:
 
     request_id: str
     decoding: Decoding
-
-
-@dataclass(frozen=True)
-class GaveWay:
-    """The reply waits until the others under way have had their turn. Only the host sees this."""
-
-    request_id: str
 
 
 @dataclass(frozen=True)
@@ -264,14 +288,13 @@ class Failed:
 
 
 Event = (
-    ReadingDocuments
+    Progress
     | DocumentsGiven
     | PromptTokens
     | PrefillProgress
     | Token
     | BeamStep
     | Adjusted
-    | GaveWay
     | Finished
     | Failed
 )

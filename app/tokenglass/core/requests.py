@@ -2,10 +2,11 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tokenglass.core.messages import Message
 from tokenglass.core.settings import Decoding
+from tokenglass.core.steps import Priority
 from tokenglass.core.tools import Schema, ToolOffer
 
 
@@ -23,10 +24,10 @@ class Prompt:
 @dataclass(frozen=True)
 class Request:
     messages: tuple[Message, ...]
-    decoding: Decoding = field(default_factory=Decoding)  # ModelHost.adjust changes it in mid-reply
+    decoding: Decoding = field(default_factory=Decoding)  # Channel.adjust changes it in mid-reply
     id: str = field(default_factory=new_id)
     chat_id: str = ""  # under which its KV cache is kept
-    shared: bool = False  # another program's call: it runs beside others, in a cache of its own
+    priority: Priority = Priority.USER  # an API call shares no cache with the user's chats
     scratch: bool = False  # it runs in a cache that is thrown away, so no chat loses its own
     temporary: bool = False  # nothing of it may reach the disk; it has no chat_id
     traced: bool = False  # report the prompt's tokens, and a record of each choice
@@ -43,3 +44,8 @@ class Request:
     prefix_tokens: Sequence[int] = ()
     next_token: int | None = None
     prefix_text: tuple[str, str] = ("", "")  # text and reasoning, where the tokens are not known
+
+    def followed_by(self, message: Message) -> "Request":
+        """Return the request for the reply after `message`, which was this one's."""
+        afresh = replace(self, prompt=None, prefix_tokens=(), next_token=None, prefix_text=("", ""))
+        return replace(afresh, messages=(*self.messages, message))

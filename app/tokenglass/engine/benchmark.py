@@ -5,19 +5,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from statistics import median
-from threading import Event as CancelFlag
 from time import perf_counter
 
 import numpy as np
 
 from tokenglass.arch.spec import Unsupported
-from tokenglass.core.backend import ProgressCallback
+from tokenglass.core.backend import Channel, ProgressCallback
 from tokenglass.core.errors import GpuFailure, TokenglassError
-from tokenglass.core.events import LoadProgress, Speeds, Stats, Token
+from tokenglass.core.events import LoadProgress, Speeds, Stats
 from tokenglass.core.memory import available_memory, peak_memory
 from tokenglass.core.requests import Prompt, Request
 from tokenglass.core.settings import Decoding
 from tokenglass.engine.engine import Engine
+from tokenglass.engine.passes import run_alone
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.program import Program
 from tokenglass.runners.base import Gpu
@@ -36,8 +36,9 @@ def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
     """Time a reply of exactly this length, reusing what the cache has of the prompt."""
     prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens))
     request = Request((), Decoding(seed=0, max_tokens=reply_tokens, speculation=False))
-    events = engine.generate(request, prompt, CancelFlag(), perf_counter(), may_stop=False)
-    return [event.stats for event in events if isinstance(event, Token)][-1]
+    ending = run_alone(engine.generate(request, prompt, Channel(), perf_counter(), may_stop=False))
+    assert ending.stats
+    return ending.stats
 
 
 def measure(

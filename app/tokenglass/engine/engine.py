@@ -1,26 +1,25 @@
 """A loaded model, and the caches that live from one request to the next."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
-from threading import Event as CancelFlag
+from functools import cached_property, partial
 from time import perf_counter
 
-from tokenglass.core.errors import PromptError
-from tokenglass.core.events import Event, Failed, Finished, Origin, Reuse, Stats
+from tokenglass.core.backend import Channel
+from tokenglass.core.errors import Cancelled, PromptError
+from tokenglass.core.events import Failed, Finished, Origin, Reuse, Stats
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.messages import Message, Picture, pictures_in
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.requests import Prompt, Request
-from tokenglass.core.settings import Decoding
+from tokenglass.core.steps import InThread, Priority, Steps
 from tokenglass.engine.cache.cached_model import CachedModel, reusable
 from tokenglass.engine.cache.compression import SAMPLE, key_means
 from tokenglass.engine.cache.pool import CachePool
 from tokenglass.engine.cache.store import KVStore
-from tokenglass.engine.generation import LogitsMask, Reply
-from tokenglass.engine.scheduler import Scheduler
+from tokenglass.engine.generation import Reply
 from tokenglass.engine.sight import PictureSight
 from tokenglass.engine.speculation import PromptLookup
 from tokenglass.runners.base import Runner
@@ -32,9 +31,8 @@ from tokenglass.text.prompt import prefix_for, prompt_for
 class Engine:
     def __init__(self, runner: Runner, chat: ChatFormat, context: int, identity: str = "") -> None:
         """`identity` tells this model, in this form, from any other."""
-        self.model = CachedModel(runner)
+        self.model = CachedModel(runner)  # the cache at hand: that of the chat answered last
         self.chat = chat
-        self._scheduler = Scheduler(runner)
         self._pool = CachePool(runner, None)
         self.context = context
         self.longest_context = context  # that the model could be opened with
@@ -43,8 +41,9 @@ class Engine:
         self.kv = "auto"
         self.sight: PictureSight | None = None
         self.bandwidth_bytes_s: float | None = None
-        self._own_reply: Reply | None = None  # the one under way that is not shared
-        self._chat_id = ""  # whose tokens the cache holds
+        self._chat_id = ""  # whose tokens the cache at hand holds
+        self._lent: dict[CachedModel, str] = {}  # chats' caches that replies are writing, with ids
+        self._replies = 0  # under way, and not idle work
 
     def codec(self, kv: str) -> Codec:
         return Codec(PACKINGS[kv], self._key_means)
@@ -64,31 +63,34 @@ class Engine:
 
     def forget(self, chat_id: str) -> None:
         self.store.forget(chat_id)
+        self._lent = {model: owner for model, owner in self._lent.items() if owner != chat_id}
         if chat_id == self._chat_id:
             self._chat_id = ""
             self.model.clear()
 
-    def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
-        if cancel.is_set():
-            yield Finished(request.id, "cancelled", None)
-            return
+    def reply(self, request: Request, channel: Channel) -> Steps[None]:
+        """Write a reply, and tell its events. The last is Finished or Failed."""
         started = perf_counter()
-        closing: Event
+        ending: Finished | Failed
         try:
+            if channel.cancelled.is_set():
+                raise Cancelled
             self.chat.check_ids(request.logit_bias, "logit_bias")
-            self.know_pictures(pictures_in(request.messages))
+            yield from self.know_pictures(pictures_in(request.messages))
             prompt = prompt_for(request, self.chat, self.context)
             prefix = prefix_for(request, prompt, self.chat, self.context)
             request = replace(request, prefix_tokens=prefix)
-            closing = yield from self.generate(request, prompt, cancel, started)
+            ending = yield from self.generate(request, prompt, channel, started)
+        except Cancelled:
+            ending = Finished(request.id, "cancelled", None)
         except PromptError as error:
-            closing = Failed.refusal(request.id, error)
+            ending = Failed.refusal(request.id, error)
         except Exception as error:
-            closing = Failed(request.id, explain_failure(error, "writing the reply"))
-        yield closing
+            ending = Failed(request.id, explain_failure(error, "writing the reply"))
+        channel.tell(ending)
         self.store.spill()
 
-    def know_pictures(self, pictures: Sequence[Picture]) -> None:
+    def know_pictures(self, pictures: Sequence[Picture]) -> Steps[None]:
         """Raise PromptError unless the model, as it is set up, can read them."""
         if not pictures:
             return
@@ -99,38 +101,49 @@ class Engine:
             raise PromptError(
                 "This model can't read pictures with a compressed KV cache. Set its format to auto."
             )
-        self.sight.know(pictures)
-
-    def adjust(self, decoding: Decoding) -> None:
-        """Change the settings of the reply under way, from its next token on."""
-        if self._own_reply:
-            self._own_reply.decoding = decoding
+        yield InThread(partial(self.sight.know, pictures))  # the first has to import torch
 
     def generate(
         self,
         request: Request,
         prompt: Prompt,
-        cancel: CancelFlag,
+        channel: Channel,
         started: float,
         may_stop: bool = True,
-    ) -> Generator[Event, None, Finished]:
+    ) -> Steps[Finished]:
         """Write the reply to a prompt. Without `may_stop`, it goes on past stop tokens."""
         token_ids = [*prompt.token_ids, *request.prefix_tokens]
         constraint = self.chat.constraint(request, prompt.token_ids)
         if request.decoding.beams > 1 and (constraint or request.offer.tools):
             raise PromptError("Beam search doesn't go with a schema or tools. Use one beam.")
-        with self._scheduler.joined(request.id), self._cache_for(request, token_ids) as found:
-            reply = self._reply(request, prompt, constraint, *found, cancel, started)
+        with self._counted(request), self._cache_for(request, token_ids) as (model, origin):
+            stats = self._rewind_to(token_ids, model, origin, prompt)
+            may_draft = request.decoding.speculation and model.runner.longest_draft
+            reply = Reply(
+                model,
+                self.chat,
+                request,
+                prompt,
+                PromptLookup(token_ids) if may_draft else None,
+                constraint,
+                stats,
+                channel,
+                lambda: model.runner.shares_steps and self._replies > 1,
+                started,
+            )
             if not may_stop:
                 reply.stop_ids = ()
             reply.sight = self.sight
-            if request.shared:
-                return (yield from reply.generate())
-            self._own_reply = reply
-            try:
-                return (yield from reply.generate())
-            finally:
-                self._own_reply = None
+            return (yield from reply.generate())
+
+    @contextmanager
+    def _counted(self, request: Request) -> Iterator[None]:
+        counts = not request.scratch  # titles and notes must not cost a reply its drafts
+        self._replies += counts
+        try:
+            yield
+        finally:
+            self._replies -= counts
 
     @contextmanager
     def _cache_for(
@@ -141,15 +154,15 @@ class Engine:
             origin: Origin = ""
             if request.scratch or not request.decoding.cache:
                 model = CachedModel(self.model.runner, self.model.codec)
-            elif request.shared:
+            elif request.priority is Priority.API:
                 model = self._pool.take(token_ids)
                 origin = "at hand"
                 afterwards.callback(self._pool.give_back, model, self.store.limits.memory_bytes)
             else:
-                model = self.model
+                origin = self.bring_to_hand(request.chat_id, token_ids)
+                model = self._lend()
+                afterwards.callback(self._take_back, model)
             try:
-                if model is self.model:
-                    origin = self._fetch(request.chat_id, token_ids)
                 yield model, origin
             except PromptError:
                 raise
@@ -157,21 +170,31 @@ class Engine:
                 model.clear()  # it may be half written, and its memory may be what is lacking
                 raise
 
-    def _reply(
-        self,
-        request: Request,
-        prompt: Prompt,
-        constraint: LogitsMask | None,
-        model: CachedModel,
-        origin: Origin,
-        cancel: CancelFlag,
-        started: float,
-    ) -> Reply:
-        token_ids = [*prompt.token_ids, *request.prefix_tokens]
+    def _lend(self) -> CachedModel:
+        """Hand over the cache at hand, so that another chat can be answered meanwhile."""
+        model = self.model
+        self._lent[model] = self._chat_id
+        self.model = CachedModel(model.runner, model.codec)
+        self._chat_id = ""
+        return model
+
+    def _take_back(self, model: CachedModel) -> None:
+        """Keep a chat's cache at hand, unless the chat was deleted or the format changed."""
+        chat_id = self._lent.pop(model, None)
+        if chat_id is not None and model.codec is self.model.codec:
+            if chat_id != self._chat_id:
+                self.put_away()
+            self.model = model
+            self._chat_id = chat_id
+
+    def _rewind_to(
+        self, token_ids: Sequence[int], model: CachedModel, origin: Origin, prompt: Prompt
+    ) -> Stats:
+        """Keep what the cache has of the prompt, and return the reply's first figures."""
         held = model.cache.length
         shared = reusable(model.token_ids, token_ids)
         reused = model.cache.rewind(shared)
-        stats = Stats(
+        return Stats(
             context=self.context,
             prompt_tokens=len(token_ids),
             reused_tokens=reused,
@@ -182,20 +205,6 @@ class Engine:
             kv_format=self.kv,
             step_bytes=model.runner.placement.step_bytes,
             bandwidth_bytes_s=self.bandwidth_bytes_s,
-        )
-        can_draft = model.runner.longest_draft > 0
-        drafter = PromptLookup(token_ids) if request.decoding.speculation and can_draft else None
-        return Reply(
-            model,
-            self._scheduler,
-            self.chat,
-            request,
-            prompt,
-            drafter,
-            constraint,
-            stats,
-            cancel,
-            started,
         )
 
     @cached_property
@@ -211,7 +220,8 @@ class Engine:
         """Packed keys are of use only with the same means, and a template can hold the date."""
         return f"{self.kv} {self._sample}" if self.model.codec else self.kv
 
-    def _fetch(self, chat_id: str, token_ids: Sequence[int]) -> Origin:
+    def bring_to_hand(self, chat_id: str, token_ids: Sequence[int]) -> Origin:
+        """Make the cache at hand this chat's, with as much of these tokens as can be had."""
         if chat_id == self._chat_id:
             return "at hand"
         self.put_away()
@@ -221,7 +231,11 @@ class Engine:
         if chat_id and (found := self.store.take(chat_id, self._format)):
             snapshot, origin = found
             if reusable(snapshot.token_ids, token_ids) >= reusable(self.model.token_ids, token_ids):
-                self.model.cache.restore(snapshot)
+                try:
+                    self.model.cache.restore(snapshot)
+                except Exception:
+                    self.model.clear()  # it may be half written
+                    raise
                 return origin
         return ""
 

@@ -1,47 +1,45 @@
 """One reply: prefill what the cache lacks of the prompt, then take one cached step a token."""
 
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from threading import Event as CancelFlag
 from time import perf_counter
 from typing import Any, Protocol
 
+from tokenglass.core.backend import Channel
 from tokenglass.core.errors import Cancelled, PromptError
 from tokenglass.core.events import (
+    Adjusted,
     BeamStep,
-    Event,
     Finished,
     FinishReason,
     LoadProgress,
     Logprob,
     PrefillProgress,
     PromptTokens,
-    ReadingDocuments,
     Stats,
     Token,
 )
 from tokenglass.core.picture_tokens import picture_runs, text_tokens
 from tokenglass.core.requests import Prompt, Request
+from tokenglass.core.steps import Compute, InThread, Steps
 from tokenglass.core.trace import TokenRecord
 from tokenglass.engine.beams import Beam, BeamSearch
 from tokenglass.engine.cache.cached_model import CachedModel
 from tokenglass.engine.cache.uncached import UncachedRows
+from tokenglass.engine.passes import forward
 from tokenglass.engine.recording import record_allowed, record_token, token_logprobs
 from tokenglass.engine.sampling import LogitBias, Sampler, TokenIds
-from tokenglass.engine.scheduler import Scheduler
 from tokenglass.engine.sight import PictureSight
 from tokenglass.engine.speculation import Drafter, SpeculativeStepper
 from tokenglass.kernels.layout import Floats
-from tokenglass.runners.base import Rows
+from tokenglass.runners.base import Rows, Span
 from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.streaming import TextDelta
 
 # The next prompt may differ from this one near its end, where a template opens the reply.
 CHECKPOINT_MARGIN = 8
 GPU_LOOK_EVERY_S = 0.5
-
-Events = Generator[Event, None, FinishReason]
 
 
 class LogitsMask(Protocol):
@@ -56,23 +54,25 @@ class Reply:
     def __init__(
         self,
         model: CachedModel,
-        scheduler: Scheduler,
         chat: ChatFormat,
         request: Request,
         prompt: Prompt,
         drafter: Drafter | None,
         constraint: LogitsMask | None,
         stats: Stats,
-        cancel: CancelFlag,
+        channel: Channel,
+        is_batched: Callable[[], bool],
         started: float,
     ) -> None:
         self._model = model
-        self._scheduler = scheduler
         self._chat = chat
         self._request = request
         self._prompt = prompt
-        self._cancel = cancel
-        self.decoding = request.decoding  # its sampling and its limit may change in mid-reply
+        self._channel = channel
+        self._tell = channel.tell
+        self._cancel = channel.cancelled
+        self._is_batched = is_batched
+        self._decoding = request.decoding  # its sampling and its limit may change in mid-reply
         self.stop_ids: Collection[int] = chat.stop_ids
         self.sight: PictureSight | None = None
         self._prompt_ids = [*prompt.token_ids, *request.prefix_tokens]
@@ -86,16 +86,16 @@ class Reply:
             prompt.token_ids, request.decoding.stop, request.raw_prompt is not None, self._calls
         )
         self._written = TextDelta()
-        step = partial(scheduler.step, request.id, cancel=cancel)
-        self._stepper = SpeculativeStepper(model, drafter, stats.context, step)
+        self._stepper = SpeculativeStepper(model, drafter, stats.context)
         self._rows: Rows | None = None
         self._stats = replace(stats, seed=self._sampler.seed)
 
-    def generate(self) -> Generator[Event, None, Finished]:
+    def generate(self) -> Steps[Finished]:
         reason: FinishReason
         try:
-            yield from self._begin()
+            self._begin()
             logits = yield from self._prefill()
+            self._take_adjustment()
             if not self._request.decoding.cache:
                 self._rows = UncachedRows(self._model, self._prompt_ids)
                 self._model.rewind(0)
@@ -108,26 +108,26 @@ class Reply:
         stats = self._measure()
         held_back = self._token(None, self._text.flush(), stats)
         if held_back.text or held_back.reasoning or held_back.calls:
-            yield held_back
+            self._tell(held_back)
         return Finished(self._request.id, reason, stats, self._text.stop_text)
 
-    def _begin(self) -> Generator[Event, None, None]:
+    def _begin(self) -> None:
         request = self._request
         prompt_ids = tuple(self._prompt.token_ids)
         if request.traced:
             piece = self._chat.piece
             prefix = request.prefix_tokens if any(request.prefix_text) else ()
             given = tuple((token_id, piece(token_id)) for token_id in prefix)
-            yield PromptTokens(request.id, prompt_ids, tuple(map(piece, prompt_ids)), given)
+            self._tell(PromptTokens(request.id, prompt_ids, tuple(map(piece, prompt_ids)), given))
         for token_id in request.prefix_tokens:
             self._add(token_id)
             self._written = self._written.then(
                 self._text.push(token_id, not any(request.prefix_text))
             )
         if request.prefix_tokens:
-            yield self._token(None, self._written, self._measure())
+            self._tell(self._token(None, self._written, self._measure()))
 
-    def _prefill(self) -> Generator[Event, None, Floats]:
+    def _prefill(self) -> Steps[Floats]:
         """Read the uncached part of the prompt, many tokens a pass."""
         model = self._model
         prompt_ids = self._prompt_ids
@@ -139,40 +139,29 @@ class Reply:
         for run in picture_runs(prompt_ids) if model.runner.reads_pictures_whole else ():
             ends.difference_update(run[1:])
 
-        yield PrefillProgress(self._request.id, self._measure())
+        self._tell(PrefillProgress(self._request.id, self._measure()))
         yield from self._encode_pictures(prompt_ids[reused:])
         began = perf_counter()
-        chunk_s = 0.0
         for end in sorted(end for end in ends if end > reused):
-            if chunk_s:  # a long prompt leaves half of the time to the replies being written
-                # A scratch request runs outside the host's rotation, so waiting would help no one.
-                wait_s = 0 if self._request.scratch else chunk_s
-                yield from self._scheduler.give_way(self._request.id, self._cancel, wait_s)
-            chunk_began = perf_counter()
             if model.cache.length == max(checkpoint, reused):
                 model.cache.checkpoint()
-            logits: Floats = model.read(prompt_ids[model.cache.length : end], self._cancel)[-1]
-            chunk_s = perf_counter() - chunk_began
+            chunk = Span(prompt_ids[model.cache.length : end], model.cache)
+            logits: Floats = (yield from forward(model.runner, chunk)).logits[-1]
             stats = self._measure(prefilled_tokens=end - reused, prefill_s=perf_counter() - began)
-            yield PrefillProgress(self._request.id, stats)
+            self._tell(PrefillProgress(self._request.id, stats))
         return logits
 
-    def _encode_pictures(self, token_ids: Sequence[int]) -> Iterator[Event]:
-        """Prefill would do this by itself, but couldn't show its progress or be stopped."""
+    def _encode_pictures(self, token_ids: Sequence[int]) -> Steps[None]:
+        """Run the vision encoder beside the other jobs. Prefill would hold them all up for it."""
         keys = self.sight.unencoded(token_ids) if self.sight else []
         for done, key in enumerate(keys):
             assert self.sight
-            step = (
-                f"Looking at picture {done + 1} of {len(keys)}"
-                if keys[1:]
-                else "Looking at the picture"
-            )
-            yield ReadingDocuments(self._request.id, LoadProgress(step))
-            self.sight.encode(key, self._cancel)
-            yield PrefillProgress(self._request.id, self._stats)
-            yield from self._scheduler.give_way(self._request.id, self._cancel)
+            which = f"picture {done + 1} of {len(keys)}" if keys[1:] else "the picture"
+            self._channel.report(LoadProgress(f"Looking at {which}"))
+            yield InThread(partial(self.sight.encode, key, self._cancel), uses_cores=True)
+            self._tell(PrefillProgress(self._request.id, self._stats))
 
-    def _decode(self, logits: Floats) -> Events:
+    def _decode(self, logits: Floats) -> Steps[FinishReason]:
         """Choose a token, show it, read it, and go round again."""
         request = self._request
         sampler = self._sampler
@@ -181,7 +170,7 @@ class Reply:
             token_id = request.next_token
             allowed = self._constraint.allowed(len(logits)) if self._constraint else None
             if written or token_id is None:
-                token_id = sampler.choose(self._bias.added_to(logits), self.decoding, allowed)
+                token_id = sampler.choose(self._bias.added_to(logits), self._decoding, allowed)
             elif allowed is not None and token_id not in allowed:
                 raise PromptError("That token doesn't fit the schema.")
             timing = self._time_step(written)
@@ -189,13 +178,14 @@ class Reply:
             if token_id in self.stop_ids:
                 stats = self._measure(**timing)
                 if record:
-                    yield Token(request.id, None, "", "", stats, record)
+                    self._tell(Token(request.id, None, "", "", stats, record))
                 return "stop"
             self._add(token_id)
             written += 1
             stats = self._measure(reply_tokens=written, **timing)
             logprobs = token_logprobs(logits, token_id, request.top_logprobs, self._chat.piece)
-            yield self._token(token_id, self._text.push(token_id), stats, record, logprobs)
+            self._tell(self._token(token_id, self._text.push(token_id), stats, record, logprobs))
+            self._take_adjustment()
             if self._text.stopped:
                 return "stop"
             if written >= self._limit():
@@ -203,13 +193,13 @@ class Reply:
             if self._cancel.is_set():
                 return "cancelled"
             if self._rows:
-                yield from self._scheduler.give_way(request.id, self._cancel)
+                yield Compute()
                 logits = self._rows.forward([token_id], self._cancel)[0]
             else:
-                may_draft = not self._scheduler.is_sharing
+                may_draft = not self._is_batched()  # a draft would need a pass of its own
                 logits = yield from self._stepper.logits_after(token_id, may_draft)
 
-    def _search(self, logits: Floats) -> Events:
+    def _search(self, logits: Floats) -> Steps[FinishReason]:
         """Grow the beams a token at a time. Tokens go out once every beam agrees on them."""
 
         def describe(
@@ -234,15 +224,16 @@ class Reply:
                 for step in search.agreed(sent):
                     sent = sent + 1
                     self._written = self._written.then(step.piece)
-                    yield Token(request.id, step.token_id, *step.piece, stats, step.record)
+                    self._tell(Token(request.id, step.token_id, *step.piece, stats, step.record))
                 lead = search.leader.written.after(self._written)
-                yield BeamStep(request.id, tuple(nodes), search.endings, *lead, stats)
+                self._tell(BeamStep(request.id, tuple(nodes), search.endings, *lead, stats))
+                self._take_adjustment()
                 if not search.running:
                     reason = "stop" if search.leader.has_stopped else "length"
                     break
                 if self._cancel.is_set():
                     break
-                yield from self._scheduler.give_way(request.id, self._cancel)
+                yield Compute()
                 rows.select_rows([beam.row for beam in search.running])
                 last_tokens = [beam.steps[-1].token_id or 0 for beam in search.running]
                 logits = rows.forward(last_tokens, self._cancel)
@@ -251,10 +242,15 @@ class Reply:
         best = search.leader
         self._text = search.leader.text
         stats = self._measure(reply_tokens=sum(step.token_id is not None for step in best.steps))
-        yield BeamStep(request.id, (), search.endings, "", "", stats)
+        self._tell(BeamStep(request.id, (), search.endings, "", "", stats))
         for step in best.steps[sent:]:
-            yield Token(request.id, step.token_id, *step.piece, stats, step.record)
+            self._tell(Token(request.id, step.token_id, *step.piece, stats, step.record))
         return reason
+
+    def _take_adjustment(self) -> None:
+        if decoding := self._channel.take_adjustment():
+            self._decoding = decoding
+            self._tell(Adjusted(self._request.id, decoding))
 
     def _add(self, token_id: int) -> None:
         self._sampler.add(token_id)
@@ -274,7 +270,7 @@ class Reply:
         return Token(self._request.id, token_id, *piece, stats, record, logprobs, calls, is_calling)
 
     def _limit(self) -> int:
-        return min(self.decoding.max_tokens, self._stats.context - len(self._prompt_ids))
+        return min(self._decoding.max_tokens, self._stats.context - len(self._prompt_ids))
 
     def _time_step(self, steps: int) -> dict[str, float]:
         now = perf_counter()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from threading import Event as CancelFlag
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +23,10 @@ MOST_ENCODED_BYTES = 256 * 2**20
 
 
 class PictureSight:
-    """The processor and the encoder are loaded when first needed, since they need torch."""
+    """The processor and the encoder are loaded when first needed, since they need torch.
+
+    Any thread may use it. A picture that is known and encoded never waits for another.
+    """
 
     def __init__(self, open_vision: Callable[[], "Vision"], needs_plain_cache: bool) -> None:
         self._open_vision = open_vision
@@ -30,6 +34,7 @@ class PictureSight:
         # Both are by the picture's key.
         self._known: OrderedDict[int, tuple[Picture, Layout]] = OrderedDict()
         self._encoded: dict[int, Floats] = {}
+        self._laying_out, self._encoding = Lock(), Lock()
 
     @property
     def placeholder(self) -> str:
@@ -58,7 +63,11 @@ class PictureSight:
         return [key for key in keys if key not in self._encoded]
 
     def encode(self, key: int, cancel: CancelFlag) -> Floats:
-        if key not in self._encoded:
+        if (rows := self._encoded.get(key)) is not None:
+            return rows
+        with self._encoding:
+            if (rows := self._encoded.get(key)) is not None:  # another reply had the same picture
+                return rows
             if key not in self._known:
                 raise ModelError("A picture of this reply's prompt is missing. Regenerate it.")
             picture, layout = self._known[key]
@@ -68,7 +77,7 @@ class PictureSight:
             while sum(each.nbytes for each in self._encoded.values()) > MOST_ENCODED_BYTES:
                 del self._encoded[next(iter(self._encoded))]
             self._encoded[key] = rows
-        return self._encoded[key]
+        return rows
 
     def embed(self, token_ids: Sequence[int]) -> Floats:
         found = []
@@ -85,11 +94,12 @@ class PictureSight:
     def _layout(self, picture: Picture) -> "Layout":
         key = picture_key(picture)
         if key not in self._known:
-            layout = self._vision.layout(picture)
+            with self._laying_out:
+                layout = self._vision.layout(picture)
             if layout.columns > GRID or layout.tokens > GRID * layout.columns:
                 raise PromptError(f"{picture.name} would take {layout.tokens:,} tokens. Shrink it.")
             self._known[key] = picture, layout
             if len(self._known) > MOST_KNOWN:
-                self._encoded.pop(self._known.popitem(last=False)[0], None)
+                self._known.popitem(last=False)
         self._known.move_to_end(key)
         return self._known[key][1]

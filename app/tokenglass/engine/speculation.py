@@ -6,11 +6,12 @@ changes only how soon a reply arrives.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Protocol
 
+from tokenglass.core.steps import Steps
 from tokenglass.engine.cache.cached_model import CachedModel
-from tokenglass.engine.scheduler import Reading
+from tokenglass.engine.passes import forward
 from tokenglass.kernels.layout import Floats
 from tokenglass.runners.base import Span
 
@@ -66,29 +67,23 @@ class PromptLookup:
 class SpeculativeStepper:
     """One cached step a token, unless a draft has read that token already."""
 
-    def __init__(
-        self,
-        model: CachedModel,
-        drafter: Drafter | None,
-        context: int,
-        step: Callable[[Span], Reading],
-    ) -> None:
+    def __init__(self, model: CachedModel, drafter: Drafter | None, context: int) -> None:
         self._model = model
         self._drafter = drafter
         self._context = context
-        self._step = step
         self._ahead: deque[tuple[int, Floats]] = deque()  # each guess, and what follows it
         self._draft_length = 0
         self.drafted = self.accepted = 0
 
-    def logits_after(self, token_id: int, may_draft: bool) -> Reading:
+    def logits_after(self, token_id: int, may_draft: bool) -> Steps[Floats]:
+        model = self._model
         if self._drafter is None:
-            return (yield from self._step(Span([token_id], self._model.cache))).ravel()
+            step = Span([token_id], model.cache)
+            return (yield from forward(model.runner, step)).logits.ravel()
         self._drafter.add(token_id)
         if self._ahead and self._ahead[0][0] == token_id:
             self.accepted += 1
             return self._ahead.popleft()[1]
-        model = self._model
         unread = [token_id]
         if self._draft_length:
             self._drafter.learn(self._draft_length, self._draft_length - len(self._ahead))
@@ -100,7 +95,8 @@ class SpeculativeStepper:
         if len(unread) > 1 and not model.cache.rewinds_anywhere:
             room = 0  # after another wrong draft, all of these would have to be read again
         draft = self._drafter.draft(min(model.runner.longest_draft, room))
-        logits = yield from self._step(Span([*unread, *draft], model.cache, 1 + len(draft)))
+        step = Span([*unread, *draft], model.cache, 1 + len(draft))
+        logits = (yield from forward(model.runner, step)).logits
         self._ahead = deque(zip(draft, logits[1:], strict=True))
         self._draft_length = len(draft)
         self.drafted += len(draft)

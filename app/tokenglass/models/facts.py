@@ -4,6 +4,7 @@ import json
 import re
 from functools import lru_cache
 from pathlib import Path
+from threading import Event as CancelFlag
 from typing import Any, NamedTuple
 
 from tokenglass.arch.config import ModelConfig
@@ -15,6 +16,7 @@ from tokenglass.models.catalogue import parameters_text
 from tokenglass.models.discovery import UNREADABLE, LocalModel
 from tokenglass.models.fit import Shape, estimate, shape_of_config, shape_of_gguf
 from tokenglass.models.gguf_files import gguf_files
+from tokenglass.models.locate import locate_model
 from tokenglass.models.machine import Machine
 from tokenglass.models.recommendation import expected_speed, format_speed
 from tokenglass.text.reasoning import ALL_TAGS
@@ -61,6 +63,13 @@ def _read(local: LocalModel) -> _Found:
     if _sees_pictures(config):
         abilities += ("pictures",)
     return _Found(shape_of_config(config, local.size), "", abilities)
+
+
+def shape_on_disk(name: str) -> Shape:
+    """Read the sizes of a model that has been downloaded."""
+    files = locate_model(name, lambda _: None, CancelFlag())
+    size = sum(file.stat().st_size for file in files.weights)
+    return _read(LocalModel(name, "", files.path, size)).shape
 
 
 def _read_gguf(file: Path) -> _Found:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from tokenglass.backends.host import ModelHost
-from tokenglass.core.errors import first_line
-from tokenglass.core.events import Event, Failed, Finished, ModelInfo
+from tokenglass.backends.pool import Model
+from tokenglass.core.events import Event, Failed, Finished
 from tokenglass.core.requests import Request
+from tokenglass.core.steps import Priority
 from tokenglass.server.errors import ApiError, too_long
 
 MAX_REQUESTS = 32  # that wait, or are being answered
@@ -23,7 +23,7 @@ class RequestQueue:
         self.is_closed = False
 
     def join(
-        self, model: ModelInfo, request: Request, leaving: Callable[[], Awaitable[None]]
+        self, model: Model, request: Request, leaving: Callable[[], Awaitable[None]]
     ) -> AsyncIterator[Event]:
         """`leaving` returns when the client has gone. A slow reader holds nobody up."""
         if self.is_closed:
@@ -35,7 +35,6 @@ class RequestQueue:
         watch = asyncio.ensure_future(leaving())
 
         def end(_: object) -> None:
-            self._host.cancel(request.id)
             watch.cancel()
             self._calls.discard(call)
             events.put_nowait(Finished(request.id, "cancelled", None))  # unread, if it had ended
@@ -43,7 +42,7 @@ class RequestQueue:
         self._calls.add(call)
         watch.add_done_callback(lambda _: call.cancel())
         call.add_done_callback(end)
-        return _until_closed(events, model.context)
+        return _until_closed(events, model.info.context)
 
     def close(self) -> None:
         self.is_closed = True
@@ -51,22 +50,21 @@ class RequestQueue:
             call.cancel()
 
     async def _take_turn(
-        self, model: ModelInfo, request: Request, events: asyncio.Queue[Event]
+        self, model: Model, request: Request, events: asyncio.Queue[Event]
     ) -> None:
         loop = asyncio.get_running_loop()
-        ended = asyncio.Event()
 
-        def on_this_thread(call: Callable[..., None], *arguments: object) -> None:
+        def tell(event: Event) -> None:
             with suppress(RuntimeError):  # the server has stopped
-                loop.call_soon_threadsafe(call, *arguments)
+                loop.call_soon_threadsafe(events.put_nowait, event)
 
         async with self._turn:
-            tell = partial(on_this_thread, events.put_nowait)
-            reply = self._host.submit(replace(request, shared=True), tell, only_on=model)
-            reply.add_done_callback(lambda _: on_this_thread(ended.set))
-            await ended.wait()
-            if error := reply.exception():
-                events.put_nowait(Failed(request.id, f"Something failed: {first_line(error)}."))
+            job = self._host.reply(model, replace(request, priority=Priority.API), tell)
+            try:
+                with suppress(Exception):  # its final event says what went wrong
+                    await asyncio.wrap_future(job.future)
+            finally:
+                job.cancel()
 
 
 async def _until_closed(events: asyncio.Queue[Event], context: int) -> AsyncIterator[Event]:

@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from tokenglass.backends.host import ModelHost
+from tokenglass.backends.pool import Model
 from tokenglass.core.errors import Cancelled, ContextError, PromptError, first_line
 from tokenglass.core.events import ModelInfo, PrefillProgress
 from tokenglass.core.units import format_bytes
@@ -58,11 +59,11 @@ class Routes:
         )
 
     async def _list(self, call: Call) -> Response:
-        model = self._host.served
-        return JSONResponse({"object": "list", "data": [self._card(model)] if model else []})
+        cards = [self._card(model.info) for model in self._served()]
+        return JSONResponse({"object": "list", "data": cards})
 
     async def _describe(self, call: Call) -> Response:
-        return JSONResponse(self._card(self._model(call.path_params["name"])))
+        return JSONResponse(self._card(self._model(call.path_params["name"]).info))
 
     async def _answer(self, read: Callable[[bytes], Exchange], call: Call) -> Response:
         exchange, model = await self._read(read, call)
@@ -70,7 +71,7 @@ class Routes:
         # Until prefill begins, a refusal can still have its own status. Any prefix is skipped.
         while not isinstance(begun := await anext(events), PrefillProgress):
             pass
-        reply = Reply(model.id, events, begun.stats)
+        reply = Reply(model.info.id, events, begun.stats)
         if not exchange.streams:
             return JSONResponse(await exchange.whole(reply))
         return StreamingResponse(
@@ -80,19 +81,19 @@ class Routes:
         )
 
     async def _count(self, call: Call) -> Response:
-        exchange, _ = await self._read(Messages, call)
+        exchange, model = await self._read(Messages, call)
         request = exchange.request
         prompt = with_instructions(request), request.decoding.thinking, request.offer.tools
         begun = request.prefix_text[0]
-        counting = self._host.call_local(
-            lambda backend: backend.count_prompt(*prompt) + backend.count_tokens(begun)
-        )
-        try:  # shielded, since the host sets the future's result whatever becomes of the call
-            return JSONResponse(
-                {"input_tokens": await asyncio.shield(asyncio.wrap_future(counting))}
+        if not (backend := model.backend):
+            raise Cancelled
+        try:
+            tokens = await asyncio.to_thread(
+                lambda: backend.count_prompt(*prompt) + backend.count_tokens(begun)
             )
         except PromptError as error:
             raise ApiError(400, str(error), "invalid_value") from error
+        return JSONResponse({"input_tokens": tokens})
 
     async def _embed(self, call: Call) -> Response:
         content = await _content(call)
@@ -107,27 +108,31 @@ class Routes:
         finally:
             watch.cancel()
 
-    async def _read(
-        self, read: Callable[[bytes], Exchange], call: Call
-    ) -> tuple[Exchange, ModelInfo]:
+    async def _read(self, read: Callable[[bytes], Exchange], call: Call) -> tuple[Exchange, Model]:
         content = await _content(call)
         # Decoding pictures would hold up other calls' streams.
         exchange = await asyncio.to_thread(read, content)
         model = self._model(exchange.model)
+        context = model.info.context
         try:
-            refuse_oversized(exchange.request, model.context)  # now, and not once its turn comes
+            refuse_oversized(exchange.request, context)  # now, and not once its turn comes
         except ContextError as error:
-            raise too_long(model.context, str(error)) from error
+            raise too_long(context, str(error)) from error
         return exchange, model
 
-    def _model(self, name: str) -> ModelInfo:
-        model = self._host.served
-        if model is None:
+    def _served(self) -> list[Model]:
+        return [model for model in self._host.loaded if not model.info.is_server]
+
+    def _model(self, name: str) -> Model:
+        """Find a loaded model by any of its names. With no name, it is the one chosen last."""
+        if not (served := self._served()):
             raise ApiError(503, NO_MODEL, "no_model")
-        if name not in ("", model.id, model.name, model.source):
-            message = f"The loaded model is {model.id}, not {name[:200]}."
-            raise ApiError(404, message, "model_not_found", "model")
-        return model
+        for model in served:
+            if name in ("", model.info.id, model.info.name, model.info.source):
+                return model
+        loaded = " or ".join(model.info.id for model in served)
+        message = f"The loaded model is {loaded}, not {name[:200]}."
+        raise ApiError(404, message, "model_not_found", "model")
 
     def _card(self, model: ModelInfo) -> Json:
         return {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import jinja2
@@ -24,6 +25,7 @@ class StandaloneTokenizer:
     def __init__(self, backend: tokenizers.Tokenizer, info: TokenizerInfo) -> None:
         self.backend = backend
         self.info = info
+        self._encoding = Lock()  # the library takes an option as a change to the tokenizer
         backend.no_truncation()
         backend.no_padding()
         added = backend.get_added_tokens_decoder()
@@ -33,10 +35,11 @@ class StandaloneTokenizer:
     def encode(
         self, text: str, *, add_special_tokens: bool = False, split_special_tokens: bool = False
     ) -> list[int]:
-        self.backend.encode_special_tokens = split_special_tokens
-        # Unlike `encode`, this releases the GIL, so a long text doesn't freeze the window.
-        (encoding,) = self.backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
-        return list(encoding.ids)
+        with self._encoding:
+            self.backend.encode_special_tokens = split_special_tokens
+            # Unlike `encode`, this releases the GIL, so a long text doesn't freeze the window.
+            (found,) = self.backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        return list(found.ids)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return str(self.backend.decode(list(token_ids), skip_special_tokens=False))

@@ -30,6 +30,8 @@ class TokenizerInfo:
 
 
 class Tokenizer(Protocol):
+    """Any thread may use it."""
+
     info: TokenizerInfo
     special_tokens: dict[int, str]
 

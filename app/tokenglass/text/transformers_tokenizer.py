@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import jinja2
@@ -20,6 +21,7 @@ SAMPLE = " In  1905, don't\n\n\tÉcrit 日本 🦩 "
 class TransformersTokenizer:
     def __init__(self, native: Any) -> None:
         self._native = native
+        self._encoding = Lock()  # the library takes an option as a change to the tokenizer
         added = native.added_tokens_decoder
         self.special_tokens = {at: token.content for at, token in added.items() if token.special}
         template = native.chat_template or ""
@@ -38,7 +40,8 @@ class TransformersTokenizer:
         self, text: str, *, add_special_tokens: bool = False, split_special_tokens: bool = False
     ) -> list[int]:
         options = {"split_special_tokens": True} if split_special_tokens else {}
-        return list(self._native.encode(text, add_special_tokens=add_special_tokens, **options))
+        with self._encoding:
+            return list(self._native.encode(text, add_special_tokens=add_special_tokens, **options))
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return str(self._native.decode(list(token_ids), clean_up_tokenization_spaces=False))
@@ -51,15 +54,15 @@ class TransformersTokenizer:
         return str(self._native.apply_chat_template(messages, tokenize=False))
 
     def encode_chat(self, messages: TemplateMessages, variables: TemplateVariables) -> list[int]:
-        return list(
-            self._native.apply_chat_template(
+        with self._encoding:
+            token_ids = self._native.apply_chat_template(
                 messages,
                 add_generation_prompt=True,
                 sanitize_control_tokens=True,
                 return_dict=False,
                 **variables,
             )
-        )
+        return list(token_ids)
 
     def standalone(self) -> StandaloneTokenizer | None:
         """Return a copy that needs no transformers, if it gives the same results on samples."""

@@ -10,12 +10,14 @@ from typing import Any
 from tokenglass.backends.remote import faults, ollama
 from tokenglass.backends.remote.chunks import ChunkReader
 from tokenglass.backends.remote.connection import Connection
+from tokenglass.core.backend import Channel
 from tokenglass.core.errors import Cancelled, ModelError, PromptError, ServerError
 from tokenglass.core.events import Event, Failed, Finished, ModelInfo, PromptTokens, Stats, Token
 from tokenglass.core.messages import Message, alternating, pictures_in
 from tokenglass.core.openai_messages import to_openai
 from tokenglass.core.requests import Request
-from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.settings import ModelOptions
+from tokenglass.core.steps import InThread, Steps
 from tokenglass.core.tools import Tool, ToolOffer, as_json
 from tokenglass.core.trace import NO_ID
 from tokenglass.text.prompt import with_instructions
@@ -79,7 +81,15 @@ class RemoteBackend:
             lacks=self._lacks,
         )
 
+    def reply(self, request: Request, channel: Channel) -> Steps[None]:
+        def relay() -> None:
+            for event in self.stream(request, channel.cancelled):
+                channel.tell(event)
+
+        yield InThread(relay)
+
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
+        """Yield a reply's events as the server sends them. The last is Finished or Failed."""
         stats = Stats.blank(self.info)
         reader = ChunkReader(request, stats)
         failure: Failed | None = None
@@ -102,9 +112,6 @@ class RemoteBackend:
         thinks = self.info.can_think or reader.has_reasoned or is_switched_off
         self.info = replace(self.info, can_think=thinks, lacks=self._lacks)
         yield failure or Finished(request.id, reader.reason or "stop", reader.stats)
-
-    def adjust(self, decoding: Decoding) -> None:
-        """Do nothing: the settings have been sent."""
 
     def count_tokens(self, text: str) -> int:
         return len(text.encode()) // BYTES_A_TOKEN + 1

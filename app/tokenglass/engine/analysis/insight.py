@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tokenglass.core.insight import Attended, Guess, Head, LayerGuesses, TokenInsight
+from tokenglass.core.steps import Steps
 from tokenglass.engine.analysis.rereading import Rereader, log_total
+from tokenglass.engine.passes import forward
 from tokenglass.kernels.layout import Floats
+from tokenglass.runners.base import Span
 from tokenglass.runners.observing import Watch
 
 TOKENS_LISTED = 8
@@ -15,13 +18,13 @@ GUESSES_LISTED = 3
 
 def inspect_token(
     reader: Rereader, retrieval_heads: Sequence[Head], piece: Callable[[int], bytes]
-) -> TokenInsight:
+) -> Steps[TokenInsight]:
     """The token is the reader's last."""
     *earlier, chosen = reader.token_ids
     layers = reader.runner.attention_layers
     heads = [Head(layer.layer, head) for layer in layers for head in range(layer.heads)]
-    cache = reader.cache_at(len(earlier) - 1)
-    (found,) = reader.observe(cache, earlier[-1:], 1, Watch(heads, layers=True))
+    cache = yield from reader.cache_at(len(earlier) - 1)
+    found = yield from forward(reader.runner, Span(earlier[-1:], cache), Watch(heads, layers=True))
     assert found.layer_logits is not None
     weights = dict(zip(heads, found.attention[:, 0], strict=True))
     retrieving = [weights[head] for head in retrieval_heads]

@@ -10,7 +10,6 @@ the question is looked at in the same two ways, and one of the sources must bear
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.insight import Head
 from tokenglass.core.sources import Passage, Source, SourcedSentence
+from tokenglass.core.steps import Steps
 from tokenglass.engine.analysis.locating import Located, Spelling
 from tokenglass.engine.analysis.rereading import Rereader
 from tokenglass.kernels.layout import Floats
@@ -53,35 +53,38 @@ class SourceFinder:
         layers = reader.runner.cache_shape.layers
         self._is_recurrent = any(layer.state_bytes for layer in layers)
         self._without: dict[range, Floats] = {}
+        self._question_logprob = 0.0
+        self._question_attention: Floats = np.zeros(len(candidates), np.float32)  # by candidate
 
-    def find(self, text: str, reply: Spelling, report: ProgressCallback) -> list[SourcedSentence]:
+    def find(
+        self, text: str, reply: Spelling, report: ProgressCallback
+    ) -> Steps[list[SourcedSentence]]:
         written = self.sentences(text, reply)
         if not written:
             return []
-        _ = self.asked  # it comes first in the prompt, so it is cheapest to read first
+        yield from self.rank_question()  # it is the cheapest to read first, as it comes first
         first = written[0][1].start
-        logprobs, attention = self.rank(range(first, written[-1][1].stop))
+        logprobs, attention = yield from self.rank(range(first, written[-1][1].stop))
         found = []
         for done, (extent, tokens) in enumerate(written):
             report(LoadProgress("Confirming sources", done, len(written)))
             rows = slice(tokens.start - first, tokens.stop - first)
-            found.append(
-                SourcedSentence(*extent, self._sources(tokens, logprobs[rows], attention[rows]))
-            )
+            sources = yield from self._sources(tokens, logprobs[rows], attention[rows])
+            found.append(SourcedSentence(*extent, sources))
         confirmed = {
             source.passage for each in found for source in each.sources if source.confirmed
         }
-        if len(self._question) >= SHORTEST_QUESTION and not self._bears_on_question(confirmed):
+        is_testable = len(self._question) >= SHORTEST_QUESTION
+        if is_testable and not (yield from self._bears_on_question(confirmed)):
             return [replace(each, sources=tuple(map(_off_topic, each.sources))) for each in found]
         return found
 
-    @cached_property
-    def asked(self) -> tuple[float, Floats]:
-        """The question's log probability, and the attention that it gave each candidate."""
-        if not self._question:
-            return 0.0, np.zeros(len(self._candidates), np.float32)
-        logprobs, attention = self.rank(self._question)
-        return float(logprobs.sum()), _strongest(attention, QUESTION_TOKENS)
+    def rank_question(self) -> Steps[None]:
+        """Note the question's log probability, and the attention that it gave each candidate."""
+        if self._question:
+            logprobs, attention = yield from self.rank(self._question)
+            self._question_logprob = float(logprobs.sum())
+            self._question_attention = _strongest(attention, QUESTION_TOKENS)
 
     def sentences(self, text: str, reply: Spelling) -> list[tuple[Extent, range]]:
         """List the reply's sentences, with their tokens' positions."""
@@ -97,69 +100,73 @@ class SourceFinder:
             if tokens
         ]
 
-    def rank(self, tokens: range) -> tuple[Floats, Floats]:
+    def rank(self, tokens: range) -> Steps[tuple[Floats, Floats]]:
         """Return these tokens' log probabilities, and their attention [tokens, candidates]."""
         reader = self._reader
         start = tokens.start - 1
         token_ids = reader.token_ids[start : tokens.stop]
         edges = np.array([(each.tokens.start, each.tokens.stop) for each in self._candidates])
-        logprobs = []
         shares = []
-        watch = Watch(self._heads)
-        for scores, attention in reader.score(
-            reader.cache_at(start), token_ids, len(tokens), watch
-        ):
-            running = np.pad(attention.mean(0).cumsum(1), ((0, 0), (1, 0)))
-            logprobs.append(scores)
-            shares.append(running[:, edges[:, 1]] - running[:, edges[:, 0]])
-        return np.concatenate(logprobs), np.concatenate(shares)
 
-    def _sources(self, tokens: range, logprobs: Floats, attention: Floats) -> tuple[Source, ...]:
+        def add_up(attention: Floats) -> None:
+            running = np.pad(attention.mean(0).cumsum(1), ((0, 0), (1, 0)))
+            shares.append(running[:, edges[:, 1]] - running[:, edges[:, 0]])
+
+        cache = yield from reader.cache_at(start)
+        watch = Watch(self._heads)
+        logprobs = yield from reader.score(cache, token_ids, len(tokens), watch, add_up)
+        return logprobs, np.concatenate(shares)
+
+    def _sources(
+        self, tokens: range, logprobs: Floats, attention: Floats
+    ) -> Steps[tuple[Source, ...]]:
         # Most of a sentence only frames the fact, so its most attentive third counts.
         shares = _strongest(attention, max(len(tokens) // 3, 3))
         rivals = np.flatnonzero(shares >= max(LEAST_ATTENTION, RIVAL_SHARE * shares.max())).tolist()
-        scores = shares + self.asked[1]  # the question tells near twins apart
+        scores = shares + self._question_attention  # the question tells near twins apart
         found = []
         for place in sorted(rivals, key=lambda place: -scores[place])[:MOST_SOURCES]:
             candidate = self._candidates[place]
-            drop = float(logprobs.sum() - self.score_without(candidate.tokens, tokens).sum())
+            without = yield from self.score_without(candidate.tokens, tokens)
+            drop = float(logprobs.sum() - without.sum())
             found.append(
                 Source(candidate.passage, float(shares[place]), drop, drop >= CONFIRMING_DROP)
             )
         return tuple(found)
 
-    def _bears_on_question(self, passages: Collection[Passage]) -> bool:
-        logprob, attention = self.asked
+    def _bears_on_question(self, passages: Collection[Passage]) -> Steps[bool]:
+        attention = self._question_attention
         own = [place for place, each in enumerate(self._candidates) if each.passage in passages]
-        return any(
-            attention[place] >= QUESTION_ATTENTION
-            or logprob - self.score_without(self._candidates[place].tokens, self._question).sum()
-            >= QUESTION_DROP
-            for place in sorted(own, key=lambda place: -attention[place])[:MOST_SOURCES]
-        )
+        for place in sorted(own, key=lambda place: -attention[place])[:MOST_SOURCES]:
+            if attention[place] >= QUESTION_ATTENTION:
+                return True
+            without = yield from self.score_without(self._candidates[place].tokens, self._question)
+            if self._question_logprob - without.sum() >= QUESTION_DROP:
+                return True
+        return False
 
-    def score_without(self, source: range, tokens: range) -> Floats:
+    def score_without(self, source: range, tokens: range) -> Steps[Floats]:
         """Return the tokens' log probabilities if the model can't see the source."""
         if self._is_recurrent:
-            scores = self._score_after_removing(source)
+            scores = yield from self._score_after_removing(source)
             end = len(self._reader.token_ids)
             return scores[tokens.start - end : tokens.stop - end or None]
         reader = self._reader
         start = max(tokens.start - 1 - LEAD_IN, source.stop)
         token_ids = reader.token_ids[start : tokens.stop]
-        passes = reader.score(reader.cache_at(start), token_ids, len(tokens), Watch(hidden=source))
-        return np.concatenate([scores for scores, _ in passes])
+        cache = yield from reader.cache_at(start)
+        return (yield from reader.score(cache, token_ids, len(tokens), Watch(hidden=source)))
 
-    def _score_after_removing(self, source: range) -> Floats:
+    def _score_after_removing(self, source: range) -> Steps[Floats]:
         """No mask takes a sentence out of a recurrent state, so all after it is read again."""
         if source not in self._without:
             reader = self._reader
-            cache = reader.cache_at(source.start)
+            cache = yield from reader.cache_at(source.start)
             start = max((self._question.start or self._first) - 1, source.stop)
-            reader.read(cache, reader.token_ids[source.stop : start])
+            yield from reader.read(cache, reader.token_ids[source.stop : start])
             token_ids = reader.token_ids[start:]
-            passes = reader.score(cache, token_ids, len(token_ids) - 1, Watch())
-            self._without[source] = np.concatenate([scores for scores, _ in passes])
+            scored = len(token_ids) - 1
+            self._without[source] = yield from reader.score(cache, token_ids, scored, Watch())
         return self._without[source]
 
 

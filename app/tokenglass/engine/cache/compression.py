@@ -6,8 +6,10 @@ from threading import Event as CancelFlag
 import numpy as np
 
 from tokenglass.core.backend import ProgressCallback
-from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.errors import ModelError
 from tokenglass.core.events import Compression, LoadProgress
+from tokenglass.core.steps import Steps
+from tokenglass.engine.passes import forward
 from tokenglass.engine.sampling import log_softmax
 from tokenglass.runners.base import Runner, Span
 from tokenglass.runners.codec import Codec, KeyMean
@@ -50,8 +52,7 @@ def measure_compression(
     token_ids: Sequence[int],
     compared: int,
     report: ProgressCallback,
-    cancel: CancelFlag,
-) -> list[Compression]:
+) -> Steps[list[Compression]]:
     """Read the tokens into a cache of each kind, and compare the last `compared` predictions."""
     plain = runner.new_cache()
     length = len(token_ids)
@@ -63,14 +64,12 @@ def measure_compression(
     divergence = dict.fromkeys(codecs, 0.0)
     agreed = dict.fromkeys(codecs, 0)
     for start, end in zip(starts, [*starts[1:], length], strict=True):
-        if cancel.is_set():
-            raise Cancelled
         report(LoadProgress("Measuring", start, length))
         chunk = token_ids[start:end]
         rows = end - start if start >= first else 1
-        expected = log_softmax(runner.forward([Span(chunk, plain, rows)], cancel).logits)
+        expected = log_softmax((yield from forward(runner, Span(chunk, plain, rows))).logits)
         for name, cache in caches.items():
-            found = log_softmax(runner.forward([Span(chunk, cache, rows)], cancel).logits)
+            found = log_softmax((yield from forward(runner, Span(chunk, cache, rows))).logits)
             if start >= first:
                 divergence[name] += float(np.nansum(np.exp(expected) * (expected - found)))
                 agreed[name] += int((expected.argmax(1) == found.argmax(1)).sum())

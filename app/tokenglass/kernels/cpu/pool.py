@@ -31,6 +31,7 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._kernels = load_kernels()
+        self._running = threading.Lock()  # a model may warm up while another one answers
         _ways_to_wait()  # before any helper, so that all get the one that is kept
         self._board = np.zeros(threads * BOARD_STRIDE, np.int64)
         self._board_address = self._board.ctypes.data
@@ -43,6 +44,10 @@ class Pool:
 
     def run(self, program: Program, start: int = 0, end: int | None = None) -> None:
         """Run the tasks from `start` to `end`; by default, all."""
+        with self._running:
+            self._run(program, start, end)
+
+    def _run(self, program: Program, start: int, end: int | None) -> None:
         # New counters each time: a helper that comes too late finds its own job used up.
         job = np.zeros(JOB_FIELDS, np.int64)
         job[TABLE] = program.table.ctypes.data
@@ -57,6 +62,14 @@ class Pool:
             if not at and alarm.empty():
                 alarm.put(True)
         self._kernels.work(self._board_address, address, 0, ctypes.addressof(_ways_to_wait()))
+
+
+def shared_pool(threads: int) -> Pool:
+    """Return the pool of all loaded models that use this many threads."""
+    return _shared.get(threads) or _shared.setdefault(threads, Pool(threads))
+
+
+_shared: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
 
 
 def _help(board: Array, helper: int, alarm: "SimpleQueue[bool]", kept_alive: object) -> None:

@@ -9,7 +9,7 @@ from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.events import LoadProgress
 from tokenglass.formats.plan import parts_that_fit, weights_label
 from tokenglass.formats.source import ModelSource
-from tokenglass.kernels.cpu.pool import Pool
+from tokenglass.kernels.cpu.pool import shared_pool
 from tokenglass.runners.base import Placement
 from tokenglass.runners.cpu.executor import CpuExecutor
 from tokenglass.runners.cpu.ops import CpuLimits, CpuOps
@@ -41,4 +41,4 @@ def load_cpu_executor(
         weight_bytes=sum(part.size for part in parts),
         step_bytes=round(sum(part.size * part.share_read for part in parts)),
     )
-    return CpuExecutor(spec, prepared, Pool(threads), placement)
+    return CpuExecutor(spec, prepared, shared_pool(threads), placement)

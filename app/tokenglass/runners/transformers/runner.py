@@ -38,6 +38,7 @@ class TransformersRunner:
 
     def __init__(self, model: Any) -> None:
         self._model = model.eval()
+        self._threads = torch.get_num_threads()
         self._arguments = inspect.signature(model.forward).parameters
         self._cache_argument = next((a for a in CACHE_ARGUMENTS if a in self._arguments), None)
         if not model._supports_default_dynamic_cache():
@@ -123,6 +124,8 @@ class TransformersRunner:
     @torch.inference_mode()
     def run(self, rows: Sequence[Sequence[int]], new: int, native: Any, kept: int) -> torch.Tensor:
         """Return logits [rows, kept, vocabulary]. `native` holds all but the `new` tokens."""
+        if torch.get_num_threads() != self._threads:  # it was loaded on another thread
+            torch.set_num_threads(self._threads)
         end = len(rows[0])
         start = end - new if self._cache_argument else 0
         positions = torch.arange(start, end, device=self._device)

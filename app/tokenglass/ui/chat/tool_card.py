@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QFrame
 
-from tokenglass.chat.tool_loop import readable_arguments
+from tokenglass.chat.tool_calls import readable_arguments
 from tokenglass.core.messages import ToolCall, ToolResult
 from tokenglass.core.units import count_of
 from tokenglass.store.records import ChatMessage
@@ -56,23 +56,23 @@ class ToolCard(QFrame):
         top = row(self.heading, self.status, None)
         self.setLayout(column(top, self._folded, self._question, spacing=2, margins=(4, 4, 10, 4)))
 
-        calls = conversation.calls
         self.heading.toggled.connect(self.refresh)
-        self.allow.clicked.connect(lambda: calls.allow(call, for_good=False))
-        self.allow_always.clicked.connect(lambda: calls.allow(call, for_good=True))
-        self.refuse.clicked.connect(lambda: calls.refuse(call))
+        self.allow.clicked.connect(lambda: conversation.decide(call, True))
+        self.allow_always.clicked.connect(lambda: conversation.decide(call, True, for_good=True))
+        self.refuse.clicked.connect(lambda: conversation.decide(call, False))
 
     def refresh(self) -> None:
-        found = self._conversation.calls.find(self._call)
         result = self._message.result_of(self._call)
         pending = self._conversation.pending
-        is_asking = bool(found and not found.cancel and not result)
+        found = pending.open_call if pending else None
+        found = found if found and found.call is self._call else None
+        is_asking = bool(found and found.must_ask and not result)
         has_failed = bool(result and result.outcome == "failed")
         if result:
             pages = f", read {count_of(len(result.documents), 'page')}" if result.documents else ""
             status = OUTCOMES[result.outcome] + pages
         elif found:
-            source = found.step.entry.source.name
+            source = found.entry.source.name
             status = f"Let “{source}” run this?" if is_asking else "Running…"
         else:
             status = "Waiting…" if pending and pending.message is self._message else "Not run"

@@ -31,8 +31,8 @@ class ModelPicker(Picker):
 
     def _list(self) -> None:
         library = self._library
-        loaded = [ref for ref in self._choices if library.is_loaded(ref)]
-        commands = self._commands | {f"Unload {ref.name}": library.unload for ref in loaded}
+        loaded = (ref for ref in self._choices if library.is_loaded(ref))
+        commands = self._commands | {f"Unload {r.name}": partial(library.unload, r) for r in loaded}
         others = [Entry(title, run) for title, run in commands.items()]
         self.show_entries([*map(self._entry, self._choices), *others])
 

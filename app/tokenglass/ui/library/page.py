@@ -130,7 +130,7 @@ class ModelsPage(Page):
         )
         actions["Options…"] = partial(self._open_with_options, library.options_for(ref))
         if library.is_loaded(ref):
-            actions["Unload"] = library.unload
+            actions["Unload"] = partial(library.unload, ref)
         else:
             actions["Load"] = partial(library.load, ref)
         owner = f"{local.model.partition('/')[0]} · " if local.source == HUB else ""

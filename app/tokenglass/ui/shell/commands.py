@@ -104,7 +104,7 @@ def _for_models(window: MainWindow) -> list[Command]:
     return [
         ("Switch model…", "Ctrl+Shift+M", window.model_picker.open),
         ("Load a model with options…", "Ctrl+O", window.open_model),
-        ("Unload the model", "", window.state.model.unload),
+        ("Unload the model", "", window.state.chat_model.unload),
         ("Models", "Ctrl+M", partial(window.show_page, window.models)),
         ("Assistants", "Ctrl+Shift+A", partial(window.show_page, window.assistants)),
         ("Tools", "", partial(window.show_page, window.tools)),

@@ -74,7 +74,9 @@ class Header(QFrame):
             self.weights.setText(model.device_label if is_remote else size)
         elif unloaded:
             self.device.setText("Remote" if is_remote else "Not loaded")
-            self.weights.setText("Loads when you send")
+            self.weights.setText(
+                "Loading…" if self._chat_model.is_loading else "Loads when you send"
+            )
         room = self.width() - 105 - self.show_tokens.sizeHint().width()
         if self._api.url:
             room -= self.api.sizeHint().width() + 6

@@ -1,4 +1,4 @@
-"""The local API, as the window offers it: on loopback, from the model that is open."""
+"""The local API, as the window offers it: on loopback, from the models that are loaded."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -53,7 +53,7 @@ class ApiState(QObject):
 
     @property
     def has_model(self) -> bool:
-        return self._model.info is not None and not self._model.info.is_server
+        return any(not model.info.is_server for model in self._model.all_loaded)
 
     @property
     def url(self) -> str:

@@ -1,7 +1,6 @@
 """Builds the window's state objects. Only the main window sees them all."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
@@ -9,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 from tokenglass.backends.diagnostics import as_table, diagnostics
 from tokenglass.backends.host import ModelHost
 from tokenglass.backends.keys import Keys
-from tokenglass.backends.opening import open_backend
+from tokenglass.backends.opening import Opener
 from tokenglass.store.database import ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.ui.state.api import ApiState
@@ -37,7 +36,6 @@ from tokenglass.ui.state.settings import SettingsState
 from tokenglass.ui.state.sources import Sources
 from tokenglass.ui.state.tasks import Tasks
 from tokenglass.ui.state.titles import Titles
-from tokenglass.ui.state.tool_calls import ToolCalls
 from tokenglass.ui.state.tools import ToolsState
 from tokenglass.ui.state.transfers import Transfers
 from tokenglass.ui.state.upkeep import Upkeep
@@ -55,29 +53,28 @@ class AppState(QObject):
         preferences = self.preferences = settings.values
         notices = self.notices = Notices(self)
         tasks = self._tasks = Tasks(self)
-        worker = self.worker = Worker(ModelHost(partial(open_backend, keys, with_bandwidth=True)))
+        worker = self.worker = Worker(ModelHost(Opener(keys, with_bandwidth=True)))
         chats = self.chats = Chats(store, settings, notices, self)
         model = self.model = ModelState(worker, preferences, notices, self)
         chat_model = self.chat_model = ChatModel(model, chats, self)
         self.decoding = DecodingState(given, preferences, chat_model, chats, self)
         self.tools = ToolsState(preferences, chats, tasks, notices, self)
         self.replies = Replies(
-            worker, chats, model, chat_model, self.decoding, self.tools, notices, self
+            worker.host, chats, model, chat_model, self.decoding, self.tools, tasks, notices, self
         )
-        self.calls = ToolCalls(chats, self.replies, self.tools, self.decoding, tasks, self)
-        self.picture_costs = PictureCosts(chat_model, worker, self)
+        self.picture_costs = PictureCosts(chat_model, tasks, self)
         self.saved_caches = SavedCaches(worker, model, preferences, self)
         self.chat_list = ChatList(chats, self.saved_caches, preferences, notices, self)
         self.conversation = Conversation(
-            chats, self.chat_list, self.replies, self.calls, model, chat_model, self.decoding, self
+            chats, self.chat_list, self.replies, model, chat_model, self.decoding, self
         )
-        self.draft = Draft(chats, self.conversation, self.decoding, worker, tasks, notices, self)
+        self.draft = Draft(chats, self.conversation, self.decoding, tasks, notices, self)
         self.upkeep = Upkeep(chats, preferences, tasks, notices, self)
         self.transfers = Transfers(chats, self.upkeep, tasks, notices, self)
         self.inspection = Inspection(
-            chats, self.replies, model, self.decoding, preferences, notices, self
+            chats, self.replies, model, chat_model, self.decoding, preferences, notices, self
         )
-        self.compression = CompressionState(self.inspection, model, chats, worker, self)
+        self.compression = CompressionState(self.inspection, model, chat_model, chats, worker, self)
         self.insight = InsightState(self.inspection, chats, worker, self)
         self.viewer = Viewer(chats, self)
         self.sources = Sources(chats, self.replies, self.inspection, self.viewer, worker, self)
@@ -85,22 +82,20 @@ class AppState(QObject):
         self.library = Library(model, worker.host, tasks, notices, self)
         self.chat_list.deleted.connect(self.indexing.forget)
         self.samples = Samples(self.inspection, worker, self)
-        self.history = History(chats, model, chat_model, worker, notices, self)
-        self.titles = Titles(chats, self.replies, model, worker, preferences, self)
+        self.history = History(worker.host, chats, model, chat_model, tasks, notices, self)
+        self.titles = Titles(chats, self.replies, worker, preferences, self)
         self.assistants = Assistants(chats, self.decoding, tasks, notices, self)
         self.servers = Servers(model, keys, tasks, notices, self)
         self.settings = SettingsState(preferences, chats, tasks, self)
         self.api = ApiState(worker.host, model, preferences, tasks, notices, self)
 
     def diagnose(self) -> None:
-        """Emit `diagnosed` with the facts for a bug report, once any loading or reply has ended."""
-        self.worker.follow(
-            self.worker.host.call(lambda: as_table(diagnostics())), self.diagnosed.emit
-        )
+        """Emit `diagnosed` with the facts for a bug report."""
+        tell = self.diagnosed.emit
+        self._tasks.start(lambda *_: as_table(diagnostics()), tell, tell)
 
     def stop_and_save(self) -> None:
         self.upkeep.stop()
-        self.calls.stop_all()
         self.replies.stop_all()
         self.chats.trash.purge()
         self.chats.save()
@@ -110,6 +105,6 @@ class AppState(QObject):
         self.api.close()
         self.upkeep.close()
         self.tools.close()
-        self._tasks.close()
         self.worker.retire()
+        self._tasks.close()
         self.chats.close()

@@ -2,6 +2,7 @@
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.backends.pool import Model
 from tokenglass.core.events import ModelInfo
 from tokenglass.core.settings import ModelRef
 from tokenglass.ui.state.chats import Chats
@@ -28,8 +29,25 @@ class ChatModel(QObject):
 
     @property
     def info(self) -> ModelInfo | None:
-        """The model that will answer, if it is loaded."""
-        return None if self.unloaded or self.must_choose else self._model.info
+        return self.loaded.info if self.loaded else None
+
+    @property
+    def ref(self) -> ModelRef | None:
+        """The model that will answer: the chat's own, or else the current one."""
+        own = self._session.chat.setup.model
+        if own and not self.missing:
+            return own
+        return None if self.must_choose else self._model.current
+
+    @property
+    def loaded(self) -> Model | None:
+        return self._model.find(self.ref)
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether a reply is waiting for the chat's own model to load."""
+        reply = self._session.pending_in(self._session.chat)
+        return bool(reply and self.unloaded and reply.wanted == self.unloaded)
 
     @property
     def must_choose(self) -> bool:
@@ -38,17 +56,15 @@ class ChatModel(QObject):
 
     @property
     def has_model(self) -> bool:
-        is_there = self._model.info or self._model.loading or self.unloaded
-        return bool(is_there) and not self.must_choose
+        return self.ref is not None
 
-    def load_if_needed(self) -> None:
-        if self.unloaded and not (self._model.loading or self._session.pending):
-            self._model.load_for_chat(self.unloaded)
+    def unload(self) -> None:
+        self._model.unload(self.ref)
 
     def _follow(self) -> None:
         ref = self._session.chat.setup.model
         self.unloaded = self.missing = None
-        if ref and not self._model.is_loaded(ref):
+        if ref and not self._model.find(ref):
             if self._model.is_available(ref):
                 self.unloaded = ref
             else:
@@ -61,7 +77,7 @@ class ChatModel(QObject):
         if chat.setup.model or chat.messages:  # a blank chat takes whichever model is loaded
             self._choosing = chat.id, chat.setup.model
             self._session.set_up(chat, model=ref)
-        if reply := self._session.pending_in(chat):
+        if (reply := self._session.pending_in(chat)) and not reply.generation.model:
             reply.wanted = ref
 
     def _settle_choice(self) -> None:

@@ -5,11 +5,12 @@ from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, Signal
 
-from tokenglass.core.events import Compression, LoadProgress, ModelInfo
+from tokenglass.core.events import Compression, LoadProgress, ModelInfo, on_progress
+from tokenglass.ui.state.chat_model import ChatModel
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.inspection import Inspection
 from tokenglass.ui.state.model import ModelState
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.worker import Worker, as_local
 
 Measurement = LoadProgress | list[Compression] | str  # under way, done, or why it failed
 
@@ -21,6 +22,7 @@ class CompressionState(QObject):
         self,
         inspection: Inspection,
         model: ModelState,
+        chat_model: ChatModel,
         chats: Chats,
         worker: Worker,
         parent: QObject,
@@ -28,6 +30,7 @@ class CompressionState(QObject):
         super().__init__(parent)
         self._inspection = inspection
         self._model = model
+        self._chat_model = chat_model
         self._session = chats.session
         self._worker = worker
         self.measurement: Measurement | None = None
@@ -37,11 +40,11 @@ class CompressionState(QObject):
 
     @property
     def kv(self) -> str:
-        return self._model.options.kv if self._model.options else "auto"
+        return self._model.options_for(ref).kv if (ref := self._chat_model.ref) else "auto"
 
     @property
     def can_choose(self) -> bool:
-        return self._model.info is not None and not self._model.info.is_server
+        return self._chat_model.info is not None and not self._chat_model.info.is_server
 
     @property
     def obstacle(self) -> str:
@@ -49,20 +52,24 @@ class CompressionState(QObject):
         return self._inspection.why_not_again(self._inspection.last_reply)
 
     def use_kv(self, kv: str) -> None:
-        self._model.use_kv(kv)
+        if self.can_choose and (model := self._chat_model.loaded):
+            self._model.use_kv(model, kv)
 
     def measure(self) -> None:
         trace = self._inspection.trace_of(self._inspection.last_reply)
-        if self.obstacle or not trace:
+        model = self._inspection.model_for(self._inspection.last_reply)
+        if self.obstacle or not (trace and model):
             return
         cancel = self._measuring = CancelFlag()
         self.measurement = LoadProgress("Waiting")
-        self._measured = self._session.chat.id, self._model.info
+        self._measured = self._session.chat.id, self._chat_model.info
         token_ids = [*trace.prompt_ids, *trace.reply_ids()]
         show = partial(self._on_measured, cancel)
-        report = self._worker.relayed(show)
-        results = self._worker.host.call_local(
-            lambda backend: backend.measure_compression(token_ids, report, cancel)
+        results = self._worker.host.when_idle(
+            model.ref,
+            lambda backend, job: as_local(backend).measure_compression(token_ids, job),
+            on_progress(self._worker.relayed(show)),
+            cancel,
         )
         self._worker.follow(results, show, show)
         self.changed.emit()
@@ -73,8 +80,7 @@ class CompressionState(QObject):
         self.changed.emit()
 
     def _follow(self) -> None:
-        is_in_the_way = self._session.pending and isinstance(self.measurement, LoadProgress)
-        if is_in_the_way or self._measured != (self._session.chat.id, self._model.info):
+        if self._measured != (self._session.chat.id, self._chat_model.info):
             self.stop_measuring()
         else:
             self.changed.emit()

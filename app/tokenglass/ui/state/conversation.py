@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.backends.pool import Model
 from tokenglass.chat import branching
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.trash import can_delete_alone
 from tokenglass.core.events import ModelInfo
-from tokenglass.core.messages import Attachment, Picture
+from tokenglass.core.messages import Attachment, Picture, ToolCall
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.settings import Decoding, ModelRef
 from tokenglass.store.records import Chat, ChatMessage
@@ -18,7 +19,6 @@ from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.replies import Replies
-from tokenglass.ui.state.tool_calls import ToolCalls
 
 
 class Conversation(QObject):
@@ -32,7 +32,6 @@ class Conversation(QObject):
         chats: Chats,
         chat_list: ChatList,
         replies: Replies,
-        calls: ToolCalls,
         model: ModelState,
         chat_model: ChatModel,
         decoding: DecodingState,
@@ -42,7 +41,6 @@ class Conversation(QObject):
         self._chats = chats
         self._chat_list = chat_list
         self._replies = replies
-        self.calls = calls
         self._model = model
         self._decoding = decoding
         self._chat_model = chat_model
@@ -62,6 +60,10 @@ class Conversation(QObject):
         return self._chat_model.info
 
     @property
+    def loaded_model(self) -> Model | None:
+        return self._chat_model.loaded
+
+    @property
     def has_model(self) -> bool:
         return self._chat_model.has_model
 
@@ -71,13 +73,12 @@ class Conversation(QObject):
 
     def waiting_for(self, reply: ChatMessage) -> str:
         """Say why a reply has no text yet."""
-        running = self._replies.running
-        if running is None:
-            return (
-                "Starting the tools…" if self._replies.waits_for_tools else "Waiting for the model…"
-            )
-        if running.message is not reply:
-            return "Waiting for another chat's reply…"
+        running = self.pending
+        if not running or running.message is not reply:
+            return ""
+        is_loading = self._model.loading and running.wanted == self._model.current
+        if not running.generation.model and (is_loading or not running.reading):
+            return "Waiting for the model…"
         if running.reading:
             return f"{running.reading.step}… {running.reading.amount}".strip()
         if running.is_calling:
@@ -153,10 +154,10 @@ class Conversation(QObject):
             return
         wanted = reply.generation.model_ref if reply.generation else None
         if not (wanted and self._model.is_available(wanted)):
-            wanted = self._chat_model.unloaded or self._model.ref
-        info = self._model.info if wanted and self._model.is_loaded(wanted) else None
+            wanted = self._chat_model.ref
+        model = self._model.find(wanted)
         with self._chats.changing() as session:
-            vocabulary = info.vocabulary if info else ""
+            vocabulary = model.info.vocabulary if model else ""
             continued = branching.continue_reply(session, reply, self._decoding.value, vocabulary)
             continued.wanted = wanted
 
@@ -166,8 +167,10 @@ class Conversation(QObject):
             session.keep(session.chat)
 
     def stop(self) -> None:
-        self.calls.stop(self.chat.id)
         self._replies.stop()
+
+    def decide(self, call: ToolCall, may_run: bool, for_good: bool = False) -> None:
+        self._replies.decide(call, may_run, for_good)
 
     def show_version(self, message: ChatMessage) -> None:
         with self._chats.changing() as session:

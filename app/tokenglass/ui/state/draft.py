@@ -20,7 +20,6 @@ from tokenglass.ui.state.conversation import Conversation
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.tasks import Tasks
-from tokenglass.ui.state.worker import Worker
 
 Reading = Callable[[ProgressCallback, CancelFlag], list[Attachment]]
 
@@ -37,7 +36,6 @@ class Draft(QObject):
         chats: Chats,
         conversation: Conversation,
         decoding: DecodingState,
-        worker: Worker,
         tasks: Tasks,
         notices: Notices,
         parent: QObject,
@@ -46,7 +44,6 @@ class Draft(QObject):
         self._chats = chats
         self._conversation = conversation
         self._decoding = decoding
-        self._worker = worker
         self._tasks = tasks
         self._notices = notices
         self._readings: set[CancelFlag] = set()
@@ -147,8 +144,10 @@ class Draft(QObject):
     def count_tokens(self, files: Sequence[Document]) -> None:
         """Emit `counted`, if a local model is open."""
         text = "\n\n".join(each.prompt_text for each in files)
-        count = self._worker.host.call_local(lambda model: model.count_tokens(text))
-        self._worker.follow(count, partial(self.counted.emit, files))
+        model = self._conversation.loaded_model
+        if model and (backend := model.backend) and not model.info.estimates_tokens:
+            show = partial(self.counted.emit, files)
+            self._tasks.start(lambda *_: backend.count_tokens(text), show, bool)
 
     def _report(self, problems: list[str]) -> None:
         if len(problems) > MOST_PROBLEMS_SHOWN:

@@ -1,21 +1,17 @@
 """What went on inside the model at the chosen token. It is worked out only when a view asks."""
 
-from concurrent.futures import Future
 from functools import partial
-from threading import Event as CancelFlag
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
-from tokenglass.core.errors import Cancelled
-from tokenglass.core.events import LoadProgress
-from tokenglass.core.failures import explain_failure
+from tokenglass.backends.jobs import Job
+from tokenglass.core.events import on_progress
 from tokenglass.core.insight import TokenInsight
 from tokenglass.core.messages import pictures_in
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.inspection import Inspection
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.worker import Worker, as_local
 
-TRY_AGAIN_MS = 500
 NO_TOKEN = "Turn on Show tokens, and click a token of a reply."
 
 
@@ -30,7 +26,7 @@ class InsightState(QObject):
         self._session = chats.session
         self._worker = worker
         self._subject: object = None
-        self._cancel = CancelFlag()
+        self._job: Job[TokenInsight] | None = None
         self._result: TokenInsight | str = ""
         inspection.changed.connect(self.changed)
 
@@ -44,40 +40,30 @@ class InsightState(QObject):
         inspection = self._inspection
         if not (chosen := inspection.chosen):
             return NO_TOKEN
-        subject = chosen.message.id, chosen.place, inspection.model
+        model = inspection.model_for(chosen.message)
+        subject = chosen.message.id, chosen.place, model
         if subject == self._subject:
             return self._result
         if obstacle := inspection.why_not_inspectable(chosen.message):
             return obstacle
         self._subject = subject
         self._result = "Waiting for the model…"
-        self._cancel.set()
-        cancel = self._cancel = CancelFlag()
+        if self._job:
+            self._job.cancel()
         trace = chosen.trace
         token_ids = [*trace.prompt_ids, *trace.reply_ids()[: len(trace.prefix) + chosen.place + 1]]
-        report = self._worker.relayed(partial(self._show_progress, cancel))
         pictures = pictures_in(self._session.chat.path_to(chosen.message.id))
-        found = self._worker.host.call_when_idle(
-            lambda model: model.inspect_token(token_ids, report, cancel, pictures), cancel
+        show = partial(self._show, subject)
+        assert model
+        self._job = self._worker.host.submit(
+            model,
+            lambda backend, job: as_local(backend).inspect_token(token_ids, job, pictures),
+            on_progress(self._worker.relayed(lambda progress: show(f"{progress.step}…"))),
         )
-        found.add_done_callback(self._worker.relayed(partial(self._take, cancel)))
+        self._worker.follow(self._job, show, show)
         return self._result
 
-    def _show_progress(self, cancel: CancelFlag, progress: LoadProgress) -> None:
-        if cancel is self._cancel:
-            self._result = f"{progress.step}…"
+    def _show(self, subject: object, result: TokenInsight | str) -> None:
+        if subject is self._subject:
+            self._result = result
             self.changed.emit()
-
-    def _take(self, cancel: CancelFlag, found: Future[TokenInsight]) -> None:
-        if cancel is not self._cancel:
-            return
-        error = found.exception()
-        if isinstance(error, Cancelled):  # it gave way
-            self._subject = None
-            QTimer.singleShot(TRY_AGAIN_MS, self, self.changed.emit)
-            return
-        if isinstance(error, Exception):
-            self._result = explain_failure(error, "looking into the model")
-        else:
-            self._result = found.result()
-        self.changed.emit()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.backends.pool import Model
 from tokenglass.chat import branching
 from tokenglass.core.errors import StoreError
 from tokenglass.core.events import ModelInfo
@@ -11,11 +12,14 @@ from tokenglass.core.settings import Decoding, ModelRef
 from tokenglass.core.trace import Candidate, Trace
 from tokenglass.store.preferences import Preferences
 from tokenglass.store.records import Chat, ChatMessage, GenerationInfo
+from tokenglass.ui.state.chat_model import ChatModel
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.replies import Replies
+
+BUSY = "Wait for the reply to end, or stop it."
 
 
 class Chosen(NamedTuple):
@@ -36,6 +40,7 @@ class Inspection(QObject):
         chats: Chats,
         replies: Replies,
         model: ModelState,
+        chat_model: ChatModel,
         decoding: DecodingState,
         preferences: Preferences,
         notices: Notices,
@@ -45,6 +50,7 @@ class Inspection(QObject):
         self._chats = chats
         self._replies = replies
         self._model = model
+        self._chat_model = chat_model
         self._decoding = decoding
         self._preferences = preferences
         self._notices = notices
@@ -62,7 +68,8 @@ class Inspection(QObject):
 
     @property
     def model(self) -> ModelInfo | None:
-        return self._model.info
+        model = self.model_for(self.reply)
+        return model.info if model else None
 
     @property
     def decoding(self) -> Decoding:
@@ -86,6 +93,11 @@ class Inspection(QObject):
         """The one with the chosen token, or else the last."""
         return self.chosen.message if self.chosen else self.last_reply
 
+    def model_for(self, reply: ChatMessage | None) -> Model | None:
+        """Return the model that wrote a reply if it is loaded, or else the chat's if that is."""
+        writer = reply.generation.model_ref if reply and reply.generation else None
+        return self._model.find(writer) or self._chat_model.loaded
+
     def trace_of(self, message: ChatMessage | None) -> Trace | None:
         try:
             return self._chats.session.trace_of(message) if message else None
@@ -98,10 +110,11 @@ class Inspection(QObject):
 
     def why_not_again(self, reply: ChatMessage | None, as_text: bool = False) -> str:
         """Say why the model can't take up this reply's tokens or text now; empty if it can."""
-        model = self.model
+        return BUSY if self.is_writing else self._why_not_readable(reply, as_text)
+
+    def _why_not_readable(self, reply: ChatMessage | None, as_text: bool = False) -> str:
+        model = self.model_for(reply)
         trace = self.trace_of(reply)
-        if self.is_writing:
-            return "Wait for the reply to end, or stop it."
         if not (reply and reply.generation and reply.generation.stats and trace and trace.tokens):
             return "This needs a reply with a record of its tokens."
         if not (trace.vocabulary or (as_text and not reply.reasoning)):
@@ -110,15 +123,18 @@ class Inspection(QObject):
                 if as_text
                 else "This needs a local model's reply."
             )
-        if not (model and trace.vocabulary in (model.vocabulary, "")):
+        if not (model and trace.vocabulary in (model.info.vocabulary, "")):
             return f"Load {reply.generation.model} first: these are its tokens."
         return ""
 
     def why_not_inspectable(self, reply: ChatMessage) -> str:
         """Say why the loaded model can't show how it wrote this reply; empty if it can."""
-        if obstacle := self.why_not_again(reply):
+        if reply.generation and reply.generation.status == "writing":
+            return BUSY
+        if obstacle := self._why_not_readable(reply):
             return obstacle
-        if self.model and reply.generation and reply.generation.model != self.model.name:
+        model = self.model_for(reply)
+        if model and reply.generation and reply.generation.model != model.info.name:
             return f"Load {reply.generation.model} first: it wrote this reply."
         return ""
 
@@ -151,22 +167,23 @@ class Inspection(QObject):
             with self._chats.changing() as session:
                 taken = chosen.message, chosen.place, candidate
                 branch = branching.branch_at_token(session, *taken, self.decoding)
-                branch.wanted = self._model_for(chosen.message)
+                branch.wanted = self._wanted_for(chosen.message)
 
     def rerun(self, reply: ChatMessage) -> None:
         if self._allows(reply):
             with self._chats.changing() as session:
-                branching.rerun(session, reply).wanted = self._model_for(reply)
+                branching.rerun(session, reply).wanted = self._wanted_for(reply)
 
     def keep_beam(self, place: int) -> None:
         if (reply := self.reply) and not self.is_writing:
             with self._chats.changing() as session:
                 branching.keep_beam(session, reply, place)
 
-    def _model_for(self, reply: ChatMessage) -> ModelRef | None:
+    def _wanted_for(self, reply: ChatMessage) -> ModelRef | None:
         """Tokens mean something only to the loaded model. Text goes to the chat's own."""
         trace = self.trace_of(reply)
-        return self._model.ref if trace and trace.vocabulary else self.chat.setup.model
+        model = self.model_for(reply)
+        return model.ref if model and trace and trace.vocabulary else self.chat.setup.model
 
     def _allows(self, reply: ChatMessage | None, as_text: bool = False) -> bool:
         self._notices.report_mistake(reason := self.why_not_again(reply, as_text))
@@ -178,7 +195,7 @@ class Inspection(QObject):
         self.changed.emit()
 
     def _watch_growth(self) -> None:
-        if (running := self._replies.running) and (stats := running.generation.stats):
+        if (running := self._replies.pending) and (stats := running.generation.stats):
             if running.generation is not self._grown:
                 self._grown = running.generation
                 self._growth = {}

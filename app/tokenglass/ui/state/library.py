@@ -50,23 +50,22 @@ class Library(QObject):
         return self._model.options_for(ref)
 
     def is_loaded(self, ref: ModelRef) -> bool:
-        return self._model.is_loaded(ref)
+        return self._model.find(ref) is not None
 
     def load(self, ref: ModelRef) -> None:
         self._model.choose(ref)
 
-    def unload(self) -> None:
-        self._model.unload()
+    def unload(self, ref: ModelRef) -> None:
+        self._model.unload(ref)
 
     def choices(self) -> list[ModelRef]:
-        """List the models on disk, the loaded one, and those of the servers."""
+        """List the models on disk, any other loaded ones, and those of the servers."""
         model = self._model
         refs = [ModelRef(each.model) for each in models_on_disk()]
         for url, names in model.server_models.items():
             refs += [ModelRef(name, url) for name in names]
-        if model.ref and not any(map(model.is_loaded, refs)):
-            refs.insert(0, model.ref)
-        return refs
+        others = [each.ref for each in model.all_loaded if not any(map(each.is_named, refs))]
+        return others + refs
 
     def read_facts(self) -> None:
         """Fill `facts` on a thread, and emit `facts_changed`."""

@@ -1,25 +1,37 @@
-"""The model that is loaded or loading, and the options that each model was last loaded with."""
+"""The loaded models, the one of them that new chats use, and the options of each."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, cast
 
 from PySide6.QtCore import QObject, Signal
 
-from tokenglass.core.errors import TokenglassError, first_line
-from tokenglass.core.events import LoadProgress, ModelInfo
+from tokenglass.backends.jobs import Job
+from tokenglass.backends.pool import Model
+from tokenglass.core.errors import Cancelled
+from tokenglass.core.events import Event, LoadProgress, ModelInfo, Progress
+from tokenglass.core.failures import explain_failure
 from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.models.discovery import is_on_disk
 from tokenglass.store.preferences import Preferences
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.throttle import Throttle
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.worker import Worker, with_local
 
 log = logging.getLogger(__name__)
 
 
+class _Choice(NamedTuple):
+    options: ModelOptions
+    remembered: ModelOptions  # without those of the command line, which hold for one run
+
+
 class ModelState(QObject):
+    """The current model is the user's last choice. A chat's own model is loaded beside it."""
+
     changed = Signal()
     progressed = Signal()
     load_began = Signal()
@@ -27,45 +39,63 @@ class ModelState(QObject):
     loaded = Signal()
     load_stopped = Signal()  # it failed, or was cancelled
     load_failed = Signal(object)  # with its options
+    model_added = Signal(object)  # with any Model that has been loaded
+    server_left = Signal(str)  # with its URL
 
     def __init__(
         self, worker: Worker, preferences: Preferences, notices: Notices, parent: QObject
     ) -> None:
         super().__init__(parent)
         self._worker = worker
+        self._host = worker.host
         self._preferences = preferences
         self._notices = notices
         self._progress = Throttle(self.progressed, self)
-        self.info: ModelInfo | None = None
-        self.options: ModelOptions | None = None
+        self._infos: dict[Model, ModelInfo] = {}  # of all that are loaded
+        self.model: Model | None = None  # the current one, unless that is still loading
         self.loading: LoadProgress | None = None
-        self._attempt = 0  # tells a load's news from that of an abandoned one
-        self._to_remember: ModelOptions | None = None
-        self._open_before: tuple[ModelOptions, ModelOptions | None] | None = None
-        self.ref: ModelRef | None = None  # of the one that is loaded
+        self._choice: _Choice | None = None  # that is loaded or loading
+        self._before: _Choice | None = None  # to go back to if the load fails
+        self._load: Job[Model] | None = None
+        self._host.on_change = partial(worker.relayed(self._follow_host), None)
         self._remember_options()
+
+    @property
+    def info(self) -> ModelInfo | None:
+        return self.model.info if self.model else None
+
+    @property
+    def ref(self) -> ModelRef | None:
+        return self.model.ref if self.model else None
+
+    @property
+    def options(self) -> ModelOptions | None:
+        return self.model.options if self.model else self._choice and self._choice.options
+
+    @property
+    def current(self) -> ModelRef | None:
+        """The current model, also while it loads."""
+        return self._choice.options.ref if self.loading and self._choice else self.ref
+
+    @property
+    def all_loaded(self) -> list[Model]:
+        return list(self._infos)
 
     @property
     def server_models(self) -> dict[str, list[str]]:
         """By each server's URL, the models that it had when it was last asked."""
         return self._preferences.servers
 
-    def is_loaded(self, ref: ModelRef) -> bool:
-        info = self.info
-        if info is None or ref.endpoint != info.endpoint:
-            return False
-        asked = self._to_remember and self._to_remember.ref  # a server may know it by a longer name
-        return ref in (self.ref, asked) or ref.model in (info.id, info.source)
-
-    @property
-    def current(self) -> ModelRef | None:
-        """The one that is loaded or loading."""
-        return self._to_remember.ref if self.loading and self._to_remember else self.ref
+    def find(self, ref: ModelRef | None) -> Model | None:
+        """Return the model if it is loaded, and isn't being loaded anew."""
+        if not ref or (self.loading and ref == self.current):
+            return None
+        return next((model for model in self._infos if model.is_named(ref)), None)
 
     def is_available(self, ref: ModelRef) -> bool:
         """Tell whether it is on this machine, or on a server that the user has added."""
         last = self._preferences.model  # looking for it on disk would slow the start
-        if self.is_loaded(ref) or ref in (self.current, last and last.ref):
+        if self.find(ref) or ref in (self.current, last and last.ref):
             return True
         return ref.endpoint in self.server_models if ref.endpoint else is_on_disk(ref.model)
 
@@ -77,132 +107,169 @@ class ModelState(QObject):
         return not self.current or self.current.endpoint in ("", gone.endpoint)
 
     def options_for(self, ref: ModelRef) -> ModelOptions:
-        if self.options and self.is_loaded(ref):
+        if model := self.find(ref):
+            return replace(model.options, model=model.ref.model)
+        if self.options and self.loading and ref == self.current:
             return self.options
-        remembered = None if ref.endpoint else self._preferences.model_options.get(ref.model)
-        return ModelOptions.like(remembered, ref.model, ref.endpoint)
+        return self._remembered(ref)
+
+    def options_to_use(self, ref: ModelRef) -> ModelOptions:
+        """As `options_for`, for work that will now load the model if it has to."""
+        if not self.find(ref):
+            self.load_began.emit()
+        return self.options_for(ref)
 
     def choose(self, ref: ModelRef) -> None:
-        if self.is_loaded(ref) and not ref.endpoint:
-            self.chosen.emit(ref)
-            self.loaded.emit()
-            self.changed.emit()
-        else:
-            self.load(self.options_for(ref))
+        self.load(self.options_for(ref), self._remembered(ref))
 
     def load(self, options: ModelOptions, remember: ModelOptions | None = None) -> None:
         """Load the user's choice. If that works, `remember` or else these options are kept."""
         self._notices.report_mistake("")
-        self.chosen.emit((remember or options).ref)
+        self.chosen.emit(options.ref)
         self.begin_load(options, remember)
-
-    def load_for_chat(self, ref: ModelRef) -> None:
-        self.begin_load(self.options_for(ref), None)
 
     def begin_load(self, options: ModelOptions, remember: ModelOptions | None) -> None:
         """As `load`, but the chat on show keeps its own model."""
-        if self.info and self.options:
-            self._open_before = self.options, self._preferences.model
-        self.options = options
-        self.info = self.ref = None
+        present = self.find(options.ref)
+        if self.model and self._choice:
+            self._before = self._choice._replace(options=self.model.options)
+        abandoned = self._load
+        self._choice = _Choice(options, remember or options)
+        self._load = job = self._host.load(options, self._worker.relayed(self._on_progress))
+        if abandoned:  # a reply that waits for that model keeps it loading
+            abandoned.cancel()
+        if present and present.is_local and present.options == options:
+            self._on_loaded(present)
+            return
+        self.model = None
         self.loading = LoadProgress("Loading")
-        self._to_remember = remember or options
-        self._attempt += 1
-        worker = self._worker
-        report = worker.relayed(partial(self._on_progress, self._attempt))
-        ended = worker.relayed(partial(self._on_load_ended, self._attempt, options))
-        worker.host.load(options, report).add_done_callback(ended)
+        job.future.add_done_callback(self._worker.relayed(partial(self._on_load_ended, job)))
         self.load_began.emit()
         self.changed.emit()
 
     def cancel_load(self) -> None:
-        """Go back to the model that was loaded before, if there was one."""
-        before = self._open_before
-        self.unload()
-        if before:
+        """Go back to the model that was current before, if there was one."""
+        if not (self.loading and (options := self.options)):
+            return
+        self._host.unload(lambda model: model.options == options and not model.is_leaving)
+        self._infos = {m: info for m, info in self._infos.items() if not m.is_named(options.ref)}
+        before = self._before
+        self._drop_current()
+        if before and (present := self.find(before.options.ref)):
+            self._choice = before
+            self._on_loaded(present)
+        elif before:
             self.begin_load(*before)
 
-    def unload(self) -> None:
-        self._attempt += 1
-        self._worker.follow(self._worker.host.unload())
-        self.info = self.ref = self.loading = self._open_before = None
-        self.load_stopped.emit()
-        self.changed.emit()
+    def unload(self, ref: ModelRef | None) -> None:
+        """Close a model. Replies that it is writing are stopped."""
+        if ref:
+            self._close(partial(Model.is_named, ref=ref), ref == self.current)
 
     def leave_server(self, url: str) -> None:
-        """Close this server's model if it is open, and never go back to it."""
-        self._open_before = None
+        """Close this server's models, and never go back to it."""
+        self._before = None
         if self._preferences.model and self._preferences.model.endpoint == url:
             self._preferences.model = None
-        if self.options and self.options.endpoint == url:
-            self.options = None
-            self.unload()
+        is_current = bool(self.options and self.options.endpoint == url)
+        self._close(lambda model: model.options.endpoint == url, is_current)
+        self.server_left.emit(url)
 
     def forget(self, model: str) -> None:
         """Keep the next start, and a cancelled load, from loading this model."""
-        if self._open_before and self._open_before[0].model == model:
-            self._open_before = None
+        if self._before and self._before.options.model == model:
+            self._before = None
         self._preferences.model_options.pop(model, None)
         if self._preferences.model and self._preferences.model.model == model:
             self._preferences.model = None
 
-    def use_kv(self, kv: str) -> None:
-        if self.options and self._preferences.model:
-            self.options = replace(self.options, kv=kv)
-            self._preferences.model = replace(self._preferences.model, kv=kv)
-            self._remember_options()
-            switch = self._worker.host.call_local(lambda backend: backend.use_kv(kv))
-            self._worker.follow(switch, failed=self._on_kv_refused)
+    def use_kv(self, model: Model, kv: str) -> None:
+        model.options = replace(model.options, kv=kv)
+        remembered = replace(self._remembered(model.ref), kv=kv)
+        self._preferences.model_options[remembered.model] = remembered
+        if model is self.model:
+            self._preferences.model = remembered
+            self._choice = _Choice(model.options, remembered)
+        switch = self._host.submit(model, with_local(lambda backend: backend.use_kv(kv)))
+        self._worker.follow(switch, failed=partial(self._on_kv_refused, model))
+        self.changed.emit()
+
+    def _close(self, is_meant: Callable[[Model], bool], is_current: bool) -> None:
+        self._worker.follow(self._host.unload(is_meant))
+        self._infos = {model: info for model, info in self._infos.items() if not is_meant(model)}
+        if is_current or (self.model and is_meant(self.model)):
+            self._drop_current()
+        else:
             self.changed.emit()
 
-    def revise(self, info: ModelInfo | None) -> None:
-        """Take in what a reply showed: more of a server's model, or that a GPU has failed."""
-        now = self.info
-        if info and now and info != now and (info.endpoint, info.id) == (now.endpoint, now.id):
-            self.info = info
-            self.changed.emit()
+    def _drop_current(self) -> None:
+        if self._load:
+            self._load.cancel()
+        self.model = self.loading = self._choice = self._before = self._load = None
+        self.load_stopped.emit()
+        self.changed.emit()
+
+    def _remembered(self, ref: ModelRef) -> ModelOptions:
+        stored = None if ref.endpoint else self._preferences.model_options.get(ref.model)
+        return ModelOptions.like(stored, ref.model, ref.endpoint)
 
     def _remember_options(self) -> None:
         if (last := self._preferences.model) and not last.endpoint:
             self._preferences.model_options[last.model] = last
 
-    def _on_kv_refused(self, message: str) -> None:
-        self.use_kv("auto")
+    def _follow_host(self, _: None) -> None:
+        """Take in the models that chats have loaded, those that had to leave, and news of any."""
+        before, self._infos = self._infos, {model: model.info for model in self._host.loaded}
+        added = [model for model in self._infos if model not in before]
+        for model in added:
+            info = model.info
+            facts = info.name, info.weights, info.runner, info.device_label, info.notes
+            log.info("Loaded %s: %s, %s runner, %s %s", *facts)
+            self.model_added.emit(model)
+        if self.model and self.model not in self._infos:
+            self.model = self._choice = None
+        # A server becomes the model of new chats only by the user's choice.
+        local = next((model for model in added if model.is_local), None)
+        if local and not (self.model or self.loading):
+            self._choice = _Choice(local.options, self._remembered(local.ref))
+            self._on_loaded(local)
+        elif self._infos != before:
+            self.changed.emit()
+
+    def _on_kv_refused(self, model: Model, message: str) -> None:
+        self.use_kv(model, "auto")
         self._notices.report_mistake(message)
 
-    def _on_progress(self, attempt: int, progress: LoadProgress) -> None:
-        if attempt == self._attempt:
-            self.loading = progress
+    def _on_progress(self, event: Event) -> None:
+        is_present = self._load and self.loading and event.request_id == self._load.id
+        if is_present and isinstance(event, Progress):
+            self.loading = event.progress
             self._progress.request()
 
-    def _on_load_ended(self, attempt: int, options: ModelOptions, load: Future[ModelInfo]) -> None:
-        if attempt != self._attempt:
+    def _on_load_ended(self, job: Job[Model], load: Future[Model]) -> None:
+        if job is not self._load or not (options := self.options):
             return
-        error = load.exception()
+        error = cast(Exception | None, load.exception())
         if error is None:
             self._on_loaded(load.result())
-        elif isinstance(error, TokenglassError):
-            log.warning("Loading failed: %s", options.endpoint or error)  # it may quote the key
-            self._on_load_failed(options, str(error))
+            self._follow_host(None)  # it may have had to leave again already
+        elif isinstance(error, Cancelled):
+            self.cancel_load()
         else:
-            log.error("Loading failed", exc_info=error)
-            self._on_load_failed(options, f"{options.model} can't be loaded: {first_line(error)}.")
+            log.warning("Loading failed: %s", options.endpoint or error)  # it may quote the key
+            self.load_failed.emit(options)
+            self.cancel_load()
+            self._notices.report_mistake(explain_failure(error, f"loading {options.model}"))
 
-    def _on_loaded(self, info: ModelInfo) -> None:
-        facts = info.name, info.weights, info.runner, info.device_label, info.notes
-        log.info("Loaded %s: %s, %s runner, %s %s", *facts)
-        self.info = info
-        self.loading = self._open_before = None
-        self._preferences.model = self._to_remember
+    def _on_loaded(self, model: Model) -> None:
+        assert self._choice
+        info = model.info
+        self.model = model
+        self.loading = self._before = self._load = None
+        self._preferences.model = self._choice.remembered
         if info.endpoint:
             self._preferences.servers[info.endpoint] = list(info.neighbours)
             self._preferences.model = ModelOptions(model=info.id, endpoint=info.endpoint)
-        self.ref = self._preferences.model.ref if self._preferences.model else None
         self._remember_options()
         self.loaded.emit()
         self.changed.emit()
-
-    def _on_load_failed(self, options: ModelOptions, message: str) -> None:
-        self.load_failed.emit(options)
-        self.cancel_load()
-        self._notices.report_mistake(message)

@@ -8,16 +8,17 @@ from tokenglass.core.events import ModelInfo
 from tokenglass.core.messages import Picture
 from tokenglass.core.units import count_of
 from tokenglass.ui.state.chat_model import ChatModel
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.tasks import Tasks
+from tokenglass.ui.state.worker import as_local
 
 
 class PictureCosts(QObject):
     changed = Signal()
 
-    def __init__(self, model: ChatModel, worker: Worker, parent: QObject) -> None:
+    def __init__(self, model: ChatModel, tasks: Tasks, parent: QObject) -> None:
         super().__init__(parent)
         self._model = model
-        self._worker = worker
+        self._tasks = tasks
         self._costs: dict[bytes, str] = {}  # by digest
         self._counted_for: ModelInfo | None = None
         model.changed.connect(self._follow)
@@ -30,15 +31,16 @@ class PictureCosts(QObject):
 
     def cost(self, picture: Picture, may_count: bool) -> str:
         """`changed` is emitted once it has been counted. A server doesn't tell."""
-        info = self._model.info
-        if not info or info.is_server or self.problem:
+        backend = self._model.loaded and self._model.loaded.backend
+        if not backend or backend.info.estimates_tokens or self.problem:
             return ""
         costs = self._costs
         if may_count and picture.digest not in costs:
             costs[picture.digest] = "Counting…"
-            count = self._worker.host.call_local(lambda model: model.count_picture(picture))
-            self._worker.follow(
-                count, partial(self._take, costs, picture), partial(self._give_up, costs, picture)
+            self._tasks.start(
+                lambda *_: as_local(backend).count_picture(picture),
+                partial(self._take, costs, picture),
+                partial(self._give_up, costs, picture),
             )
         return costs.get(picture.digest, "")
 

@@ -1,20 +1,33 @@
-"""Hands the session's waiting replies to the model one at a time, and records their events."""
+"""Runs a turn for each reply that the session begins, and records the turn's events."""
+
+from functools import partial
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.backends.host import ModelHost
 from tokenglass.chat.pending import PendingReply
-from tokenglass.chat.tool_loop import offer_for
-from tokenglass.core.events import Event, Failed, Finished
+from tokenglass.chat.turn import Began, Called, Calling, Continued, Turn, TurnEvent
+from tokenglass.core.events import Failed, Finished
+from tokenglass.core.messages import ToolCall
+from tokenglass.core.settings import ModelRef
 from tokenglass.ui.state.chat_model import ChatModel
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices
+from tokenglass.ui.state.relay import Relay
+from tokenglass.ui.state.tasks import Tasks
 from tokenglass.ui.state.throttle import Throttle
-from tokenglass.ui.state.tools import ToolsState
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.tools import ChatTools, ToolsState
 
 NO_MODEL = "Choose a model first. Your message is kept."
+MODEL_IS_GONE = "This chat's model is no longer here. Choose another; your message is kept."
+
+
+class _Started(NamedTuple):
+    turn: Turn
+    model: ModelRef
 
 
 class Replies(QObject):
@@ -23,30 +36,32 @@ class Replies(QObject):
 
     def __init__(
         self,
-        worker: Worker,
+        host: ModelHost,
         chats: Chats,
         model: ModelState,
         chat_model: ChatModel,
         decoding: DecodingState,
         tools: ToolsState,
+        tasks: Tasks,
         notices: Notices,
         parent: QObject,
     ) -> None:
         super().__init__(parent)
-        self._worker = worker
+        self._host = host
         self._chats = chats
         self._session = chats.session
         self._model = model
         self._chat_model = chat_model
         self._decoding = decoding
         self._tools = tools
+        self._tasks = tasks
         self._notices = notices
         self._frames = Throttle(self.frame, self)
-        self.running: PendingReply | None = None  # the one that the host has
+        self._relay = Relay(self)
+        self.running: dict[str, _Started] = {}  # by request id
         chats.edited.connect(self._follow_session)
-        model.loaded.connect(self._follow_session)
-        tools.changed.connect(self._follow_session)
-        model.load_stopped.connect(self._fail_waiting)
+        model.changed.connect(self._follow_session)
+        model.server_left.connect(self._leave_server)
         decoding.adjusted.connect(self._adjust)
 
     @property
@@ -54,48 +69,81 @@ class Replies(QObject):
         """The unfinished reply of the chat on show."""
         return self._session.pending_in(self._session.chat)
 
-    @property
-    def waits_for_tools(self) -> bool:
-        return self._tools.are_starting
-
     def can_answer(self) -> bool:
         """Tell whether the chat on show can get a reply. With no model, the user is told."""
         if self.pending:
             return False
         has_model = self._chat_model.has_model
-        self._notices.report_mistake("" if has_model else NO_MODEL)
+        why_not = MODEL_IS_GONE if self._chat_model.missing else NO_MODEL
+        self._notices.report_mistake("" if has_model else why_not)
         return has_model
 
     def stop(self) -> None:
         """Stop the reply of the chat on show."""
-        if reply := self.pending:
-            self._worker.host.cancel(reply.request.id)
-            if reply is not self.running or not reply.generation.stats:  # the host may be busy
-                self._on_event(Finished(reply.request.id, "cancelled", None))
+        if not (reply := self.pending):
+            return
+        started = self.running.get(reply.request.id)
+        if started and reply.generation.stats and reply.generation.status == "writing":
+            started.turn.cancel()  # its last event brings the text held back, and the figures
+        else:
+            with self._chats.changing() as session:
+                session.drop_reply(reply.chat)
 
     def stop_all(self) -> None:
         with self._chats.changing() as session:
-            for request_id in list(session.pending):
-                session.apply(Finished(request_id, "cancelled", None))
+            for chat in session.busy_chats():
+                session.drop_reply(chat)
+
+    def decide(self, call: ToolCall, may_run: bool, for_good: bool = False) -> None:
+        """Answer the question whether a tool call of the chat on show may run."""
+        reply = self.pending
+        if reply and (asked := reply.open_call) and asked.must_ask and asked.call is call:
+            if for_good:
+                self._tools.set_allowed(asked.entry, True)
+            with self._chats.changing():
+                reply.open_call = None
+            self.running[reply.request.id].turn.decide(may_run)
 
     def _follow_session(self) -> None:
-        """Cancel a reply that the session has dropped, or start the next."""
-        host = self._worker.host
-        pending = self._session.pending
-        for reply in pending.values():
-            self._settle_model(reply)
-        if self.running:
-            if self.running.request.id not in pending:
-                host.cancel(self.running.request.id)
-        elif pending and not (self._model.loading or self._tools.are_starting):
-            self._start(next(iter(pending.values())))
+        """Cancel the turns that the session has dropped, and start those of its new replies."""
+        under_way = {reply.request.id: reply for reply in self._session.under_way()}
+        for request_id, started in list(self.running.items()):
+            reply = under_way.get(request_id)
+            if not reply or reply.wanted != started.model:  # the user chose another as it waited
+                self.running.pop(request_id).turn.cancel()
+        for request_id, reply in under_way.items():
+            if request_id not in self.running and request_id in self._session.pending:
+                self._start(reply)
 
-    def _settle_model(self, reply: PendingReply) -> None:
-        """Give a new reply the model that the header shows, and not one that is loaded later."""
-        model = self._model
-        if reply.has_model:
+    def _start(self, reply: PendingReply) -> None:
+        if not (wanted := self._settle_model(reply)):
+            self._record(Failed(reply.request.id, NO_MODEL, refused=True))
             return
-        reply.has_model = True
+
+        def on_event(event: TurnEvent) -> None:
+            if self.running.get(reply.request.id) is started:
+                self._record(event)
+
+        def on_end(problem: str) -> None:
+            if self.running.get(reply.request.id) is started:
+                if problem:
+                    self._notices.report_mistake(problem)
+                with self._chats.changing() as session:
+                    del self.running[reply.request.id]
+                    if (left := session.pending_in(reply.chat)) and left.request.id == turn_id:
+                        session.drop_reply(reply.chat)
+
+        turn_id = reply.request.id
+        options = self._model.options_to_use(wanted)
+        tools = ChatTools(self._tools, reply.chat)
+        listener = partial(self._relay.send, on_event)
+        turn = Turn(self._host, options, reply.request, tools, listener, may_drop_beams=True)
+        started = self.running[turn_id] = _Started(turn, wanted)
+        self._tasks.start(lambda *_: turn.run(), lambda _: on_end(""), on_end)
+
+    def _settle_model(self, reply: PendingReply) -> ModelRef | None:
+        """Give a new reply the model that the header shows, and not one that is chosen later."""
+        model = self._model
         own = reply.chat.setup.model
         is_gone = not (own and model.is_available(own))
         may_move = not (own and is_gone) or model.may_stand_in_for(own)
@@ -103,53 +151,38 @@ class Replies(QObject):
             reply.wanted = model.current if may_move else None
         if model.ref and is_gone and may_move:
             self._session.set_up(reply.chat, model=model.ref)
-
-    def _start(self, reply: PendingReply) -> None:
-        """Hand a reply to the host, or first load the model that it wants."""
-        model = self._model
-        wanted = reply.wanted
-        if not (model.info and wanted and model.is_loaded(wanted)):
-            if wanted and model.is_available(wanted):
-                model.load_for_chat(wanted)
-            else:
-                self._on_event(Failed(reply.request.id, NO_MODEL, refused=True))
-            return
-        self.running = reply
-        own = reply.chat.setup.model
-        if not (reply.is_trial or (own and model.is_available(own))):
-            self._session.set_up(reply.chat, model=model.ref)
-        offer = offer_for(reply.request.messages, self._tools.entries(reply.chat.setup))
-        reply.begin(model.info, model.ref, offer)
-        answer = self._worker.host.submit(reply.request, self._worker.relayed(self._on_event))
-        self._worker.follow(answer, model.revise)
+        return reply.wanted
 
     def _adjust(self) -> None:
         reply = self.pending
-        if not reply or reply.request.id not in self._session.pending:
-            return
-        if (decoding := reply.allowed_change(self._decoding.value)) is None:
-            return
-        if reply is self.running:
-            self._worker.host.adjust(reply.request.id, decoding)
-        else:
-            reply.set_decoding(decoding)
+        if reply and not reply.has_own_settings and (started := self.running.get(reply.request.id)):
+            started.turn.adjust(self._decoding.value)
 
-    def _fail_waiting(self) -> None:
+    def _leave_server(self, url: str) -> None:
         with self._chats.changing() as session:
-            for reply in list(session.pending.values()):
-                if reply is not self.running:
-                    session.apply(Failed(reply.request.id, "No model was loaded.", refused=True))
+            for reply in session.under_way():
+                if reply.wanted and reply.wanted.endpoint == url:
+                    session.drop_reply(reply.chat)
 
-    def _on_event(self, event: Event) -> None:
-        if not isinstance(event, Finished | Failed):
-            self._session.apply(event)
+    def _record(self, event: TurnEvent) -> None:
+        session = self._session
+        if not isinstance(event, Began | Finished | Failed | Calling | Called | Continued):
+            session.apply(event)
             self._frames.request()
             return
-        if self.running and self.running.request.id == event.request_id:
-            self.running = None
-        with self._chats.changing() as session:
-            ended = session.apply(event)
-        if ended and isinstance(event, Finished):
-            self.finished.emit(ended)
+        waiting = session.pending.get(event.request_id)
+        if isinstance(event, Finished) and waiting and waiting.is_unsent:  # its load was cancelled
+            event = Failed(event.request_id, "No model was loaded.", refused=True)
+        if isinstance(event, Began) and waiting:
+            own = waiting.chat.setup.model
+            if not (waiting.is_trial or (own and self._model.is_available(own))):
+                session.set_up(waiting.chat, model=event.ref)
+            session.apply(event)
+            self._frames.request()
+            return
+        with self._chats.changing():
+            reply = session.apply(event)
+        if reply and isinstance(event, Finished):
+            self.finished.emit(reply)
         if isinstance(event, Failed) and event.refused:
             self._notices.report_mistake(event.message)

@@ -1,15 +1,13 @@
 """Several continuations from the chosen token."""
 
 from collections import Counter
-from concurrent.futures import Future
 from functools import partial
 from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, Signal
 
 from tokenglass.chat.samples import draw_samples, request_at
-from tokenglass.core.errors import Cancelled
-from tokenglass.ui.state.inspection import Inspection
+from tokenglass.ui.state.inspection import BUSY, Inspection
 from tokenglass.ui.state.worker import Worker
 
 
@@ -38,20 +36,25 @@ class Samples(QObject):
             return "Choose a token first."
         if inspection.decoding.is_greedy:
             return "Greedy would write the same text each time. Choose Sample."
+        if inspection.is_writing:  # they would both want the chat's cache
+            return BUSY
         return inspection.why_not_inspectable(inspection.chosen.message)
 
     def draw(self) -> None:
         inspection = self._inspection
         chosen = inspection.chosen
-        if self.obstacle or not (chosen and inspection.model):
+        model = inspection.model_for(inspection.reply)
+        if self.obstacle or not (chosen and model):
             return
         self._clear()
         cancel = self._drawing = CancelFlag()
         request = request_at(inspection.chat, *chosen, inspection.decoding)
         tell = self._worker.relayed(partial(self._add, cancel))
-        work = partial(draw_samples, request, tell, cancel)
-        drawing = self._worker.host.write_when_idle(inspection.model, work, cancel)
-        drawing.add_done_callback(self._worker.relayed(partial(self._end, cancel)))
+        job = self._worker.host.submit(
+            model, partial(draw_samples, request, tell), cancelled=cancel
+        )
+        end = partial(self._end, cancel)
+        self._worker.follow(job, end, end, end)
         self.changed.emit()
 
     def _add(self, cancel: CancelFlag, text: bytes) -> None:
@@ -59,10 +62,9 @@ class Samples(QObject):
             self.drawn[text] += 1
             self.changed.emit()
 
-    def _end(self, cancel: CancelFlag, drawing: Future[None]) -> None:
+    def _end(self, cancel: CancelFlag, problem: str | None = None) -> None:
         if cancel is self._drawing:
-            error = drawing.exception()
-            self.problem = str(error) if error and not isinstance(error, Cancelled) else ""
+            self.problem = problem or ""
             self._drawing = None
             self.changed.emit()
 
@@ -79,4 +81,6 @@ class Samples(QObject):
         if subject != self._subject:
             self._subject = subject
             self._clear()
+        elif self._drawing and self._inspection.is_writing:
+            self._drawing.set()
         self.changed.emit()

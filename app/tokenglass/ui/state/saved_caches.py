@@ -1,14 +1,13 @@
-"""The KV caches that are kept for chats other than the one at work."""
-
-from functools import partial
+"""The KV caches that are kept for chats other than those at work."""
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.core.backend import Backend
 from tokenglass.core.cache_files import delete_cache_files, trim_cache_files
 from tokenglass.core.settings import CacheLimits
 from tokenglass.store.preferences import Preferences
 from tokenglass.ui.state.model import ModelState
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.worker import Worker, local_only
 
 
 class SavedCaches(QObject):
@@ -20,7 +19,7 @@ class SavedCaches(QObject):
         super().__init__(parent)
         self._worker = worker
         self._preferences = preferences
-        model.load_began.connect(self._apply_limits)
+        model.model_added.connect(self._apply_limits)
 
     @property
     def limits(self) -> CacheLimits:
@@ -32,14 +31,20 @@ class SavedCaches(QObject):
         self.changed.emit()
 
     def forget(self, chat_id: str) -> None:
-        worker = self._worker
-        delete_cache_files(chat_id)  # now, since a job can wait long
-        worker.follow(worker.host.call_local(lambda backend: backend.forget(chat_id)))
-        # An earlier job may have written one since.
-        worker.follow(worker.host.call(partial(delete_cache_files, chat_id)))
+        def forget(backends: list[Backend]) -> None:
+            for backend in local_only(backends):
+                backend.forget(chat_id)
+            delete_cache_files(chat_id)  # a model that has closed since may have written one
+
+        delete_cache_files(chat_id)
+        self._worker.follow(self._worker.host.call_with_all(forget))
 
     def _apply_limits(self) -> None:
-        worker = self._worker
         limits = self.limits
-        worker.follow(worker.host.call_local(lambda backend: backend.limit_caches(limits)))
-        worker.follow(worker.host.call(partial(trim_cache_files, limits.disk_bytes)))
+
+        def apply(backends: list[Backend]) -> None:
+            for backend in local_only(backends):
+                backend.limit_caches(limits)
+            trim_cache_files(limits.disk_bytes)
+
+        self._worker.follow(self._worker.host.call_with_all(apply))

@@ -1,33 +1,29 @@
-"""Finds replies' sources whenever the model is idle, and opens them."""
+"""Finds replies' sources as idle work, and opens them."""
 
-from concurrent.futures import Future
 from functools import partial
-from threading import Event as CancelFlag
 from typing import NamedTuple
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
+from tokenglass.backends.jobs import Job
 from tokenglass.chat.pending import PendingReply
-from tokenglass.core.errors import Cancelled
-from tokenglass.core.events import LoadProgress
-from tokenglass.core.failures import explain_failure
+from tokenglass.core.events import LoadProgress, on_progress
 from tokenglass.core.messages import Document, pictures_in
+from tokenglass.core.settings import ModelRef
 from tokenglass.core.sources import Passage, SourcedSentence, Written
 from tokenglass.store.records import Chat, ChatMessage
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.inspection import Inspection
 from tokenglass.ui.state.replies import Replies
 from tokenglass.ui.state.viewer import Opened, Viewer
-from tokenglass.ui.state.worker import Worker
+from tokenglass.ui.state.worker import Worker, as_local
 
-LOOK_AGAIN_MS = 200
-MOST_WAITING = 3  # older replies keep their button
 WAITING = LoadProgress("Sources will follow")
 
 
-class _Job(NamedTuple):
+class _Search(NamedTuple):
     chat: Chat
-    reply: ChatMessage
+    job: Job[tuple[SourcedSentence, ...]]
 
 
 class Sources(QObject):
@@ -47,19 +43,21 @@ class Sources(QObject):
         self._inspection = inspection
         self._viewer = viewer
         self._worker = worker
-        self._waiting: list[_Job] = []  # the newest goes first
-        self._is_running = False
-        self.progress: dict[str, LoadProgress] = {}  # by reply id, like the next
+        self._searches: dict[str, _Search] = {}  # by reply id, like the next two
+        self.progress: dict[str, LoadProgress] = {}
         self.problems: dict[str, str] = {}
-        self._next_look = QTimer(self, singleShot=True, interval=LOOK_AGAIN_MS)
-        self._next_look.timeout.connect(self._start_next)
+        chats.edited.connect(self._cancel_deleted)
         replies.finished.connect(self._follow)
 
     def documents_for(self, reply: ChatMessage) -> list[Document]:
         return self._session.chat.documents_for(reply)
 
     def find(self, reply: ChatMessage) -> None:
-        self._add(_Job(self._session.chat, reply))
+        model = self._inspection.model_for(reply)
+        if (problem := self._inspection.why_not_inspectable(reply)) or not model:
+            self._end(reply.id, problem)
+        else:
+            self._add(self._session.chat, reply, model.ref)
 
     def show(self, reply: ChatMessage, passage: Passage) -> None:
         """Open a document beside the chat, with this passage marked unless it is all of it."""
@@ -73,70 +71,50 @@ class Sources(QObject):
         self._viewer.open([Document("The model's notes", notes)])
 
     def _follow(self, pending: PendingReply) -> None:
-        given = pending.generation.given
-        if given and pending.message.text and not given.obstacle(pending.is_remote):
-            self._add(_Job(pending.chat, pending.message))
+        given, model = pending.generation.given, pending.generation.model_ref
+        if given and model and pending.message.text and not given.obstacle(pending.is_remote):
+            self._add(pending.chat, pending.message, model)
 
-    def _add(self, job: _Job) -> None:
-        if job.reply.id not in self.progress:
-            self.problems.pop(job.reply.id, None)
-            self._waiting.append(job)
-            if len(self._waiting) > MOST_WAITING:
-                self._end(self._waiting.pop(0), "")
-            self._note(job, WAITING)
-            self._start_next()
-
-    def _start_next(self) -> None:
-        host = self._worker.host
-        if self._is_running or not self._waiting:
-            return
-        if self._session.pending or host.is_busy:
-            self._next_look.start()
-            return
-        job = self._waiting.pop()
-        reply = job.reply
+    def _add(self, chat: Chat, reply: ChatMessage, model: ModelRef) -> None:
         trace = self._inspection.trace_of(reply)
         given = reply.generation.given if reply.generation else None
-        problem = self._inspection.why_not_inspectable(reply)
-        if problem or job.chat.deleted or not (trace and given):
-            self._end(job, problem)
+        if reply.id in self._searches or not (trace and given):
             return
-        documents = job.chat.documents_for(reply)
+        documents = chat.documents_for(reply)
         passages = [each for each in given.passages if each.is_in(documents)]
-        question = job.chat.question_of(reply)
+        question = chat.question_of(reply)
         asked = question.text if question else ""
-        pictures = pictures_in(job.chat.path_to(reply.id))
+        pictures = pictures_in(chat.path_to(reply.id))
         written = Written(
             trace.prompt_ids, trace.reply_ids(), reply.text, documents, passages, asked, pictures
         )
-        cancel = CancelFlag()
-        report = self._worker.relayed(partial(self._note, job))
-        self._is_running = True
-        found = host.call_when_idle(
-            lambda model: model.find_sources(written, report, cancel), cancel
+        job = self._worker.host.when_idle(
+            model,
+            lambda backend, job: as_local(backend).find_sources(written, job, chat.cache_id),
+            on_progress(self._worker.relayed(partial(self._show_progress, reply.id))),
         )
-        found.add_done_callback(self._worker.relayed(partial(self._take, job)))
+        self._searches[reply.id] = _Search(chat, job)
+        end = partial(self._end, reply.id)
+        self._worker.follow(job, partial(self._take, chat.id, reply.id), end, end)
+        self.problems.pop(reply.id, None)
+        self._show_progress(reply.id, WAITING)
 
-    def _note(self, job: _Job, progress: LoadProgress) -> None:
-        self.progress[job.reply.id] = progress
-        self.changed.emit(job.reply.id)
+    def _show_progress(self, reply_id: str, progress: LoadProgress) -> None:
+        self.progress[reply_id] = progress
+        self.changed.emit(reply_id)
 
-    def _take(self, job: _Job, found: Future[tuple[SourcedSentence, ...]]) -> None:
-        self._is_running = False
-        error = found.exception()
-        if isinstance(error, Cancelled):  # it gave way
-            self._waiting.insert(0, job)
-            self._note(job, WAITING)
-            self._next_look.start()
-        elif isinstance(error, Exception):
-            self._end(job, explain_failure(error, "finding sources"))
-        else:
-            self._session.set_sources(job.chat.id, job.reply.id, found.result())
-            self._end(job, "")
+    def _take(self, chat_id: str, reply_id: str, found: tuple[SourcedSentence, ...]) -> None:
+        self._session.set_sources(chat_id, reply_id, found)
+        self._end(reply_id)
 
-    def _end(self, job: _Job, problem: str) -> None:
-        del self.progress[job.reply.id]
+    def _end(self, reply_id: str, problem: str = "") -> None:
+        self._searches.pop(reply_id, None)
+        self.progress.pop(reply_id, None)
         if problem:
-            self.problems[job.reply.id] = problem
-        self.changed.emit(job.reply.id)
-        self._next_look.start()
+            self.problems[reply_id] = problem
+        self.changed.emit(reply_id)
+
+    def _cancel_deleted(self) -> None:
+        for reply_id, (chat, job) in self._searches.items():
+            if not self._session.is_listed(chat.id) or reply_id not in chat.messages:
+                job.cancel()

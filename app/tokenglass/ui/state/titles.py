@@ -1,24 +1,18 @@
-"""Has the model write new chats' titles, whenever it has nothing else to do."""
+"""Has the model write new chats' titles, as idle work."""
 
 import logging
-from concurrent.futures import Future
 from functools import partial
-from threading import Event as CancelFlag
 
-from PySide6.QtCore import QObject, QTimer
+from PySide6.QtCore import QObject
 
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.titles import write_title
-from tokenglass.core.errors import Cancelled
 from tokenglass.store.preferences import Preferences
 from tokenglass.ui.state.chats import Chats
-from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.replies import Replies
 from tokenglass.ui.state.worker import Worker
 
 log = logging.getLogger(__name__)
-
-IDLE_MS = 1500
 
 
 class Titles(QObject):
@@ -26,51 +20,36 @@ class Titles(QObject):
         self,
         chats: Chats,
         replies: Replies,
-        model: ModelState,
         worker: Worker,
         preferences: Preferences,
         parent: QObject,
     ) -> None:
         super().__init__(parent)
         self._chats = chats
-        self._model = model
         self._worker = worker
         self._preferences = preferences
-        self._questions: dict[str, str] = {}  # by the id of a chat that waits for its title
-        self._next_look = QTimer(self, singleShot=True, interval=IDLE_MS)
-        self._next_look.timeout.connect(self._start_next)
+        self._asked: set[str] = set()  # the ids of chats that wait for their titles
         replies.finished.connect(self._follow)
 
     def _follow(self, reply: PendingReply) -> None:
-        chat = reply.chat
+        chat, model = reply.chat, reply.generation.model_ref
+        is_wanted = self._preferences.model_titles and chat.setup.needs_title
+        # A server is never asked, since it may charge.
+        if not (is_wanted and model) or reply.is_remote or chat.id in self._asked:
+            return
         question = next((each.text for each in chat.branch() if each.role == "user"), "")
-        if chat.setup.needs_title and question.strip() and not reply.is_remote:
-            self._questions[chat.id] = question
-        self._next_look.start()
+        if question.strip():
+            self._asked.add(chat.id)
+            job = self._worker.host.when_idle(model, partial(write_title, question))
+            take = partial(self._take, chat.id, question)
+            self._worker.follow(
+                job, take, lambda _: take(""), partial(self._asked.discard, chat.id)
+            )
 
-    def _start_next(self) -> None:
-        host = self._worker.host
-        info = self._model.info
-        # A server is never asked: it may charge, and the chat may be a local one.
-        if not (self._questions and self._preferences.model_titles and info) or info.is_server:
-            return
-        if self._chats.session.busy_chats() or host.is_busy:
-            self._next_look.start()
-            return
-        chat_id, question = next(iter(self._questions.items()))
-        cancel = CancelFlag()
-        written = host.write_when_idle(info, partial(write_title, question, cancel), cancel)
-        written.add_done_callback(self._worker.relayed(partial(self._take, chat_id)))
-
-    def _take(self, chat_id: str, written: Future[str]) -> None:
-        self._next_look.start()
-        error = written.exception()
-        if isinstance(error, Cancelled):  # it gave way
-            return
-        if error:
-            log.info("No title was written: %s", type(error).__name__)
-        self._questions.pop(chat_id, None)
+    def _take(self, chat_id: str, question: str, title: str) -> None:
+        self._asked.discard(chat_id)
         with self._chats.changing() as session:
             chat = session.find(chat_id) if session.is_listed(chat_id) else None
-            if chat and chat.setup.needs_title:
-                session.rename(chat_id, chat.title if error else written.result() or chat.title)
+            is_still_there = chat and any(m.text == question for m in chat.messages.values())
+            if chat and is_still_there and chat.setup.needs_title:
+                session.rename(chat_id, title or chat.title)

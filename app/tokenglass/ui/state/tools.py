@@ -1,15 +1,20 @@
 """The tools that are set up: MCP servers and web search, and which may run unasked."""
 
-from threading import Lock
+from threading import Event, Lock
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
 
-from tokenglass.core.errors import TokenglassError
+from tokenglass.backends.jobs import WAKE_EVERY_S
+from tokenglass.core.backend import Channel
+from tokenglass.core.errors import Cancelled, TokenglassError
+from tokenglass.core.events import LoadProgress
 from tokenglass.core.heavy_imports import importing
+from tokenglass.core.messages import ToolCall, ToolResult
 from tokenglass.core.private_files import write_private
 from tokenglass.store.home import MCP_SERVERS
 from tokenglass.store.preferences import Preferences
+from tokenglass.store.records import Chat
 from tokenglass.store.setups import Setup
 from tokenglass.tools.config import ServerConfig, parse_servers, read_config_text, search_address
 from tokenglass.tools.source import ToolSource
@@ -44,6 +49,8 @@ class ToolsState(QObject):
         self._is_closed = False
         self._told: set[str] = set()
         self.toolbox: Toolbox | None = None
+        self.have_started = Event()  # for other threads: `are_starting` is false
+        self.have_started.set()
         self.servers_text = ""
         self._servers: list[ServerConfig] = []
         try:
@@ -118,6 +125,7 @@ class ToolsState(QObject):
     def restart(self) -> None:
         self._changes += 1
         self._told.clear()
+        self._note_starting()
         self._tasks.start(self._replace_toolbox, self._settle, self._settle)
         self.changed.emit()
 
@@ -161,4 +169,30 @@ class ToolsState(QObject):
             if source.state == "failed" and not source.tools and source.problem not in self._told:
                 self._told.add(source.problem)
                 self._notices.report_mistake(source.problem)
+        self._note_starting()
         self.changed.emit()
+
+    def _note_starting(self) -> None:
+        (self.have_started.clear if self.are_starting else self.have_started.set)()
+
+
+class ChatTools:
+    """The tools of one chat, as its turn uses them from another thread."""
+
+    def __init__(self, tools: ToolsState, chat: Chat) -> None:
+        self._tools = tools
+        self._chat = chat
+        self.is_allowed = tools.is_allowed
+
+    def entries(self, channel: Channel) -> "dict[str, Entry]":
+        if self._chat.setup.use_tools and not self._tools.have_started.is_set():
+            channel.report(LoadProgress("Starting the tools"))
+            while not self._tools.have_started.wait(WAKE_EVERY_S):
+                if channel.cancelled.is_set():
+                    raise Cancelled
+        return self._tools.entries(self._chat.setup)
+
+    def run(self, entry: "Entry", call: ToolCall, limit: int, cancel: Event) -> ToolResult:
+        if not (toolbox := self._tools.toolbox):
+            return ToolResult(call.id, "The tools were turned off.", "failed")
+        return toolbox.run(entry, call, limit, cancel)

@@ -1,10 +1,7 @@
-"""The rules of the tool loop, for the window and `ask`: what is offered, asked about, and run.
-
-Only `allowed`, which the user fills, lets a call run unasked. No message can add to it.
-"""
+"""The rules for tool calls: which tools are offered, and which calls can be run at all."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,7 +21,11 @@ STOPPED = "The user stopped this call before it gave a result."
 class NextCall(NamedTuple):
     call: ToolCall
     entry: "Entry"
-    must_ask: bool
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What an approval is for: this call, of this server's tool."""
+        return self.call.id, self.entry.approval_key
 
 
 def offer_for(messages: Sequence[HasParts], entries: "Mapping[str, Entry]") -> ToolOffer:
@@ -38,9 +39,7 @@ def result_limit(context: int) -> int:
     return min(context or MOST_RESULT_CHARACTERS, MOST_RESULT_CHARACTERS)
 
 
-def next_call(
-    message: HasParts, entries: "Mapping[str, Entry]", allowed: "Callable[[Entry], bool]"
-) -> NextCall | ToolResult | None:
+def next_call(message: HasParts, entries: "Mapping[str, Entry]") -> NextCall | ToolResult | None:
     """Return the first call without a result, or its result if it can't be run at all."""
     for number, call in enumerate(message.tool_calls):
         if message.result_of(call):
@@ -50,7 +49,7 @@ def next_call(
         if not (entry := entries.get(call.name)):
             known = f" There are: {', '.join(entries)}." if entries else ""
             return ToolResult(call.id, f"There is no tool named {call.name}.{known}", "failed")
-        return NextCall(call, entry, not allowed(entry))
+        return NextCall(call, entry)
     return None
 
 

@@ -1,0 +1,320 @@
+"""One turn of a chat: from the question, through documents, replies and tools, to the answer.
+
+The window and `ask` both run it. It waits for the model, the user and the tools, so it needs a
+thread that is neither the scheduler's nor the window's.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from queue import Empty, SimpleQueue
+from threading import Event as CancelFlag
+from threading import Lock
+from typing import TYPE_CHECKING, Protocol
+
+from tokenglass.backends.host import ModelHost
+from tokenglass.backends.jobs import WAKE_EVERY_S, Job
+from tokenglass.backends.pool import Model
+from tokenglass.backends.side_requests import Overflow, write_note
+from tokenglass.chat import tool_calls
+from tokenglass.core.backend import Backend, Channel
+from tokenglass.core.errors import Cancelled, PromptError
+from tokenglass.core.events import (
+    Adjusted,
+    DocumentsGiven,
+    Event,
+    Failed,
+    Finished,
+    ModelInfo,
+    PromptTokens,
+    Token,
+    written,
+)
+from tokenglass.core.failures import explain_failure
+from tokenglass.core.messages import (
+    Message,
+    ToolCall,
+    ToolResult,
+    documents_in,
+    make_parts,
+    pictures_in,
+)
+from tokenglass.core.pictures import refuse_unseen
+from tokenglass.core.requests import Request
+from tokenglass.core.settings import Decoding, ModelOptions, ModelRef
+from tokenglass.core.sources import Given
+
+if TYPE_CHECKING:
+    from tokenglass.tools.toolbox import Entry
+
+SMALLEST_CONTEXT_TRIED = 512  # of a server's
+SET_AT_THE_START = ("beams", "length_penalty", "cache")
+
+
+@dataclass(frozen=True)
+class Began:
+    """The model is ready, and a reply to this request begins."""
+
+    request_id: str
+    request: Request
+    model: ModelInfo
+    ref: ModelRef
+
+
+@dataclass(frozen=True)
+class Calling:
+    """A tool call runs now, or with `must_ask` waits for `Turn.decide`."""
+
+    request_id: str
+    call: ToolCall
+    entry: "Entry"
+    must_ask: bool
+
+
+@dataclass(frozen=True)
+class Called:
+    request_id: str
+    result: ToolResult
+
+
+@dataclass(frozen=True)
+class Continued:
+    """Every call has its result, and the next events are those of a further reply."""
+
+    request_id: str
+
+
+TurnEvent = Event | Began | Calling | Called | Continued
+
+
+class Tools(Protocol):
+    def entries(self, channel: Channel) -> "Mapping[str, Entry]":
+        """List the tools that the chat may use, once their servers have started."""
+
+    def is_allowed(self, entry: "Entry") -> bool:
+        """Tell whether the user lets its calls run unasked. No message can change that."""
+
+    def run(self, entry: "Entry", call: ToolCall, limit: int, cancel: CancelFlag) -> ToolResult: ...
+
+
+@dataclass
+class Reply:
+    """What the model wrote in one round."""
+
+    request: Request  # with the chat's documents whole, whatever the model was given
+    ending: Finished | Failed
+    model: Model | None = None
+    tokens: list[Token] = field(default_factory=list)
+    prompt_ids: tuple[int, ...] = ()  # only of a traced request
+    given: Given | None = None
+
+    @property
+    def message(self) -> Message:
+        calls = [call for token in self.tokens for call in token.calls]
+        return Message("assistant", make_parts(*written(self.tokens), calls))
+
+    @property
+    def token_ids(self) -> list[int]:
+        return [token.token_id for token in self.tokens if token.token_id is not None]
+
+    @property
+    def calls_tools(self) -> bool:
+        has_stopped = isinstance(self.ending, Finished) and self.ending.reason == "stop"
+        return bool(has_stopped and self.request.offer.tools and self.message.tool_calls)
+
+
+class Turn:
+    """One thread calls `run`. Any thread may cancel it, adjust it, or decide on a call.
+
+    Each reply ends in one Finished or Failed. All events carry the first request's id.
+    """
+
+    def __init__(
+        self,
+        host: ModelHost,
+        options: ModelOptions,
+        request: Request,
+        tools: Tools,
+        listener: Callable[[TurnEvent], object],
+        may_drop_beams: bool = False,
+    ) -> None:
+        """`may_drop_beams` uses one beam where a search is impossible, in place of a refusal."""
+        self._host = host
+        self._options = options
+        self._request = request
+        self._tools = tools
+        self._tell = listener
+        self._may_drop_beams = may_drop_beams
+        self._channel = Channel(listener, id=request.id)
+        self._decisions: SimpleQueue[bool] = SimpleQueue()
+        self._decoding = request.decoding  # as the user last set it
+        self._writing: tuple[Job[None], Decoding] | None = None  # with the settings it began with
+        self._adjusting = Lock()
+
+    def run(self) -> Reply:
+        """Return the last reply. Raise Cancelled if it is stopped during a tool call."""
+        request = self._request
+        while (reply := self._reply(request)).calls_tools:
+            assert reply.model
+            answered = self._run_calls(reply.message, reply.model.info.context)
+            request = request.followed_by(answered)
+            self._tell(Continued(request.id))
+        return reply
+
+    def cancel(self) -> None:
+        self._channel.cancelled.set()
+        self._decisions.put(False)
+        self._host.wake()
+
+    def adjust(self, decoding: Decoding) -> None:
+        """Change the settings of later replies, and those that the present one can still take."""
+        with self._adjusting:
+            self._decoding = decoding
+            if self._writing:
+                job, first = self._writing
+                kept = {name: getattr(first, name) for name in SET_AT_THE_START}
+                for_search = replace(first, max_tokens=decoding.max_tokens)
+                job.adjust(for_search if first.beams > 1 else replace(decoding, **kept))
+
+    def decide(self, may_run: bool) -> None:
+        """Answer the last Calling event that had `must_ask`."""
+        self._decisions.put(may_run)
+
+    def _reply(self, request: Request) -> Reply:
+        reply = Reply(request, Finished(request.id, "cancelled", None))
+        doing = f"loading {self._options.model}"
+        try:
+            offer = tool_calls.offer_for(request.messages, self._tools.entries(self._channel))
+            reply.request = request = replace(request, offer=offer, decoding=self._decoding)
+            with self._host.holding(self._options, self._channel) as model:
+                reply.model = model
+                doing = "reading the files"
+                refuse_unseen(pictures_in(request.messages), model.info.why_blind)
+                self._tell(Began(request.id, request, model.info, model.ref))
+                if request.prompt or not documents_in(request.messages):
+                    self._generate(model, request, reply)
+                else:
+                    self._generate_with_documents(model, reply)
+        except Cancelled:
+            reply.ending = Finished(request.id, "cancelled", None)
+        except PromptError as error:
+            reply.ending = Failed.refusal(request.id, error)
+        except Exception as error:
+            reply.ending = Failed(request.id, explain_failure(error, doing), not reply.model)
+        self._tell(reply.ending)
+        return reply
+
+    def _generate_with_documents(self, model: Model, reply: Reply) -> None:
+        """Give the model what fits of them. If a server finds that too long, try with less."""
+        if not (backend := model.backend):
+            raise Cancelled
+        context = backend.usable_context(self._channel.cancelled)
+        while True:
+            sent = context
+            try:
+                request, reply.given = self._fit_documents(model, backend, reply.request, context)
+                self._tell(DocumentsGiven(request.id, reply.given))
+                self._generate(model, request, reply)
+                ending = reply.ending
+                has_written = len(reply.tokens) > bool(request.prefix_text[0])
+                is_too_long = isinstance(ending, Failed) and ending.too_long and not has_written
+                if not (is_too_long and model.info.estimates_tokens):
+                    return
+                assert isinstance(ending, Failed)
+                sent = backend.count_prompt(request.messages, True, request.offer.tools)
+                raise Overflow(ending.message)
+            except Overflow:
+                context = min(context, sent) * 2 // 3
+                if context < SMALLEST_CONTEXT_TRIED or not model.info.estimates_tokens:
+                    raise
+
+    def _fit_documents(
+        self, model: Model, backend: Backend, request: Request, context: int
+    ) -> tuple[Request, Given]:
+        from tokenglass.documents.fitting import Reader, fit_documents
+        from tokenglass.text.prompt import refuse_oversized
+
+        host, channel, decoding = self._host, self._channel, request.decoding
+        spoken = tuple(Message.of(each.role, each.text) for each in request.messages)
+        refuse_oversized(replace(request, messages=spoken), context)
+
+        def take_note(question: Message, limit: int) -> str:
+            work = partial(write_note, question, limit)
+            return host.submit(model, work, cancelled=channel.cancelled).result()
+
+        count = partial(backend.count_prompt, thinking=decoding.thinking, tools=request.offer.tools)
+        reader = Reader(context, backend.count_tokens, count, take_note)
+        library = host.temporary_library if request.temporary else host.library
+        messages, given = fit_documents(
+            request.messages,
+            decoding.max_tokens,
+            reader,
+            library,
+            channel.report,
+            channel.cancelled,
+        )
+        return replace(request, messages=messages), given
+
+    def _generate(self, model: Model, request: Request, reply: Reply) -> None:
+        """Have the model write, and pass on every event but the last, which is kept in `reply`."""
+        repeats = len(reply.tokens)  # a second try begins with the same given text
+
+        def listen(event: Event) -> None:
+            nonlocal repeats
+            if isinstance(event, Finished | Failed):
+                reply.ending = event
+                return
+            if isinstance(event, PromptTokens):
+                reply.prompt_ids = event.token_ids
+            elif isinstance(event, Token):
+                if (repeats := repeats - 1) >= 0:
+                    return
+                reply.tokens.append(event)
+            self._tell(event)
+
+        with self._adjusting:
+            request = replace(request, decoding=self._possible_decoding(request, model.info))
+            self._tell(Adjusted(request.id, request.decoding))
+            job = self._host.reply(model, request, listen, self._channel.cancelled)
+            self._writing = job, request.decoding
+        job.join()
+        self._writing = None
+
+    def _possible_decoding(self, request: Request, model: ModelInfo) -> Decoding:
+        decoding = self._decoding
+        if self._may_drop_beams and model.is_server:
+            return replace(decoding, beams=1, cache=True)
+        if self._may_drop_beams and (request.offer.tools or request.schema is not None):
+            return replace(decoding, beams=1)
+        return decoding
+
+    def _run_calls(self, message: Message, context: int) -> Message:
+        """Return the message with a result for each of its calls."""
+        approved = None  # the call that the user allowed, and for which server's tool
+        while step := tool_calls.next_call(message, self._tools.entries(self._channel)):
+            if self._channel.cancelled.is_set():
+                raise Cancelled
+            if isinstance(step, ToolResult):
+                result = step
+            elif self._tools.is_allowed(step.entry) or approved == step.identity:
+                self._tell(Calling(self._request.id, *step, must_ask=False))
+                limit = tool_calls.result_limit(context)
+                result = self._tools.run(step.entry, step.call, limit, self._channel.cancelled)
+            elif self._user_approves(step):
+                approved = step.identity
+                continue  # the servers may have been changed while the user was being asked
+            else:
+                result = ToolResult(step.call.id, tool_calls.REFUSED, "refused")
+            message = Message(message.role, (*message.parts, result))
+            self._tell(Called(self._request.id, result))
+        return message
+
+    def _user_approves(self, step: tool_calls.NextCall) -> bool:
+        self._tell(Calling(self._request.id, *step, must_ask=True))
+        while not self._channel.cancelled.is_set():
+            with suppress(Empty):
+                may_run = self._decisions.get(timeout=WAKE_EVERY_S)
+                if not self._channel.cancelled.is_set():
+                    return may_run
+        raise Cancelled
