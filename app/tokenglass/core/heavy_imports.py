@@ -8,9 +8,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from threading import RLock
+from threading import Lock, RLock
 
 _ONE_IMPORTER = RLock()  # transformers' lazy imports fail if two threads begin them at once
+_COUNTING = Lock()
+_usual_thresholds: list[tuple[int, ...]] = []  # one copy for each `importing` that is under way
 
 
 @contextmanager
@@ -19,16 +21,22 @@ def importing() -> Iterator[None]:
 
     A full collection walks every object with the GIL held, which takes over 100 ms once torch or
     Numba is loaded. None runs inside, and what the imports made is left out of later ones.
+    Threads may overlap here: full collections come back when the last one leaves.
     """
-    thresholds = gc.get_threshold()
     modules = len(sys.modules)
-    gc.set_threshold(*thresholds[:2], 10**9)
+    with _COUNTING:
+        usual = _usual_thresholds[0] if _usual_thresholds else gc.get_threshold()
+        _usual_thresholds.append(usual)
+        gc.set_threshold(usual[0], usual[1], 10**9)
     try:
         yield
     finally:
         if len(sys.modules) > modules:
             gc.freeze()
-        gc.set_threshold(*thresholds)
+        with _COUNTING:
+            _usual_thresholds.pop()
+            if not _usual_thresholds:
+                gc.set_threshold(*usual)
 
 
 @contextmanager
