@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from threading import Event as CancelFlag
+from threading import Lock
+from typing import Any
 
+from tokenglass.backends.llama_control_tokens import ControlTokens, without_joiners
 from tokenglass.backends.llama_server import ALIAS, LlamaServer, gpus_of, require_server
 from tokenglass.backends.remote.backend import RemoteBackend
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
-from tokenglass.core.events import Event, Failed, Finished, LoadProgress
+from tokenglass.core.events import Event, Failed, Finished, LoadProgress, Token
 from tokenglass.core.pictures import GGUF_IS_BLIND
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import ModelOptions
+from tokenglass.formats.gguf_header import read_header
 from tokenglass.models.locate import locate_model
 
 VIEWS_NOTE = (
@@ -37,6 +41,8 @@ class LlamaCppBackend(RemoteBackend):
                 "Choose a GGUF file of this model, or the runner auto."
             )
         self._file = files.path
+        self._control_tokens = ControlTokens(read_header(files.path).metadata)
+        self._restarting = Lock()  # replies that begin together must start only one server
         report(LoadProgress("Starting llama-server"))
         self._start(cancel)
         path = Path(options.model)
@@ -58,21 +64,27 @@ class LlamaCppBackend(RemoteBackend):
         )
 
     def stream(self, request: Request, cancel: CancelFlag) -> Iterator[Event]:
-        if self._server.ending() and (refusal := self._restart(request, cancel)):
+        with self._restarting:
+            refusal = self._restart(request, cancel) if self._server.ending() else None
+            server = self._server
+        if refusal:
             yield refusal
             return
         for event in super().stream(request, cancel):
-            if isinstance(event, Failed) and (ending := self._server.ending(EXIT_S)):
+            if isinstance(event, Failed) and (ending := server.ending(EXIT_S)):
                 message = (
                     f"llama-server stopped before the reply ended. {ending} "
                     "Your next message starts it again."
                 )
                 yield Failed(request.id, message)
             else:
-                yield event
+                yield without_joiners(event) if isinstance(event, Token) else event
 
     def close(self) -> None:
         self._server.stop()
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        return self._control_tokens.escape_request(super()._body(request))
 
     def _start(self, cancel: CancelFlag) -> None:
         server = self._server = LlamaServer(self._program, self._file, self._options, cancel)

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from threading import Event as CancelFlag
+from threading import Lock
 
 import httpx2
 
@@ -81,6 +82,7 @@ class LlamaServer:
         )
         self._untie = tie_to_this_process(self._process.pid)
         self._ending = ""
+        self._reading_log = Lock()  # several replies may notice the end at once
         try:
             self._wait_until_ready(file, cancel)
         except BaseException:
@@ -89,22 +91,22 @@ class LlamaServer:
 
     def ending(self, wait_s: float = 0) -> str:
         """Say how it ended, with its last complaint; empty while it runs."""
-        if self._ending:
-            return self._ending
         try:
             code = self._process.wait(wait_s)
         except subprocess.TimeoutExpired:
             return ""
+        with self._reading_log:
+            self._ending = self._ending or self._explain(code)
+        return self._ending
+
+    def _explain(self, code: int) -> str:
         self._untie()
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES, 0))
         lines = self._log.read().decode(errors="replace").splitlines()
         self._log.close()
         said = next(filter(COMPLAINT.search, lines), "").strip()[-LONGEST_QUOTE:]
-        self._ending = (
-            f"It was ended by signal {-code}." if code < 0 else f"Its exit code was {code}."
-        )
-        self._ending += f" It said: “{said}”" if said else ""
-        return self._ending
+        how = f"It was ended by signal {-code}." if code < 0 else f"Its exit code was {code}."
+        return f"{how} It said: “{said}”" if said else how
 
     def stop(self) -> None:
         self._process.kill()  # it has nothing to save

@@ -6,14 +6,9 @@ from typing import Any
 import transformers
 from tokenizers import processors
 
-from tokenglass.formats.gguf_vocabulary import CONTROL, NORMAL, Vocabulary
+from tokenglass.formats.gguf_vocabulary import CONTROL, END_TOKENS, NORMAL, Vocabulary
 from tokenglass.text.transformers_tokenizer import CHATS_NEED_BOS
 
-# Files often declare only one of a model's stop tokens, and some mark the others as plain text.
-END_TOKENS = {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"}
-END_TOKENS |= {"<|end|>", "<|return|>", "<|call|>", "<EOT>", "</s>"}
-END_TOKENS |= {"<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>"}
-END_TOKENS |= {"<\uff5cend\u2581of\u2581sentence\uff5c>"}
 SAMPLING_KEYS = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
 
 # Ollama's files have no template. These are Gemma's formats, by the tokens around a turn.

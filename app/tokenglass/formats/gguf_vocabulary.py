@@ -12,6 +12,11 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4  # token types
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # as SentencePiece spells it
 SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
 PHI3_KEEPS_SPACE_AFTER = ("<unk>", "<s>", "<|endoftext|>")
+# Files often declare only one of a model's stop tokens, and some mark the others as plain text.
+END_TOKENS = {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"}
+END_TOKENS |= {"<|end|>", "<|return|>", "<|call|>", "<EOT>", "</s>"}
+END_TOKENS |= {"<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>"}
+END_TOKENS |= {"<\uff5cend\u2581of\u2581sentence\uff5c>"}
 
 Merge = tuple[str, str]
 
