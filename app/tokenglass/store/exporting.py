@@ -13,6 +13,7 @@ from tokenglass.core.messages import Picture
 from tokenglass.store.database import ChatStore
 from tokenglass.store.formats import own
 from tokenglass.store.formats.tool_calls import fenced
+from tokenglass.store.markdown import literal, quoted, rewritten, typed
 from tokenglass.store.records import Chat, ChatMessage
 
 FORMATS = {
@@ -66,29 +67,36 @@ def exported(
 
 def _markdown(chat: Chat) -> Iterator[str]:
     """Write the branch on show as Markdown."""
-    yield f"# {_literal(chat.title)}"
+    yield f"# {literal(chat.title)}"
     if chat.system_prompt.strip():
-        yield from ("## System prompt", chat.system_prompt)
+        yield from ("## System prompt", typed(chat.system_prompt))
     for message in chat.branch():
         yield f"## {SPEAKERS[message.role]}"
         for each in message.attachments:
             if isinstance(each, Picture):
-                yield f"![{_literal(each.name)}]({each.data_url})"
+                yield f"![{literal(each.name)}]({each.data_url})"
             else:
-                yield from (f"Attached: {_literal(each.name)}", fenced(each.text))
-        if message.reasoning:
-            yield re.sub("(?m)^", "> ", message.reasoning.strip())
-        yield message.text
-        if len(re.findall("(?m)^```", message.text)) % 2:  # a reply that was cut off in code
-            yield "```"
+                yield from (f"Attached: {literal(each.name)}", fenced(each.text))
+        if reasoning := rewritten(message.reasoning):
+            yield quoted(reasoning)
+        if text := _text(message):
+            yield text
         yield from _calls(message)
         if sources := "\n".join(_sources(chat, message)):
             yield from ("Sources:", sources)
 
 
+def _text(message: ChatMessage) -> str:
+    if message.role == "user":
+        return typed(message.text)
+    if message.text and message.generation and message.generation.schema is not None:
+        return fenced(message.text, "json")
+    return rewritten(message.text)
+
+
 def _calls(message: ChatMessage) -> Iterator[str]:
     for call in message.tool_calls:
-        yield from (f"Tool call to {_literal(call.name)}:", fenced(call.arguments, "json"))
+        yield from (f"Tool call to {literal(call.name)}:", fenced(call.arguments, "json"))
         if result := message.result_of(call):
             yield from (f"Result ({result.outcome}):", fenced(result.prompt_text))
 
@@ -111,9 +119,5 @@ def cited(chat: Chat, message: ChatMessage) -> Iterator[tuple[str, list[str]]]:
 
 def _sources(chat: Chat, message: ChatMessage) -> Iterator[str]:
     for line, quotes in cited(chat, message):
-        yield f"- {_literal(line)}"
-        yield from (f"  - {_literal(quote)}" for quote in quotes)
-
-
-def _literal(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>#])", r"\\\1", " ".join(text.split()))
+        yield f"- {literal(line)}"
+        yield from (f"  - {literal(quote)}" for quote in quotes)

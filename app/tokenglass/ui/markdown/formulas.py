@@ -9,10 +9,10 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QGuiApplication, QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
 
+from tokenglass.markdown.units import Run, Unit
 from tokenglass.ui.markdown.background import BACKGROUND
 from tokenglass.ui.markdown.time_limits import TooSlow
 from tokenglass.ui.markdown.typesetting import INK, typeset
-from tokenglass.ui.markdown.units import Run, Unit
 from tokenglass.ui.widgets.theme import colour, zoomed
 
 LARGEST = 4000  # pixels

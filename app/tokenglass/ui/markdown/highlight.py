@@ -13,9 +13,9 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Operator, String, _TokenType
 
+from tokenglass.markdown.units import Run, Runs
 from tokenglass.ui.markdown.background import BACKGROUND
 from tokenglass.ui.markdown.time_limits import TooSlow, limit_regexes
-from tokenglass.ui.markdown.units import Run, Runs
 
 MOST_SECONDS = 0.03  # for one piece of code: some lexers backtrack without end on some input
 REST_S = 2  # for a lexer that was too slow, or every update would wait for it again

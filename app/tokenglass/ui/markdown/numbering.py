@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokenglass.ui.markdown.units import Line, Unit
+from tokenglass.markdown.units import Line, Unit
 
 
 class _Counted(NamedTuple):

@@ -1,55 +1,18 @@
-"""Markdown to units. HTML and images stay text, and only web and mail addresses become links."""
+"""Flattens Markdown into units, and notes the places from which parsing can start again."""
 
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from tokenglass.ui.markdown import block_rules, inline_rules
+from tokenglass.markdown import block_rules
+from tokenglass.markdown.dialect import MARKDOWN, cell_runs, formula_run, inline_lines, task_box
+from tokenglass.markdown.units import SPLIT, Kind, Line, Row, Run, Runs, Unit
 from tokenglass.ui.markdown.highlight import highlight
-from tokenglass.ui.markdown.math_rules import block_math, inline_math
-from tokenglass.ui.markdown.units import SPLIT, Kind, Line, Row, Run, Runs, Unit
 
-LINK_SCHEMES = ("http://", "https://", "mailto:")
 MARGIN = re.compile(r"^(?:[\s>]|[-*+] |\d+[.)] )*")
-TASK_BOXES = {"[ ] ": "☐", "[x] ": "☑", "[X] ": "☑"}
-LINE_BREAK_TAG = re.compile(r"<br ?/?>", re.IGNORECASE)
-
-
-def is_safe_link(url: str) -> bool:
-    return url.lower().startswith(LINK_SCHEMES)
-
-
-class SafeMarkdown(MarkdownIt):
-    def __init__(self) -> None:
-        super().__init__("gfm-like", {"html": False, "maxNesting": block_rules.DEEPEST + 3})
-        self.disable("reference")  # a definition at the end would change text long since shown
-        self.disable("entity")  # HTML stays text
-        self.inline.ruler.before("escape", "math", inline_math)
-        self.inline.ruler.at("emphasis", inline_rules.emphasis)
-        self.inline.ruler.at("link", inline_rules.link)
-        self.inline.ruler.at("image", inline_rules.image)
-        rules = self.block.ruler
-        rules.before("table", "too_deep", block_rules.too_deep)
-        rules.at("table", block_rules.table, {"alt": ["paragraph"]})
-        rules.before("fence", "math", block_math, {"alt": ["paragraph", "list"]})
-        rules.at("fence", block_rules.fence, {"alt": ["paragraph", "blockquote", "list"]})
-        if self.linkify:
-            self.linkify.set({"fuzzy_link": False})  # or "main.py" would be a site in Paraguay
-
-    def validateLink(self, url: str) -> bool:
-        return is_safe_link(url)
-
-    def normalizeLinkText(self, link: str) -> str:
-        """Show an address as it was written, not decoded."""
-        return link
-
-
-MARKDOWN = SafeMarkdown()
 
 
 class Restart(NamedTuple):
@@ -107,7 +70,7 @@ class _Flattener:
                 case "table_open":
                     self._add_table()
                 case "math_block":
-                    self._add("formula", (_formula(token, "display"),))
+                    self._add("formula", (formula_run(token, "display"),))
                 case "hr":
                     self._add("rule")
         return self._parsed
@@ -154,12 +117,11 @@ class _Flattener:
         self._marker = ""
 
     def _add_text(self, opening: Token, inline: Token) -> None:
-        lines = list(_inline_lines(inline.children or []))
+        lines = list(inline_lines(inline))
         first, last = opening.map or (0, 0)
         if opening.level and not self._marker:
             self._note_restart(first, "\n")
-        box = TASK_BOXES.get(lines[0][0].text[:4]) if lines[0] else None
-        if box and self._marker in ("•", "◦") and lines[0][0][1:] == Run("")[1:]:
+        if self._marker in ("•", "◦") and (box := task_box(lines[0])):
             self._marker = box
             lines[0] = (Run(lines[0][0].text[4:]), *lines[0][1:])
         for number, runs in enumerate(lines):
@@ -201,24 +163,12 @@ class _Flattener:
             elif token.type == "th_open":
                 alignments.append(str(token.attrGet("style") or "").removeprefix("text-align:"))
             elif token.type == "inline":
-                runs = next(_inline_lines(token.children or []))
-                cells.append(_without_splits(tuple(map(_with_line_breaks, runs))))
+                cells.append(_without_splits(cell_runs(token)))
             elif token.type == "tr_close":
                 row = Row(tuple(cells), tuple(alignments), not heading, len(self._has_items))
                 self._parsed.units.append(row)
                 cells = []
                 heading = heading or "\n".join([*self._source_lines[line : line + 2], ""])
-
-
-def _formula(token: Token, style: str) -> Run:
-    return Run(token.markup.replace("\n", " "), frozenset([style]), latex=token.content)
-
-
-def _with_line_breaks(run: Run) -> Run:
-    """A cell can't hold a newline, so models write <br> there."""
-    if "code" in run.styles:
-        return run
-    return run._replace(text=LINE_BREAK_TAG.sub("\N{LINE SEPARATOR}", run.text))
 
 
 def _without_splits(runs: Runs) -> Runs:
@@ -228,32 +178,3 @@ def _without_splits(runs: Runs) -> Runs:
         else run
         for run in runs
     )
-
-
-def _inline_lines(tokens: Sequence[Token]) -> Iterator[Runs]:
-    runs: list[Run] = []
-    styles: list[str] = []
-    link = title = ""
-    for token in tokens:
-        if token.type in ("softbreak", "hardbreak"):
-            yield tuple(runs)
-            runs = []
-        elif token.tag == "a":
-            if token.nesting < 0 and not (runs and runs[-1].link):  # it has no text to click
-                runs.append(Run(link, link=link))
-            if title:
-                runs.append(Run(f" ({' '.join(title.split())})", frozenset(styles)))
-            link = str(token.attrGet("href") or "")
-            title = "" if token.nesting < 0 else str(token.attrGet("title") or "")
-        elif token.nesting > 0:
-            styles.append(token.tag)
-        elif token.nesting < 0:
-            styles.pop()
-        elif token.type == "math":
-            runs.append(_formula(token, token.info))
-        elif token.type == "image":
-            runs.append(Run(token.markup.replace("\n", " "), frozenset(styles)))
-        elif token.content:
-            code = ["code"] if token.type == "code_inline" else []
-            runs.append(Run(token.content, frozenset(styles + code), link=link))
-    yield tuple(runs)

@@ -3,9 +3,10 @@
 import re
 from typing import Protocol
 
+from tokenglass.markdown.dialect import CLEANED
+from tokenglass.markdown.units import SPLIT, Line, Row, Run, Unit, is_code
 from tokenglass.ui.markdown.numbering import Numbering
 from tokenglass.ui.markdown.parser import Parsed, Restart, parse
-from tokenglass.ui.markdown.units import SPLIT, Line, Row, Run, Unit, is_code
 
 SETTLE_BEYOND = 300  # characters in the open tail
 LONGEST_TAIL = 5000  # beyond this it is settled even if that costs some formatting
@@ -23,9 +24,6 @@ SENTENCE_GAP = re.compile(r"(?<=[.!?] )|(?<=[。！？])")
 CODE_GAP = re.compile(r'(?<=[,;] )|(?<=,)(?=["{\[])')
 UNSPACED = re.compile(r"(?!.*?://)[!-~]{500}")  # such as compact JSON, but not an address
 WORD_GAP = re.compile(r"(?<= )")
-
-# Qt and this package give the first four a meaning. A lone return would shift line numbers.
-CLEANED = {**dict.fromkeys(range(0xFDD0, 0xFDD4), "\ufffd"), 0: "\ufffd", ord("\r"): None}
 
 
 class Stream(Protocol):

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFont, QTextBlockFormat, QTextCharFormat, QTextFormat, QTextOption
 
-from tokenglass.ui.markdown.units import Line, Run, Unit, is_code
+from tokenglass.markdown.units import Line, Run, Unit, is_code
 from tokenglass.ui.widgets.direction import starts_right_to_left
 from tokenglass.ui.widgets.theme import MONO_FAMILIES, colour, zoomed
 

@@ -16,8 +16,8 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication
 
+from tokenglass.markdown.units import Row, Runs, Unit
 from tokenglass.ui.markdown.styles import CARD_PADDING, gap_above, left_edge
-from tokenglass.ui.markdown.units import Row, Runs, Unit
 from tokenglass.ui.widgets.theme import colour, zoomed
 
 CELL_PADDING = 12

@@ -10,12 +10,12 @@ from time import monotonic
 from PySide6.QtCore import QEvent, QMimeData, QRectF, Qt, QTimer, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QPainter, QPaintEvent, QResizeEvent, QTextCursor
 
+from tokenglass.markdown.dialect import is_safe_link
+from tokenglass.markdown.units import Line, is_code
 from tokenglass.ui.markdown.copying import selection_as_mime
 from tokenglass.ui.markdown.highlight import lexers_for
-from tokenglass.ui.markdown.parser import is_safe_link
 from tokenglass.ui.markdown.stream import BoundedStream, MarkdownStream, PlainStream, Stream
 from tokenglass.ui.markdown.styles import CARD_PADDING, QUOTE_INDENT, is_right_to_left, left_edge
-from tokenglass.ui.markdown.units import Line, is_code
 from tokenglass.ui.markdown.writer import Decoration, DocumentWriter
 from tokenglass.ui.widgets.controls import Button, CopyButton, set_plain_tooltip
 from tokenglass.ui.widgets.text_view import TextView

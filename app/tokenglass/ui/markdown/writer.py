@@ -11,10 +11,10 @@ from PySide6.QtGui import (
     QTextImageFormat,
 )
 
+from tokenglass.markdown.units import Line, Row, Run, Runs, Unit, is_code
 from tokenglass.ui.markdown.formulas import Formulas
 from tokenglass.ui.markdown.styles import block_format, char_format
 from tokenglass.ui.markdown.tables import Section
-from tokenglass.ui.markdown.units import Line, Row, Run, Runs, Unit, is_code
 
 CHARACTERS_A_PART = 10
 MOST_PARTS = 200  # runs and cells written between two layouts, which take most of the time

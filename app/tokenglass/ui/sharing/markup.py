@@ -6,9 +6,9 @@ from html import escape
 from xml.etree import ElementTree
 
 from tokenglass.core.assets import asset_json
+from tokenglass.markdown.units import Line, Row, Run, Runs, Unit
 from tokenglass.ui.markdown.time_limits import TooSlow
 from tokenglass.ui.markdown.typesetting import INK, typeset
-from tokenglass.ui.markdown.units import Line, Row, Run, Runs, Unit
 
 COLOURS: dict[str, str] = asset_json("theme.json")["light"]
 TAGS = ("strong", "em", "s", "code")

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from markdown_it import rules_block
 from markdown_it.rules_block import StateBlock
 
-from tokenglass.ui.markdown.math_rules import INLINE
-from tokenglass.ui.markdown.units import MASK
+from tokenglass.markdown.math_rules import INLINE
+from tokenglass.markdown.units import MASK
 
 DEEPEST = 18  # a quote counts as one level, and a list as two
 MOST_COLUMNS = 30
