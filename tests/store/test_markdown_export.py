@@ -24,7 +24,7 @@ REPORTED = [
     *("List<String>", "<!-- why?", "<script>", "![a](https://example.com/a.png)"),
     *("## Assistant", "~~~\nopen", "```\nopen", "&lt; &#65;", "[a]: https://example.com"),
     *("Assistant\n---", "<pre>", "<?php", "$<img src=x>$", "$$\n<script>", "[a](javascript:b)"),
-    *("//a.org", "\xa0[a]:b", "|`\u2028`\n--", "\u2028\n*a*"),
+    *("[a\\]b](http://a.org)", "//a.org", "\xa0[a]:b", "|`\u2028`\n--", "\u2028\n*a*"),
 ]
 PIECES = [
     *REPORTED,

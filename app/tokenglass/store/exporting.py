@@ -13,7 +13,7 @@ from tokenglass.core.messages import Picture
 from tokenglass.store.database import ChatStore
 from tokenglass.store.formats import own
 from tokenglass.store.formats.tool_calls import fenced
-from tokenglass.store.markdown import literal, quoted, rewritten, typed
+from tokenglass.store.markdown import image, literal, quoted, rewritten, typed
 from tokenglass.store.records import Chat, ChatMessage
 
 FORMATS = {
@@ -74,7 +74,7 @@ def _markdown(chat: Chat) -> Iterator[str]:
         yield f"## {SPEAKERS[message.role]}"
         for each in message.attachments:
             if isinstance(each, Picture):
-                yield f"![{literal(each.name)}]({each.data_url})"
+                yield image(each.name, each.data_url)
             else:
                 yield from (f"Attached: {literal(each.name)}", fenced(each.text))
         if reasoning := rewritten(message.reasoning):

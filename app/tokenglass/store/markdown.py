@@ -24,7 +24,7 @@ ALIGNMENTS = {"text-align:left": ":--", "text-align:center": ":-:", "text-align:
 MEANINGFUL = re.compile(
     r"""
       (?P<harmless> (?<=.) \[ [^\W_]+ (?:,\ \d+)* \] (?![(:]) )  # such as a citation's number
-    | [`~\[\]]
+    | [`~\[]
     | \\ (?![^\W_])
     | \$ (?!\d)
     | < (?!\ )
@@ -36,6 +36,7 @@ MEANINGFUL = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+MEANINGFUL_IN_A_LABEL = re.compile(rf"\] | {MEANINGFUL.pattern}", MEANINGFUL.flags)
 OPENS_A_BLOCK = re.compile(r"^(?=[-+=#>|:])|^\d+(?=[.)](?:\s|$))")
 NEEDS_FIXED_WIDTH = re.compile(r"^[ \t]+\S|\S(?:\t| {3})[ \t]*\S|^```|^~~~", re.MULTILINE)
 BESIDE_A_STYLE = re.compile(r"""[\s.,;:!?()"'“”‘’/—–-]|$""")
@@ -44,6 +45,10 @@ BESIDE_A_STYLE = re.compile(r"""[\s.,;:!?()"'“”‘’/—–-]|$""")
 def literal(text: str) -> str:
     """Write a name or a title on one line, as plain text."""
     return _heading_safe(_line([Run(" ".join(text.split()))]))
+
+
+def image(name: str, address: str) -> str:
+    return f"![{_escaped(' '.join(name.split()), is_label=True)}]({address})"
 
 
 def typed(text: str) -> str:
@@ -192,23 +197,24 @@ def _with_links(runs: Sequence[Run]) -> str:
         else:
             parts[-1] = re.sub(r"!\Z", r"\\!", parts[-1])  # or the link would be an image
             escaped = re.sub(r"[()]|&(?=#?\w+;)", r"\\\g<0>", address)
-            parts.append(f"[{_unstyled(linked)}]({escaped})")
+            parts.append(f"[{_unstyled(linked, is_label=True)}]({escaped})")
     return "".join(parts)
 
 
-def _unstyled(runs: Sequence[Run]) -> str:
+def _unstyled(runs: Sequence[Run], is_label: bool = False) -> str:
     parts = []
     for (is_code, is_math), group in groupby(runs, lambda run: ("code" in run.styles, run.latex)):
         if is_math:
             parts += [_formula(run.latex) for run in group]
         else:
             text = "".join(run.text for run in group)
-            parts.append(_code(text) if is_code else _escaped(text))
+            parts.append(_code(text) if is_code else _escaped(text, is_label))
     return "".join(parts)
 
 
-def _escaped(text: str) -> str:
-    text = MEANINGFUL.sub(lambda found: found["harmless"] or f"\\{found[0]}", text)
+def _escaped(text: str, is_label: bool = False) -> str:
+    pattern = MEANINGFUL_IN_A_LABEL if is_label else MEANINGFUL
+    text = pattern.sub(lambda found: found["harmless"] or f"\\{found[0]}", text)
     return text.replace("\N{LINE SEPARATOR}", "<br>")
 
 
