@@ -15,6 +15,11 @@ if __name__ == "__main__":
 
         answer(sys.argv[2])
         sys.exit()
+    if sys.argv[1:2] == ["--markdown-child"]:
+        from tokenglass.ui.markdown.time_limits import answer_calls
+
+        answer_calls()
+        sys.exit()
     from tokenglass.cli.main import main
 
     sys.exit(main())

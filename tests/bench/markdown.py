@@ -103,14 +103,14 @@ def text_of(beginning, repeated, size):
 
 def streaming_time(text):
     pane = Pane()
-    began = time.thread_time()
+    began = time.perf_counter()
     for end in range(20, len(text), 20):
         pane.do(lambda end=end: pane.view.show_text(text[:end]))
-    return time.thread_time() - began
+    return time.perf_counter() - began
 
 
 def growth(_):
-    """The work of streaming 20 characters at a time, painting included."""
+    """The time of streaming 20 characters at a time, painting included."""
     for name, parts in ORDINARY.items():
         pairs = [
             [streaming_time(text_of(*parts, size)) for size in (4000, 40_000)] for _ in range(3)
@@ -161,7 +161,7 @@ if __name__ == "__main__":
     application = QApplication([])
     theme = Theme("light", 100, application)
     sys.setswitchinterval(GIL_TURN_S)
-    longest_stall("$x$ a語🦩ع `a`")
+    longest_stall("$x$ a語🦩ع `a`\n```python\na\n```")
     gc.freeze()
     for part in arguments.parts or parts:
         parts[part](arguments)

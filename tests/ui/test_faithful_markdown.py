@@ -2,6 +2,8 @@
 
 import random
 import re
+import threading
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,7 +15,7 @@ from tokenglass.core.messages import make_parts
 from tokenglass.store.records import Chat, ChatMessage
 from tokenglass.ui.markdown import highlight, stream, typesetting
 from tokenglass.ui.markdown.parser import parse
-from tokenglass.ui.markdown.time_limits import TooSlow
+from tokenglass.ui.markdown.time_limits import TooSlow, Worker
 
 PICTURE = "\N{OBJECT REPLACEMENT CHARACTER}"
 SYNTAX = [
@@ -202,11 +204,48 @@ def test_a_formula_that_is_too_deep_or_too_slow_shows_its_source(shown, monkeypa
         assert shown(f"{text}\n\nAfter.").toPlainText() == f"{text}\nAfter."
 
 
+def colours(code, language):
+    return {run.colour for line in highlight.highlight(code, language) for run in line.runs}
+
+
 def test_a_lexer_that_backtracks_without_end_leaves_the_code_plain(monkeypatch):
-    monkeypatch.setattr(highlight, "_coloured", lambda *_: re.match("(a+)+b", "a" * 99))
     monkeypatch.setattr(highlight, "_resting_until", {})
-    (line,) = highlight.highlight("import os\n", "python")
-    assert [(run.text, run.colour) for run in line.runs] == [("import os", "")]
+    with monkeypatch.context() as patch:
+        patch.setattr(highlight, "_lex", partial(re.sub, "(a+)+b"))
+        patch.setattr(highlight, "MOST_SECONDS", 0.05)
+        (line,) = highlight.highlight("a" * 99 + "\n", "python")
+    assert [(run.text, run.colour) for run in line.runs] == [("a" * 99, "")]
+    assert colours("import os\n", "python") == {""}
+    assert "keyword" in colours("return 0;\n", "c")
+
+
+@pytest.mark.parametrize("step", [10**9, 1])
+def test_the_gui_thread_never_waits_for_a_worker(shown, monkeypatch, step):
+    threads = []
+    call = Worker.call
+
+    def spy(*arguments):
+        threads.append(threading.current_thread())
+        return call(*arguments)
+
+    monkeypatch.setattr(Worker, "call", spy)
+    view = shown("$x^3$\n\n> ~~~html\n> <script>var a</script>\n\nAfter.", step)
+    assert "keyword" in {run.colour for unit in view._writer.units for run in unit.runs}
+    assert threads and threading.main_thread() not in threads
+
+
+def test_a_text_that_changes_while_its_code_is_being_coloured(qtbot, monkeypatch):
+    go_on = threading.Event()
+    monkeypatch.setattr(highlight.WORKER, "call", lambda *_: go_on.wait() and [])
+    qtbot.addWidget(view := drawn(""))
+    try:
+        view.show_text("```c\nold")
+        assert not view.is_drawn
+        pump(view, "New.")
+    finally:
+        go_on.set()
+    pump(view, "New.\n```c\na")
+    assert view.toPlainText() == "New.\nc\na"
 
 
 def test_a_long_message_is_drawn_in_turns_and_again_when_it_is_rewrapped(qtbot):

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,8 +10,8 @@ from threading import Event as CancelFlag
 from time import monotonic
 from typing import Any
 
-from tokenglass.core.children import NO_CONSOLE
 from tokenglass.core.errors import Cancelled, GpuFailure, first_line
+from tokenglass.core.own_processes import start_module
 
 FLAG = "--gpu-child"  # the installed app's launcher looks for it
 LOOK_EVERY_S = 0.05
@@ -25,23 +24,10 @@ def call_in_child(function: str, arguments: list[Any], timeout_s: float, cancel:
     """
     import tempfile  # late, since every start imports this module
 
-    environment = dict(os.environ)
-    command = [sys.executable, FLAG]
-    if not getattr(sys, "frozen", False):
-        command = [sys.executable, "-P", "-m", __name__]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "call.json")  # not the child's output, to which drivers print
         file.write_text(json.dumps({"function": function, "arguments": arguments}))
-        with subprocess.Popen(
-            [*command, file],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=environment,
-            creationflags=NO_CONSOLE,
-            start_new_session=True,  # or Ctrl+C would look like a crash
-        ) as process:
+        with start_module(__name__, FLAG, str(file)) as process:
             try:
                 _wait(process, timeout_s, cancel)
             finally:

@@ -1,7 +1,7 @@
 """The pictures of a message's formulas. They are typeset off the GUI thread."""
 
 import math
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache
 from time import monotonic
 
@@ -10,7 +10,6 @@ from PySide6.QtGui import QGuiApplication, QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
 
 from tokenglass.markdown.units import Run, Unit
-from tokenglass.ui.markdown.background import BACKGROUND
 from tokenglass.ui.markdown.time_limits import TooSlow
 from tokenglass.ui.markdown.typesetting import INK, typeset
 from tokenglass.ui.widgets.theme import colour, zoomed
@@ -18,6 +17,7 @@ from tokenglass.ui.widgets.theme import colour, zoomed
 LARGEST = 4000  # pixels
 AXIS = 0.16  # of the font's size: how far above the baseline Qt puts a picture's middle
 MOST_TOO_SLOW = 3  # in one message. The text waits for each, so after these no more are tried.
+TYPESETTING = ThreadPoolExecutor(1, "formulas")
 
 Key = tuple[str, bool, int]  # the LaTeX, whether it is displayed, and its size
 
@@ -53,7 +53,7 @@ def _key(run: Run) -> Key:
 
 @lru_cache(256)
 def _typeset_later(latex: str, display: bool, size: int) -> Future[str | None]:
-    return BACKGROUND.submit(typeset, latex, display, size)
+    return TYPESETTING.submit(typeset, latex, display, size)
 
 
 def _picture(svg: str, size: int) -> QImage | None:

@@ -1,8 +1,6 @@
-"""Colours code with Pygments."""
+"""Colours code with Pygments, in a child process."""
 
-import re
 from collections.abc import Iterator
-from concurrent.futures import Future
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
@@ -14,12 +12,11 @@ from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Operator, String, _TokenType
 
 from tokenglass.markdown.units import Run, Runs
-from tokenglass.ui.markdown.background import BACKGROUND
-from tokenglass.ui.markdown.time_limits import TooSlow, limit_regexes
+from tokenglass.ui.markdown.time_limits import TooSlow, Worker
 
-MOST_SECONDS = 0.03  # for one piece of code: some lexers backtrack without end on some input
-REST_S = 2  # for a lexer that was too slow, or every update would wait for it again
-OPENING_FENCE = re.compile(r"(?:```|~~~) *([^\s`~]+)")
+MOST_SECONDS = 2  # for one piece of code: some lexers backtrack without end on some input
+REST_S = 30  # for a language that was too slow, or every update would wait for it again
+WORKER = Worker(__name__)
 COLOURS = (
     (Comment.Preproc, "keyword"),
     (Comment, "muted"),
@@ -42,47 +39,50 @@ class CodeLine(NamedTuple):
     starts_afresh: bool  # not inside a string or a comment
 
 
-_resting_until: dict[Lexer, float] = {}
+_Pieces = list[tuple[str, str]]  # each with its text and its colour
+_resting_until: dict[str, float] = {}
 
 
 def highlight(code: str, language: str) -> list[CodeLine]:
     """Split code into coloured lines. They are plain if the lexer is unknown, slow or lossy."""
     lines = code.removesuffix("\n").split("\n") if code else []
-    lexer = _lexer(language.lower()).result() if code and language.lower() in _names() else None
-    if lexer and monotonic() > _resting_until.get(lexer, 0):
+    name = language.lower()
+    if code and name in _names() and monotonic() > _resting_until.get(name, 0):
         try:
-            with limit_regexes(MOST_SECONDS):
-                coloured = list(_coloured(lexer, code))
-            if ["".join(run.text for run in line.runs) for line in coloured] == lines:
-                return coloured
+            lexed = WORKER.call(MOST_SECONDS, _lex, name, code)
+            if ["".join(text for text, _ in pieces) for pieces, _ in lexed] == lines:
+                return [
+                    CodeLine(tuple(Run(text, colour=colour) for text, colour in pieces), afresh)
+                    for pieces, afresh in lexed
+                ]
         except TooSlow:
-            _resting_until[lexer] = monotonic() + REST_S
-        except Exception:  # a lexer can raise anything on code that is cut off
-            pass
+            _resting_until[name] = monotonic() + REST_S
     return [CodeLine((Run(line),), True) for line in lines]
 
 
-def lexers_for(markdown: str) -> list[Future[Lexer]]:
-    """Start loading the lexers that a text names. `highlight` would wait for them."""
-    named = {name.lower() for name in OPENING_FENCE.findall(markdown)}
-    return [_lexer(name) for name in named & _names()]
+def _lex(name: str, code: str) -> list[tuple[_Pieces, bool]]:
+    """This runs in the child. It returns plain tuples, which are the quickest to send."""
+    try:
+        return list(_coloured(_lexer(name), code))
+    except Exception:  # a lexer can raise anything on code that is cut off
+        return []
 
 
-def _coloured(lexer: Lexer, code: str) -> Iterator[CodeLine]:
-    pieces: list[tuple[str, str]] = []
+def _coloured(lexer: Lexer, code: str) -> Iterator[tuple[_Pieces, bool]]:
+    pieces: _Pieces = []
     afresh = True
     for kind, text in lexer.get_tokens(code):
         *ended, rest = text.split("\n")
         for ending in ended:
-            yield CodeLine(_joined([*pieces, (_colour(kind), ending)]), afresh)
+            yield _joined([*pieces, (ending, _colour(kind))]), afresh
             pieces = []
             afresh = not (_is(kind, String) or _is(kind, Comment.Multiline))
-        pieces.append((_colour(kind), rest))
+        pieces.append((rest, _colour(kind)))
 
 
-def _joined(pieces: list[tuple[str, str]]) -> Runs:
-    by_colour = groupby((piece for piece in pieces if piece[1]), itemgetter(0))
-    return tuple(Run("".join(map(itemgetter(1), run)), colour=colour) for colour, run in by_colour)
+def _joined(pieces: _Pieces) -> _Pieces:
+    by_colour = groupby((piece for piece in pieces if piece[0]), itemgetter(1))
+    return [("".join(map(itemgetter(0), run)), colour) for colour, run in by_colour]
 
 
 def _is(kind: _TokenType, family: _TokenType) -> bool:
@@ -101,6 +101,5 @@ def _names() -> set[str]:
 
 
 @cache
-def _lexer(name: str) -> Future[Lexer]:
-    """A lexer compiles its patterns when it is made, which is too slow for the GUI thread."""
-    return BACKGROUND.submit(get_lexer_by_name, name, stripnl=False)
+def _lexer(name: str) -> Lexer:
+    return get_lexer_by_name(name, stripnl=False)

@@ -1,90 +1,107 @@
-"""Stops library code whose time can grow without bound on a model's text."""
+"""Runs library code whose time can grow without bound in a process that can be ended.
 
-import signal
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from time import thread_time
+Nothing can safely stop a thread, least of all inside a regular expression.
+"""
 
-CALLS_BETWEEN_LOOKS = 500
+import atexit
+import importlib
+import logging
+import os
+import pickle
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from threading import Lock, Timer
+from typing import IO, Any, TypeVar, cast
 
+from tokenglass.core.children import tie_to_this_process
+from tokenglass.core.own_processes import start_module
 
-class TooSlow(BaseException):
-    """Not an Exception, so that the library doesn't catch it."""
+log = logging.getLogger(__name__)
 
+FLAG = "--markdown-child"  # the installed app's launcher looks for it
+START_S = 30
 
-@contextmanager
-def limit_python(seconds: float) -> Iterator[None]:
-    """Raise TooSlow at a function call, once this thread has worked for so long."""
-    deadline = thread_time() + seconds
-    calls = 0
-
-    def on_call(*_: object) -> None:
-        nonlocal calls
-        calls += 1
-        if calls % CALLS_BETWEEN_LOOKS == 0 and thread_time() > deadline:
-            raise TooSlow
-
-    before = sys.gettrace()
-    sys.settrace(on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+T = TypeVar("T")
 
 
-@contextmanager
-def limit_regexes(seconds: float) -> Iterator[None]:
-    """Raise TooSlow even inside a regular expression, which only a signal can interrupt.
+class TooSlow(Exception):
+    """A call gave no answer in time, or its process died."""
 
-    That works on the main thread. Elsewhere there is no limit.
+
+class Worker:
+    """A child process that makes one call at a time. It starts when it is needed.
+
+    Any thread may call it, but must expect to wait, so the GUI thread doesn't.
     """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    deadline = thread_time() + seconds
-    alarms = 0
 
-    def on_alarm(*_: object) -> None:
-        nonlocal alarms
-        alarms += thread_time() > deadline
-        if alarms == 2:  # the first may come from a pause of the garbage collector
-            raise TooSlow
+    def __init__(self, *modules: str) -> None:
+        """The child first imports `modules`, which counts against no call's time."""
+        self._modules = modules
+        self._one_call = Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = ExitStack()
+        atexit.register(self.stop)
 
-    before = signal.signal(ALARM, on_alarm)
-    try:
-        with _alarms(seconds, seconds / 2):
-            yield
-    finally:
-        signal.signal(ALARM, before)
+    def call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        """Return what a module's function returns in the child. It must raise nothing."""
+        with self._one_call:
+            try:
+                if not self._process or self._process.poll() is not None:
+                    self._start()
+                return cast(T, self._ask(seconds, function, arguments))
+            except (OSError, EOFError, pickle.UnpicklingError) as error:
+                log.warning("%s gave no answer within %s s: %r", self._modules, seconds, error)
+                self.stop()
+                raise TooSlow from error
+            except BaseException:  # such as Ctrl+C. The next call must not get this one's answer.
+                self.stop()
+                raise
 
+    def stop(self) -> None:
+        self._process = None
+        with suppress(OSError):  # closing a broken pipe
+            self._cleanup.close()
 
-if sys.platform == "win32":
-    import ctypes
+    def _start(self) -> None:
+        self.stop()
+        process = start_module(__name__, FLAG, pipes=True)
+        self._process = self._cleanup.enter_context(process)
+        self._cleanup.callback(process.kill)
+        self._cleanup.callback(tie_to_this_process(process.pid))
+        self._ask(START_S, _import_all, self._modules)
 
-    ALARM = signal.SIGTERM  # Windows has no SIGALRM, and never sends this
-    UNTIL_IT_HAS_ENDED = ctypes.c_void_p(-1)
-
-    @contextmanager
-    def _alarms(first_s: float, every_s: float) -> Iterator[None]:
-        """A system timer calls Python's C function, since a thread of ours would need the GIL."""
-        kernel, timer = ctypes.windll.kernel32, ctypes.c_void_p()
-        ring = ctypes.pythonapi.PyErr_SetInterruptEx, int(ALARM)
-        times = max(round(1000 * first_s), 1), max(round(1000 * every_s), 1)
-        kernel.CreateTimerQueueTimer(ctypes.byref(timer), None, *ring, *times, 0)
+    def _ask(self, seconds: float, function: Callable[..., Any], arguments: object) -> Any:
+        process = self._process
+        assert process and process.stdin and process.stdout
+        watchdog = Timer(seconds, process.kill)  # which closes the pipes, and so ends the wait
+        watchdog.daemon = True
+        watchdog.start()
         try:
-            yield
+            _send((function, arguments), process.stdin)
+            return pickle.load(process.stdout)
         finally:
-            kernel.DeleteTimerQueueTimer(None, timer, UNTIL_IT_HAS_ENDED)
+            watchdog.cancel()
 
-else:
-    ALARM = signal.SIGALRM
 
-    @contextmanager
-    def _alarms(first_s: float, every_s: float) -> Iterator[None]:
-        try:
-            signal.setitimer(signal.ITIMER_REAL, first_s, every_s)
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+def answer_calls() -> None:
+    """Be the child, until the app closes the pipe."""
+    with open(0, "rb") as calls, open(os.dup(1), "wb") as answers, suppress(EOFError):  # noqa: PTH123
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # what a library prints is no answer
+        while True:
+            function, arguments = pickle.load(calls)
+            _send(function(*arguments), answers)
+
+
+def _import_all(*modules: str) -> None:
+    for module in modules:
+        importlib.import_module(module)
+
+
+def _send(value: object, pipe: IO[bytes]) -> None:
+    pipe.write(pickle.dumps(value))
+    pipe.flush()
+
+
+if __name__ == "__main__":
+    answer_calls()

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 from xml.etree import ElementTree
 
-from tokenglass.ui.markdown.time_limits import limit_python
+from tokenglass.ui.markdown.time_limits import Worker
 
 LONGEST = 2000  # characters
 DEEPEST = 10  # braces within braces
@@ -24,6 +24,7 @@ REWRITES = (
     (r"(?<!\\)%", r"\\%"),  # a model means per cent, and a comment would hide the rest
     (r"\\[hv]?phantom\b", ""),  # which would hide its text
 )
+WORKER = Worker(__name__, "ziamath")
 
 
 def typeset(latex: str, display: bool, size: int) -> str | None:
@@ -31,6 +32,11 @@ def typeset(latex: str, display: bool, size: int) -> str | None:
     depths = accumulate(1 if brace == "{" else -1 for brace in re.findall("[{}]", latex))
     if len(latex) > LONGEST or max(depths, default=0) > DEEPEST:
         return None
+    return WORKER.call(MOST_SECONDS, _to_svg, latex, display, size)
+
+
+def _to_svg(latex: str, display: bool, size: int) -> str | None:
+    """This runs in the child."""
     import ziamath
     from ziamath.tex import tex2mml
 
@@ -38,14 +44,13 @@ def typeset(latex: str, display: bool, size: int) -> str | None:
     for pattern, replacement in REWRITES:
         latex = re.sub(pattern, replacement, latex)
     try:
-        with limit_python(MOST_SECONDS):
-            mathml = ElementTree.fromstring(tex2mml(latex, inline=not display))
-            mathml.set("mathcolor", INK)
-            foreign = _leave_room(mathml, ziamath.zmath.loadedfonts["default"])
-            svg = ziamath.Math(mathml, size).svgxml()
+        mathml = ElementTree.fromstring(tex2mml(latex, inline=not display))
+        mathml.set("mathcolor", INK)
+        foreign = _leave_room(mathml, ziamath.zmath.loadedfonts["default"])
+        svg = ziamath.Math(mathml, size).svgxml()
+        _fill_in(svg, foreign)
     except Exception:  # it raises anything on LaTeX that it doesn't know
         return None
-    _fill_in(svg, foreign)
     text = ElementTree.tostring(svg, encoding="unicode")
     return text if len(text) <= LARGEST_SVG else None
 

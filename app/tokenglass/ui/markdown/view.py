@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_left
-from concurrent.futures import wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -13,7 +13,6 @@ from PySide6.QtGui import QDesktopServices, QPainter, QPaintEvent, QResizeEvent,
 from tokenglass.markdown.dialect import is_safe_link
 from tokenglass.markdown.units import Line, is_code
 from tokenglass.ui.markdown.copying import selection_as_mime
-from tokenglass.ui.markdown.highlight import lexers_for
 from tokenglass.ui.markdown.stream import BoundedStream, MarkdownStream, PlainStream, Stream
 from tokenglass.ui.markdown.styles import CARD_PADDING, QUOTE_INDENT, is_right_to_left, left_edge
 from tokenglass.ui.markdown.writer import Decoration, DocumentWriter
@@ -28,6 +27,25 @@ SLICE = 1000  # characters parsed at a time
 LONG_PARTS = 1500  # in a document that is too long to lay out again in one turn
 MOST_COPY_BUTTONS = 100
 MOST_WIDE_TABLES = 20
+FENCES = ("```", "~~~")
+
+
+class _CodeParser:
+    """The thread that parses messages with code, since colouring waits for another process."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "code")
+        self._latest: Future[int] | None = None
+
+    def append(self, stream: Stream, text: str, deadline: float) -> Future[int]:
+        """Wait until the deadline, unless other views are ahead: all their waits would add up."""
+        is_free = not self._latest or self._latest.done()
+        job = self._latest = self._thread.submit(stream.append, text)
+        wait([job], max(deadline - monotonic(), 0) if is_free else 0)
+        return job
+
+
+CODE_PARSER = _CodeParser()
 
 
 class MarkdownView(TextView):
@@ -42,6 +60,8 @@ class MarkdownView(TextView):
         self._writer = DocumentWriter(self.document())
         self._text = ""
         self._parsed = 0  # characters of the text
+        self._has_code = False  # in those characters
+        self._parsing: Future[int] | None = None  # until it ends, the stream is another thread's
         self._written = 0  # units that the document has right
         self._styled_for = colour("text")
         self._next_turn = QTimer(self, singleShot=True, interval=1)
@@ -56,6 +76,8 @@ class MarkdownView(TextView):
 
     @property
     def is_drawn(self) -> bool:
+        if self._parsing:
+            return False
         units = len(self._stream.units)
         return self._parsed == len(self._text) and self._written == units == len(self._writer.units)
 
@@ -143,7 +165,9 @@ class MarkdownView(TextView):
         self._place_buttons()
 
     def _step(self, deadline: float) -> bool:
-        """Write or parse a little. Return False if it must wait for the background thread."""
+        """Write or parse a little. Return False if it must wait for another thread."""
+        if self._parsing:
+            return self._take_parsed(self._parsing)
         units = self._stream.units
         has_text_left = self._parsed < len(self._text)
         if self._written < len(units) or not has_text_left:
@@ -160,18 +184,26 @@ class MarkdownView(TextView):
         end = self._parsed + SLICE
         if end < len(self._text):
             end = self._text.rfind("\n", self._parsed, end) + 1 or end
-        lexers = [] if self._is_plain else lexers_for(self._text[max(self._parsed - 40, 0) : end])
-        if wait(lexers, max(deadline - monotonic(), 0)).not_done:
-            return False
-        first = self._stream.append(self._text[self._parsed : end])
-        self._parsed = min(end, len(self._text))
-        self._written = min(self._written, first)
+        start, self._parsed = self._parsed, min(end, len(self._text))
+        self._has_code |= any(fence in self._text[max(start - 2, 0) : end] for fence in FENCES)
+        if self._has_code and not self._is_plain:
+            self._parsing = CODE_PARSER.append(self._stream, self._text[start:end], deadline)
+        else:
+            self._written = min(self._written, self._stream.append(self._text[start:end]))
         return True
+
+    def _take_parsed(self, job: Future[int]) -> bool:
+        if job.done():
+            self._parsing = None
+            self._written = min(self._written, job.result())
+        return not self._parsing
 
     def _start_over(self) -> None:
         """Parse the text again. The document keeps what turns out to be the same."""
         self._stream = BoundedStream(PlainStream() if self._is_plain else MarkdownStream())
         self._parsed = self._written = 0
+        self._has_code = False
+        self._parsing = None
 
     def _is_long(self) -> bool:
         return self.document().blockCount() + self.document().characterCount() // 25 > LONG_PARTS

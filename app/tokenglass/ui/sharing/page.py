@@ -1,7 +1,6 @@
 """Chats as one web page, which needs no other file and runs no script."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from html import escape
 from itertools import chain, islice
 
@@ -12,8 +11,6 @@ from tokenglass.store.records import Chat, ChatMessage
 from tokenglass.ui.markdown.stream import BoundedStream, MarkdownStream
 from tokenglass.ui.sharing.markup import COLOURS, Markup
 
-# Runs some work on the main thread, the only one where colouring code has a time limit.
-OnMainThread = Callable[[Callable[[], object]], object]
 SLICE = 1000  # characters parsed at a time
 PICTURE_SIZE = 420
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -41,11 +38,7 @@ article + article { margin-top: 64px; }
 """
 
 
-def at_once(work: Callable[[], object]) -> object:
-    return work()
-
-
-def as_html(chats: Iterable[Chat], on_main_thread: OnMainThread = at_once) -> Iterator[str]:
+def as_html(chats: Iterable[Chat]) -> Iterator[str]:
     chats = iter(chats)
     first = list(islice(chats, 1))
     yield (
@@ -57,12 +50,12 @@ def as_html(chats: Iterable[Chat], on_main_thread: OnMainThread = at_once) -> It
     )
     for chat in chain(first, chats):
         yield "<article>\n"
-        yield from chat_html(chat, on_main_thread)
+        yield from chat_html(chat)
         yield "</article>\n"
     yield "</body></html>\n"
 
 
-def chat_html(chat: Chat, on_main_thread: OnMainThread) -> Iterator[str]:
+def chat_html(chat: Chat) -> Iterator[str]:
     """Write the branch on show. Documents are named, but their text stays out."""
     yield f'<h1 dir="auto">{escape(chat.title)}</h1>\n'
     if chat.system_prompt.strip():
@@ -73,14 +66,14 @@ def chat_html(chat: Chat, on_main_thread: OnMainThread) -> Iterator[str]:
         yield from _attachments(message)
         if message.reasoning:
             yield "<details><summary>Reasoning</summary>\n"
-            yield from _markdown(message.reasoning, on_main_thread)
+            yield from _markdown(message.reasoning)
             yield "</details>\n"
         if message.role == "user":
             yield _typed(message.text) if message.text else ""
         elif generation and generation.schema is not None:
             yield f"<pre>\n{escape(message.text)}</pre>\n"
         else:
-            yield from _markdown(message.text, on_main_thread)
+            yield from _markdown(message.text)
         yield from _calls(message)
         for line, passages in cited(chat, message):
             yield f'<p class="aside">{"<br>→ ".join(map(escape, [line, *passages]))}</p>\n'
@@ -90,10 +83,10 @@ def _typed(text: str) -> str:
     return f'<p class="typed" dir="auto">{escape(text).replace(chr(10), "<br>")}</p>\n'
 
 
-def _markdown(text: str, on_main_thread: OnMainThread) -> Iterator[str]:
+def _markdown(text: str) -> Iterator[str]:
     stream = BoundedStream(MarkdownStream())
     for start in range(0, len(text), SLICE):
-        on_main_thread(partial(stream.append, text[start : start + SLICE]))
+        stream.append(text[start : start + SLICE])
     return Markup().of(stream.units)
 
 

@@ -17,7 +17,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QApplication
 
 from tokenglass.store.records import Chat
-from tokenglass.ui.sharing.page import STYLE, OnMainThread, at_once, chat_html
+from tokenglass.ui.sharing.page import STYLE, chat_html
 from tokenglass.ui.widgets.theme import install_fonts
 
 DOTS_AN_INCH = 96  # as in CSS
@@ -31,7 +31,7 @@ def start_without_window() -> None:
     install_fonts()
 
 
-def as_pdf(chats: Iterable[Chat], on_main_thread: OnMainThread = at_once) -> Iterator[bytes]:
+def as_pdf(chats: Iterable[Chat]) -> Iterator[bytes]:
     """Yield nothing after each page, so that it can be cancelled, and the file at the end."""
     _loop = QEventLoop()  # gives this thread the timers that a text's layout starts
     buffer = QBuffer()
@@ -43,7 +43,7 @@ def as_pdf(chats: Iterable[Chat], on_main_thread: OnMainThread = at_once) -> Ite
         for chat in chats:
             if not pages:
                 writer.setTitle(chat.title)
-            document = _laid_out("".join(chat_html(chat, on_main_thread)), size)
+            document = _laid_out("".join(chat_html(chat)), size)
             for page in range(document.pageCount()):
                 if pages:
                     writer.newPage()
