@@ -1,7 +1,7 @@
 """Colours code with Pygments, in a child process."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 from operator import itemgetter
 from time import monotonic
@@ -49,15 +49,20 @@ def highlight(code: str, language: str) -> list[CodeLine]:
     name = language.lower()
     if code and name in _names() and monotonic() > _resting_until.get(name, 0):
         try:
-            lexed = WORKER.call(MOST_SECONDS, _lex, name, code)
-            if ["".join(text for text, _ in pieces) for pieces, _ in lexed] == lines:
-                return [
-                    CodeLine(tuple(Run(text, colour=colour) for text, colour in pieces), afresh)
-                    for pieces, afresh in lexed
-                ]
+            coloured = _from_worker(name, code)
+            if ["".join(run.text for run in line.runs) for line in coloured] == lines:
+                return [*coloured]
         except TooSlow:
             _resting_until[name] = monotonic() + REST_S
     return [CodeLine((Run(line),), True) for line in lines]
+
+
+@lru_cache(128)  # each update parses the end of a reply again, with the blocks that are in it
+def _from_worker(name: str, code: str) -> tuple[CodeLine, ...]:
+    return tuple(
+        CodeLine(tuple(Run(text, colour=colour) for text, colour in pieces), afresh)
+        for pieces, afresh in WORKER.call(MOST_SECONDS, _lex, name, code)
+    )
 
 
 def _lex(name: str, code: str) -> list[tuple[_Pieces, bool]]:
