@@ -7,6 +7,7 @@ from tokenglass.core.heavy_imports import importing_torch
 from tokenglass.core.model_files import ModelFiles
 from tokenglass.formats.description import (
     Description,
+    describe_files,
     description_file,
     load_description,
     save_description,
@@ -69,6 +70,4 @@ class ModelSource:
 
     def _describe(self) -> Description:
         with importing_torch():
-            from tokenglass.formats.describing import describe_files
-
             return describe_files(self.reader)

@@ -7,7 +7,6 @@ from threading import Event as CancelFlag
 
 from tokenglass.arch.registry import describe
 from tokenglass.arch.spec import ModelSpec, Unsupported
-from tokenglass.core import nvidia
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import GpuFailure, ModelError, first_line
 from tokenglass.core.heavy_imports import importing, importing_torch
@@ -17,11 +16,16 @@ from tokenglass.kernels.ggml.libraries import require_libraries
 from tokenglass.runners.base import Runner
 from tokenglass.runners.cpu.loading import load_cpu_executor
 from tokenglass.runners.fast import Executor, FastRunner
-from tokenglass.runners.gpu.cards import Card, choose_card, is_nvidia_hidden, may_have_gpu
+from tokenglass.runners.gpu.cards import Card, choose_card, may_have_gpu
 from tokenglass.runners.gpu.verdicts import approve, expected_card
 from tokenglass.runners.releasing import release_memory
 from tokenglass.runners.threads import default_threads
-from tokenglass.runners.torch_devices import has_torch_device, torch_device, unused_gpu_advice
+from tokenglass.runners.torch_devices import (
+    has_torch_device,
+    has_visible_nvidia_card,
+    torch_device,
+    unused_gpu_advice,
+)
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +106,7 @@ def _load_on_gpu(
     card = None
     try:
         if not (card := choose_card(options.device)):
-            if options.names_gpu or (
-                may_have_gpu() and not is_nvidia_hidden() and nvidia.has_card()
-            ):
+            if options.names_gpu or has_visible_nvidia_card():
                 raise GpuFailure(_why_none(options.device))
             return None
         approve(card, options.names_gpu, report, cancel)

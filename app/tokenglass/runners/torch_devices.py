@@ -78,16 +78,15 @@ def torch_device(wanted: str) -> str:
     return next(filter(has_torch_device, names), "cpu")
 
 
+def has_visible_nvidia_card() -> bool:
+    return may_have_gpu() and not is_nvidia_hidden() and nvidia.has_card()
+
+
 def unused_gpu_advice() -> str:
     """Say why torch can't use a GPU in this machine, and the remedy; empty if none is."""
     if is_apple_silicon():
         return f"Apple's GPU can't be used: {fault}." if (fault := _fault("mps")) else ""
-    if (
-        is_nvidia_hidden()
-        or not may_have_gpu()
-        or has_torch_device("cuda")
-        or not nvidia.has_card()
-    ):
+    if not has_visible_nvidia_card() or has_torch_device("cuda"):
         return ""
     build = torch_build()
     card = nvidia.first_card()

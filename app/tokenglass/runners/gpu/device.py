@@ -118,7 +118,7 @@ class Device:
         """Do work on the guard's thread. A crash or a fatal error in it counts against the card."""
         if self.guard.is_current:
             return work()
-        if self.guard.failure:
+        if self.guard.failure:  # or an old failure would be counted against the card again
             raise GpuFailure(self.guard.failure)
         self._mark_busy(True)
         try:
@@ -157,10 +157,9 @@ class Device:
             return min(free.value, total.value - self._held())  # some drivers count nothing
 
         try:
-            found = self.run(ask)
+            return self.run(ask)
         except GpuFailure:
             return None
-        return found
 
     def peak_memory(self) -> int:
         return self._peak

@@ -17,7 +17,7 @@ from tokenglass.arch.spec import ModelSpec, Unsupported
 from tokenglass.core.errors import Cancelled, ModelError
 from tokenglass.core.kv import CacheShape
 from tokenglass.core.units import format_bytes
-from tokenglass.formats.describing import plain_config
+from tokenglass.formats.description import plain_config
 from tokenglass.kernels.layout import Floats
 from tokenglass.runners.base import EmbedPictures, Placement, Rows, Span
 from tokenglass.runners.cache import KVCache
