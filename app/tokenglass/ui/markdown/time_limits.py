@@ -51,7 +51,7 @@ class Worker:
                     self._start()
                 return cast(T, self._ask(seconds, function, arguments))
             except (OSError, EOFError, pickle.UnpicklingError) as error:
-                log.warning("%s gave no answer within %s s: %r", self._modules, seconds, error)
+                log.info("%s gave no answer within %s s: %r", self._modules, seconds, error)
                 self.stop()
                 raise TooSlow from error
             except BaseException:  # such as Ctrl+C. The next call must not get this one's answer.
