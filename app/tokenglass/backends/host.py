@@ -19,6 +19,7 @@ from tokenglass.core.heavy_imports import importing
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.core.steps import Compute, Priority, Result, Steps, Until
+from tokenglass.runners.gpu.crashes import unmark_when_told_to_end
 
 if TYPE_CHECKING:
     from tokenglass.documents.library import Library
@@ -175,6 +176,7 @@ class ModelHost:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Run on a thread of its own during the block."""
+        unmark_when_told_to_end()
         thread = threading.Thread(target=self.run, name="scheduler", daemon=True)
         thread.start()
         try:

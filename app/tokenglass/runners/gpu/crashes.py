@@ -36,17 +36,25 @@ def busy_mark(card: Card) -> Callable[[bool], None]:
         with suppress(OSError):  # Windows keeps a mapped file, for the next start to remove
             file.unlink()
 
+    _removers.append(remove)
+    unmark_when_told_to_end()
+    return lambda is_busy: mark.__setitem__(0, is_busy)
+
+
+def unmark_when_told_to_end() -> None:
+    """Keep a `timeout` or a closed terminal from counting against the card.
+
+    Only the main thread can do this, so it must if another thread will open the card.
+    """
+
     def end(number: int, _: object) -> None:
-        remove()
+        remove_busy_marks()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    _removers.append(remove)
-    # Being told to end, as by `timeout` or a closed terminal, is no fault of the card's.
     for name in ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ():
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, end)
-    return lambda is_busy: mark.__setitem__(0, is_busy)
 
 
 @atexit.register
