@@ -1,7 +1,9 @@
 """The ModelHost with real models, run on the test's own thread."""
 
 import shutil
+import weakref
 from dataclasses import FrozenInstanceError, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from tests.support.hosts import finish
 from tests.support.replies import Answer, as_messages, open_runner, read
 from tests.support.tiny import save_fast
 from tokenglass.backends.host import ModelHost
+from tokenglass.backends.side_requests import write_note
 from tokenglass.core.errors import Cancelled, ModelError
 from tokenglass.core.events import Adjusted, Token
+from tokenglass.core.messages import Message
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.engine.passes import Forward
@@ -112,6 +116,16 @@ def test_the_loop_outlives_a_failed_load_and_a_faulty_listener(host, options, tm
     with pytest.raises(ModelError):
         finish(host, host.load(replace(options, model=str(tmp_path))))
     assert answered(host).end.reason == "length"
+
+
+def test_unloading_in_the_middle_of_idle_work_frees_the_model(host):
+    (model,) = host.loaded
+    runner = weakref.ref(model.backend._engine.model.runner)
+    job = host.when_idle(model.ref, partial(write_note, Message.of("user", "Hi"), 500))
+    for _ in range(5):
+        host._scheduler.run_once()
+    finish(host, host.unload(bool))
+    assert isinstance(job.future.exception(), Cancelled) and runner() is None
 
 
 def test_closing_ends_the_reply_the_loop_and_any_later_job(host):

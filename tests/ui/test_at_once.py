@@ -68,7 +68,8 @@ def test_a_silent_server_and_a_long_download_hold_up_no_other_chat(
     app.wait(lambda: waiting.generation.status == "length")
     assert loaded_names(app) == {tiny_folder.name, "other", "big"}
     app.state.servers.forget(stand_in.url)
-    assert remote.generation.status == "cancelled" and stand_in.hung_up.wait(30)
+    app.wait(lambda: remote.generation.status == "cancelled")
+    assert stand_in.hung_up.wait(30)
 
 
 def test_a_model_that_fails_to_load_refuses_only_its_own_chat(
@@ -104,6 +105,45 @@ def test_a_message_follows_a_new_choice_and_returns_if_the_load_is_cancelled(
     assert app.reply.generation.model == tiny_folder.name and not app.state.model.find(
         ModelRef(str(other_folder))
     )
+
+
+def test_a_chat_that_left_a_server_stays_away_whatever_is_chosen_elsewhere(
+    launch, tiny_folder, other_folder, stand_in, slow_download
+):
+    app = launch(endpoint=stand_in.url, max_tokens=2)
+    app.ask("Public")
+    chat = app.chat
+    app.state.model.load(ModelOptions(model=str(other_folder)))
+    app.state.conversation.send("Secret")
+    app.state.chat_list.open(None)
+    app.state.model.load(ModelOptions(model=str(tiny_folder)))
+    slow_download.set()
+    app.finish()
+    app.state.chat_list.open(chat.id)
+    app.window.write_message()
+    assert app.ask("More").generation.model == "other" and len(stand_in.bodies) == 1
+
+
+def test_a_waiting_message_gets_the_options_that_were_chosen_last(
+    launch, other_folder, slow_download
+):
+    app = launch(other_folder, max_tokens=2, context=512)
+    app.send("Hi")
+    app.wait(lambda: len(app.state.worker.host._pool.models[0].users) == 2)
+    app.state.model.load(ModelOptions(model=str(other_folder), context=256))
+    slow_download.set()
+    app.finish()
+    assert app.reply.generation.stats.context == 256
+
+
+def test_unloading_stops_a_turn_that_waits_for_approval(launch, tiny_folder, monkeypatch):
+    scripting(monkeypatch, written_call("add", a=1, b=2))
+    app = launch(tiny_folder)
+    app.state.tools.save_servers(servers_json(kitchen=kitchen()))
+    app.send("Sum?")
+    app.wait(lambda: (reply := app.state.conversation.pending) and reply.open_call)
+    app.state.chat_model.unload()
+    assert not (app.state.conversation.pending or app.reply.tool_results)
 
 
 def test_with_room_for_one_model_two_chats_take_turns(

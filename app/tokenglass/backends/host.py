@@ -24,7 +24,8 @@ from tokenglass.runners.gpu.crashes import unmark_when_told_to_end
 if TYPE_CHECKING:
     from tokenglass.documents.library import Library
 
-EXIT_GRACE_S = 2  # an import or a download can't always be stopped
+PASS_GRACE_S = 10
+LOAD_GRACE_S = 0.25  # an import or a download can't always be stopped
 
 
 class ModelHost:
@@ -50,7 +51,7 @@ class ModelHost:
 
     @property
     def loaded(self) -> tuple[Model, ...]:
-        """The models that are ready. The one that the user chose last is the first."""
+        """The models that are ready, the one that was last loaded or given a turn first."""
         return self._pool.loaded
 
     @property
@@ -182,7 +183,8 @@ class ModelHost:
         try:
             yield
         finally:
+            grace_s = PASS_GRACE_S if self.loaded else LOAD_GRACE_S
             self.close()
-            thread.join(EXIT_GRACE_S)
+            thread.join(grace_s)
             if self.is_unloading:
                 thread.join()

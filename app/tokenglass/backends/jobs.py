@@ -75,6 +75,7 @@ class Job(Channel, Generic[Result]):
     def fail(self, error: Exception) -> None:
         if isinstance(error, Cancelled):
             self.tell(Finished(self.id, "cancelled", None))
+            error = Cancelled()  # the traceback would keep a model that is being unloaded
         elif isinstance(error, PromptError):
             self.tell(Failed.refusal(self.id, error))
         else:

@@ -29,19 +29,19 @@ class Evicted(BaseException):
 
 
 class Model:
-    """One load of a model. Callers name it to the host. Only the pool changes it."""
+    """One load of a model. Callers name it to the host."""
 
-    info: ModelInfo  # once it is loaded
+    info: ModelInfo  # once it has loaded
 
     def __init__(self, options: ModelOptions) -> None:
         self.options = options
         self.backend: Backend | None = None  # while it is open
         self.users: set[Job[Any]] = set()  # the jobs that use it, or wait for it
         self.load: Job[None] | None = None
-        self.is_opening = self.is_leaving = False
+        self.is_opening = self.has_loaded = self.is_leaving = False
         self.memory_share: float | None = None  # estimated once another model wants room
         self.last_used = 0  # by anything but idle work
-        self.last_chosen = 0  # by the user
+        self.last_acquired = 0  # by a load or a turn
 
     @property
     def is_local(self) -> bool:
@@ -54,7 +54,7 @@ class Model:
 
     def is_named(self, ref: ModelRef) -> bool:
         """Tell whether `ref` means this model. A server may know it by a longer name."""
-        known_as = (self.info.id, self.info.source) if hasattr(self, "info") else ()
+        known_as = (self.info.id, self.info.source) if self.has_loaded else ()
         is_same_place = ref.endpoint == self.options.endpoint
         return is_same_place and ref.model in (self.options.model, *known_as)
 
@@ -72,7 +72,7 @@ class ModelPool:
         self._changed = changed
         self._ticks = count(1)
         self.models: list[Model] = []  # also those that are loading or leaving
-        self.loaded: tuple[Model, ...] = ()  # the one that the user chose last is the first
+        self.loaded: tuple[Model, ...] = ()  # the one that was acquired last is the first
 
     def acquire(self, options: ModelOptions, user: Job[Any], exactly: bool = False) -> Steps[Model]:
         """Load a model unless it is there, and keep it until the user is released.
@@ -93,7 +93,7 @@ class ModelPool:
         assert model.load
         yield Until(model.load.future.done)
         model.load.future.result()
-        model.last_used = model.last_chosen = next(self._ticks)
+        model.last_used = model.last_acquired = next(self._ticks)
         self._publish()
         return model
 
@@ -167,6 +167,7 @@ class ModelPool:
         finally:
             model.is_opening = False
         model.info = model.backend.info
+        model.has_loaded = True
 
     def _make_room(self, model: Model) -> Steps[None]:
         """Close the least recently used models until this one fits. Models open one at a time."""
@@ -206,7 +207,7 @@ class ModelPool:
 
     def _publish(self) -> None:
         ready = (each for each in self.models if each.backend and not each.is_leaving)
-        self.loaded = tuple(sorted(ready, key=lambda each: -each.last_chosen))
+        self.loaded = tuple(sorted(ready, key=lambda each: -each.last_acquired))
         self._changed()
 
 
@@ -220,7 +221,7 @@ def _eviction_order(model: Model) -> tuple[bool, int]:
 
 
 def _still_holds_memory(model: Model) -> bool:
-    return model.is_local and model.is_leaving and hasattr(model, "info")
+    return model.is_local and model.is_leaving and model.has_loaded
 
 
 def _close(backend: Backend | None) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tokenglass.backends.host import ModelHost
+from tokenglass.backends.pool import Model
 from tokenglass.backends.side_requests import write_note
 from tokenglass.core.backend import Channel
 from tokenglass.core.errors import Cancelled, ContextError
@@ -74,12 +75,16 @@ def as_transcript(earlier: HistorySummary, messages: Sequence[ChatMessage]) -> s
 
 
 def summarise(transcript: str, host: ModelHost, options: ModelOptions, channel: Channel) -> str:
-    """Write a summary as idle work, and wait for it. The model is loaded if need be."""
+    """Write a summary, and wait for it. The model is loaded if need be."""
+    with host.holding(options, channel) as model:
+        return _summarise(transcript, host, model, channel)
+
+
+def _summarise(transcript: str, host: ModelHost, model: Model, channel: Channel) -> str:
     from tokenglass.documents.summaries import take_notes
 
-    with host.holding(options, channel) as model:
-        if not (backend := model.backend):
-            raise Cancelled
+    if not (backend := model.backend):
+        raise Cancelled
     context = backend.usable_context(channel.cancelled)
     room = min(context // 6, SUMMARY_TOKENS)
     part_tokens = min(context - PROMPT_TOKENS - context // 4, PART_TOKENS)
@@ -93,7 +98,7 @@ def summarise(transcript: str, host: ModelHost, options: ModelOptions, channel: 
         question = Message.of("user", f"{text}\n\n---\n{INSTRUCTION.format(limit // 2)}")
         opening = "" if model.info.is_server else OPENING  # not every server can continue a text
         work = partial(write_note, question, limit, opening=opening)
-        return tidy_note(host.when_idle(model.ref, work, cancelled=channel.cancelled).result())
+        return tidy_note(host.submit(model, work, cancelled=channel.cancelled).result())
 
     documents = [Document("conversation", transcript)]
     count = backend.count_tokens

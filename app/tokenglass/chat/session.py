@@ -3,7 +3,7 @@
 from tokenglass.chat.history import history_for
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.roster import Roster
-from tokenglass.chat.tool_calls import STOPPED
+from tokenglass.chat.tool_calls import STOPPED, awaits_results
 from tokenglass.chat.turn import Began, Called, Calling, Continued, TurnEvent
 from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Failed, Finished
@@ -149,8 +149,7 @@ class Session(Roster):
         self.changed(reply.chat, reply.message)
         if isinstance(event, Finished | Failed):
             del self.pending[event.request_id]
-        has_stopped = isinstance(event, Finished) and event.reason == "stop"
-        if has_stopped and reply.message.tool_calls and reply.request.offer.tools:
+        if awaits_results(reply.message, reply.request.offer, event):
             self.calling[reply.chat.id] = reply
         if isinstance(event, Failed) and event.refused:
             self._take_back(reply)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
+from tokenglass.core.events import Finished
 from tokenglass.core.messages import HasParts, ToolCall, ToolResult
 from tokenglass.core.tools import ToolOffer, parse_json
 
@@ -32,6 +33,12 @@ def offer_for(messages: Sequence[HasParts], entries: "Mapping[str, Entry]") -> T
     """After the last round no tool is offered, so the model answers with what it has."""
     rounds = sum(1 for _ in takewhile(lambda message: message.tool_calls, reversed(messages)))
     return ToolOffer(tuple(each.tool for each in entries.values()) if rounds < MOST_ROUNDS else ())
+
+
+def awaits_results(message: HasParts, offer: ToolOffer, ending: object) -> bool:
+    """Tell whether a reply that ended with this event has calls that are now to be run."""
+    has_stopped = isinstance(ending, Finished) and ending.reason == "stop"
+    return bool(has_stopped and offer.tools and message.tool_calls)
 
 
 def result_limit(context: int) -> int:

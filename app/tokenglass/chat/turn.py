@@ -120,8 +120,7 @@ class Reply:
 
     @property
     def calls_tools(self) -> bool:
-        has_stopped = isinstance(self.ending, Finished) and self.ending.reason == "stop"
-        return bool(has_stopped and self.request.offer.tools and self.message.tool_calls)
+        return tool_calls.awaits_results(self.message, self.request.offer, self.ending)
 
 
 class Turn:

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
 
 from tokenglass.backends.host import ModelHost
 from tokenglass.backends.jobs import WAKE_EVERY_S
@@ -69,14 +68,14 @@ def run(arguments: argparse.Namespace) -> int:
             status.clear()
             for note in model.notes:
                 print(note, file=sys.stderr)
+            signals: list[int] = []  # that have come
             for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
-                listener.start()
-                print(f"Serving {model.id}. Ctrl+C stops.", file=sys.stderr)
-                print(listener.url, flush=True)
-                while True:
-                    time.sleep(WAKE_EVERY_S)
+                signal.signal(number, lambda number, _: signals.append(number))
+            listener.start()
+            print(f"Serving {model.id}. Ctrl+C stops.", file=sys.stderr)
+            print(listener.url, flush=True)
+            while not signals:
+                time.sleep(WAKE_EVERY_S)
     finally:
         status.clear()
         listener.stop()

@@ -21,6 +21,13 @@ def available_memory() -> int:
     return psutil.virtual_memory().available
 
 
+def held_memory() -> int:
+    """Return the memory that this process holds now."""
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
 def peak_memory() -> int:
     """Return the most memory that this process has held, mapped weights included."""
     if sys.platform == "win32":

@@ -1,6 +1,6 @@
 """Estimates how much of the memory for models one of them takes, so that several can be open."""
 
-from tokenglass.core.memory import SHARE_OF_MEMORY, available_memory, installed_memory
+from tokenglass.core.memory import SHARE_OF_MEMORY, available_memory, held_memory, installed_memory
 from tokenglass.core.settings import ModelOptions
 from tokenglass.models.discovery import UNREADABLE
 from tokenglass.models.facts import shape_on_disk
@@ -22,4 +22,5 @@ def memory_share(options: ModelOptions) -> float:
     if fit.place and (card := expected_card(options.device, options.names_gpu)):
         return fit.full_bytes / min(fit.room, card.memory)
     needed = fit.full_bytes - PROGRAM_BYTES  # the models share the program
-    return needed / min(SHARE_OF_MEMORY * installed_memory(), available_memory())
+    left_by_other_programs = available_memory() + held_memory()
+    return needed / min(SHARE_OF_MEMORY * installed_memory(), left_by_other_programs)

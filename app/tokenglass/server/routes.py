@@ -124,7 +124,7 @@ class Routes:
         return [model for model in self._host.loaded if not model.info.is_server]
 
     def _model(self, name: str) -> Model:
-        """Find a loaded model by any of its names. With no name, it is the one chosen last."""
+        """Find a loaded model by any of its names. With no name, it is the first of them."""
         if not (served := self._served()):
             raise ApiError(503, NO_MODEL, "no_model")
         for model in served:

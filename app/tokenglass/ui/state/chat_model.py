@@ -47,7 +47,8 @@ class ChatModel(QObject):
     def is_loading(self) -> bool:
         """Whether a reply is waiting for the chat's own model to load."""
         reply = self._session.pending_in(self._session.chat)
-        return bool(reply and self.unloaded and reply.wanted == self.unloaded)
+        is_waiting = reply and not reply.generation.model and reply.wanted == self.unloaded
+        return bool(self.unloaded and is_waiting)
 
     @property
     def must_choose(self) -> bool:
@@ -72,8 +73,10 @@ class ChatModel(QObject):
         self.changed.emit()
 
     def _begin_choice(self, ref: ModelRef) -> None:
-        self._undo_choice()
         chat = self._session.chat
+        if self._choosing and self._choosing[0] == chat.id:
+            self._undo_choice()
+        self._choosing = None  # another chat keeps its choice, which loads when a reply needs it
         if chat.setup.model or chat.messages:  # a blank chat takes whichever model is loaded
             self._choosing = chat.id, chat.setup.model
             self._session.set_up(chat, model=ref)

@@ -40,7 +40,7 @@ class ModelState(QObject):
     load_stopped = Signal()  # it failed, or was cancelled
     load_failed = Signal(object)  # with its options
     model_added = Signal(object)  # with any Model that has been loaded
-    server_left = Signal(str)  # with its URL
+    closed = Signal(object)  # by the user; with a function that tells whether a ModelRef is meant
 
     def __init__(
         self, worker: Worker, preferences: Preferences, notices: Notices, parent: QObject
@@ -164,7 +164,9 @@ class ModelState(QObject):
     def unload(self, ref: ModelRef | None) -> None:
         """Close a model. Replies that it is writing are stopped."""
         if ref:
+            model = self.find(ref)
             self._close(partial(Model.is_named, ref=ref), ref == self.current)
+            self.closed.emit(model.is_named if model else ref.__eq__)
 
     def leave_server(self, url: str) -> None:
         """Close this server's models, and never go back to it."""
@@ -173,7 +175,7 @@ class ModelState(QObject):
             self._preferences.model = None
         is_current = bool(self.options and self.options.endpoint == url)
         self._close(lambda model: model.options.endpoint == url, is_current)
-        self.server_left.emit(url)
+        self.closed.emit(lambda ref: ref.endpoint == url)
 
     def forget(self, model: str) -> None:
         """Keep the next start, and a cancelled load, from loading this model."""

@@ -1,5 +1,6 @@
 """Runs a turn for each reply that the session begins, and records the turn's events."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.turn import Began, Called, Calling, Continued, Turn, TurnEvent
 from tokenglass.core.events import Failed, Finished
 from tokenglass.core.messages import ToolCall
-from tokenglass.core.settings import ModelRef
+from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.ui.state.chat_model import ChatModel
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.decoding import DecodingState
@@ -28,6 +29,7 @@ MODEL_IS_GONE = "This chat's model is no longer here. Choose another; your messa
 class _Started(NamedTuple):
     turn: Turn
     model: ModelRef
+    options: ModelOptions
 
 
 class Replies(QObject):
@@ -61,7 +63,7 @@ class Replies(QObject):
         self.running: dict[str, _Started] = {}  # by request id
         chats.edited.connect(self._follow_session)
         model.changed.connect(self._follow_session)
-        model.server_left.connect(self._leave_server)
+        model.closed.connect(self._stop_those_of)
         decoding.adjusted.connect(self._adjust)
 
     @property
@@ -80,8 +82,10 @@ class Replies(QObject):
 
     def stop(self) -> None:
         """Stop the reply of the chat on show."""
-        if not (reply := self.pending):
-            return
+        if reply := self.pending:
+            self._stop(reply)
+
+    def _stop(self, reply: PendingReply) -> None:
         started = self.running.get(reply.request.id)
         if started and reply.generation.stats and reply.generation.status == "writing":
             started.turn.cancel()  # its last event brings the text held back, and the figures
@@ -109,11 +113,18 @@ class Replies(QObject):
         under_way = {reply.request.id: reply for reply in self._session.under_way()}
         for request_id, started in list(self.running.items()):
             reply = under_way.get(request_id)
-            if not reply or reply.wanted != started.model:  # the user chose another as it waited
+            if not reply or self._is_chosen_anew(reply, started):
                 self.running.pop(request_id).turn.cancel()
         for request_id, reply in under_way.items():
             if request_id not in self.running and request_id in self._session.pending:
                 self._start(reply)
+
+    def _is_chosen_anew(self, reply: PendingReply, started: _Started) -> bool:
+        """Tell whether the user has chosen another model or other options while a reply waited."""
+        model = self._model
+        is_reloading = model.loading and model.current == started.model
+        has_new_options = is_reloading and model.options != started.options
+        return reply.wanted != started.model or bool(has_new_options and reply.is_unsent)
 
     def _start(self, reply: PendingReply) -> None:
         if not (wanted := self._settle_model(reply)):
@@ -138,7 +149,7 @@ class Replies(QObject):
         tools = ChatTools(self._tools, reply.chat)
         listener = partial(self._relay.send, on_event)
         turn = Turn(self._host, options, reply.request, tools, listener, may_drop_beams=True)
-        started = self.running[turn_id] = _Started(turn, wanted)
+        started = self.running[turn_id] = _Started(turn, wanted, options)
         self._tasks.start(lambda *_: turn.run(), lambda _: on_end(""), on_end)
 
     def _settle_model(self, reply: PendingReply) -> ModelRef | None:
@@ -158,11 +169,11 @@ class Replies(QObject):
         if reply and not reply.has_own_settings and (started := self.running.get(reply.request.id)):
             started.turn.adjust(self._decoding.value)
 
-    def _leave_server(self, url: str) -> None:
-        with self._chats.changing() as session:
-            for reply in session.under_way():
-                if reply.wanted and reply.wanted.endpoint == url:
-                    session.drop_reply(reply.chat)
+    def _stop_those_of(self, is_closed: Callable[[ModelRef], bool]) -> None:
+        """Stop the turns of a model that the user has closed, or they would load it again."""
+        for reply in self._session.under_way():
+            if reply.wanted and is_closed(reply.wanted):
+                self._stop(reply)
 
     def _record(self, event: TurnEvent) -> None:
         session = self._session
