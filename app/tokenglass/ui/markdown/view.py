@@ -23,6 +23,7 @@ from tokenglass.ui.widgets.theme import colour
 log = logging.getLogger(__name__)
 
 TURN_S = 0.02  # of work, before the rest of the window has its turn
+CODE_WAIT_S = 0.005  # for a slice with code. One that takes longer is picked up in a later turn.
 SLICE = 1000  # characters parsed at a time
 LONG_PARTS = 1500  # in a document that is too long to lay out again in one turn
 MOST_COPY_BUTTONS = 100
@@ -37,11 +38,11 @@ class _CodeParser:
         self._thread = ThreadPoolExecutor(1, "code")
         self._latest: Future[int] | None = None
 
-    def append(self, stream: Stream, text: str, deadline: float) -> Future[int]:
-        """Wait until the deadline, unless other views are ahead: all their waits would add up."""
+    def append(self, stream: Stream, text: str) -> Future[int]:
+        """Wait a moment for it, unless other views are ahead: all their waits would add up."""
         is_free = not self._latest or self._latest.done()
         job = self._latest = self._thread.submit(stream.append, text)
-        wait([job], max(deadline - monotonic(), 0) if is_free else 0)
+        wait([job], CODE_WAIT_S if is_free else 0)
         return job
 
 
@@ -187,7 +188,7 @@ class MarkdownView(TextView):
         start, self._parsed = self._parsed, min(end, len(self._text))
         self._has_code |= any(fence in self._text[max(start - 2, 0) : end] for fence in FENCES)
         if self._has_code and not self._is_plain:
-            self._parsing = CODE_PARSER.append(self._stream, self._text[start:end], deadline)
+            self._parsing = CODE_PARSER.append(self._stream, self._text[start:end])
         else:
             self._written = min(self._written, self._stream.append(self._text[start:end]))
         return True
