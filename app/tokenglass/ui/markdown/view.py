@@ -194,7 +194,7 @@ class MarkdownView(TextView):
         return True
 
     def _take_parsed(self, job: Future[int]) -> bool:
-        if job.done():
+        if wait([job], CODE_WAIT_S if job.running() else 0).done:  # polling would slow it down
             self._parsing = None
             self._written = min(self._written, job.result())
         return not self._parsing
