@@ -3,7 +3,6 @@
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import partial
 from threading import Event as CancelFlag
 from typing import Any
@@ -15,7 +14,6 @@ from tokenglass.core.errors import Cancelled, TokenglassError, first_line
 from tokenglass.ui.state.relay import Relay
 
 GRACE_S = 1.0
-LOOK_EVERY_S = 0.1
 
 
 class Tasks(QObject):
@@ -50,22 +48,6 @@ class Tasks(QObject):
         self._running[thread] = cancel
         thread.start()
         return cancel
-
-    def on_gui_thread(self, cancel: CancelFlag, work: Callable[[], object]) -> object:
-        """Called from a task: have the GUI thread do a little work, and wait for it."""
-        done: Future[object] = Future()
-
-        def run(_: None) -> None:
-            try:
-                done.set_result(work())
-            except Exception as error:
-                done.set_exception(error)
-
-        self._relay.send(run, None)
-        while not wait([done], LOOK_EVERY_S).done:
-            if cancel.is_set():
-                raise Cancelled
-        return done.result()
 
     def stop(self, cancel: CancelFlag) -> None:
         """Cancel the work that `start` gave this flag for, and wait for its end."""

@@ -24,7 +24,7 @@ from tokenglass.ui.state.tasks import Tasks
 from tokenglass.ui.state.upkeep import Upkeep
 
 TEMPORARY = "A temporary chat is never written to disk. Press Keep it first."
-Render = Callable[[Iterable[Chat], Callable[[Callable[[], object]], object]], Iterable[str | bytes]]
+Render = Callable[[Iterable[Chat]], Iterable[str | bytes]]
 
 
 def _until_cancelled(pieces: Iterable[str | bytes], cancel: CancelFlag) -> Iterator[str | bytes]:
@@ -68,7 +68,7 @@ class Transfers(QObject):
             pieces: Iterable[str | bytes]
             if render:
                 chats = stored_chats(store, chat_ids, report, cancel)
-                pieces = render(chats, partial(self._tasks.on_gui_thread, cancel))
+                pieces = render(chats)
             else:
                 pieces = exported(store, chat_ids, format_for(file), report, cancel)
             write_whole(file, _until_cancelled(pieces, cancel), self._chats.home)
