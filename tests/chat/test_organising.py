@@ -66,15 +66,16 @@ def test_any_deletion_can_be_undone_and_otherwise_reaches_the_store(store, seed)
     trash.undo()
     session.save()
     assert session.chat == store.load(chat.id) == before and not trash.label
-    assert list(session.chat.messages) == list(before.messages)
+    assert list(session.chat.messages) == list(store.load(chat.id).messages) == [*before.messages]
+    assert all(store.load_trace(m.id) for m in before.messages.values() if m.generation)
+    assert session.search(message.text) and not store.deletions.ids()
 
     trash.delete_message(session.chat.messages[message.id], with_later)
-    session.reload()
-    trash.purge()
     assert session.save()
-    stored = store.load(chat.id)
+    session.reload()
+    stored = store.load(chat.id)  # as after a kill within the time to undo
     if gone == before.messages.keys():
-        assert stored is None and not session.summaries()
+        assert stored.deleted and not session.summaries() and session.in_bin()
         return
     assert stored == session.chat and stored.messages.keys() == before.messages.keys() - gone
     assert_is_a_tree(stored)
@@ -116,7 +117,7 @@ def test_a_copy_has_every_branch_and_trace_and_a_life_of_its_own(store):
     trash = Trash(session)
     trash.delete_chats([chat.id])
     session.save()
-    trash.purge()
+    session.delete_for_good([chat.id])
     session.save()
     twin = store.load(session.chat.id)
     assert twin.title == "Tree (copy)" and not twin.messages.keys() & chat.messages.keys()

@@ -1,19 +1,15 @@
 """ChatGPT's marks, tool calls and files."""
 
 import json
-from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.imports import assert_sound, damaged, imported, shown, version_texts, write_files
-from tokenglass.core.messages import make_parts
-from tokenglass.store.database import ChatStore
+from tests.support.imports import assert_sound, damaged, imported, shown, write_files
 from tokenglass.store.formats import chatgpt
 from tokenglass.store.formats.chatgpt_marks import without_marks
-from tokenglass.store.formats.tree import BadRecord, stable_id
-from tokenglass.store.records import Chat, ChatMessage
+from tokenglass.store.formats.tree import BadRecord
 
 
 def mark(*fields):
@@ -100,29 +96,6 @@ def test_a_picture_is_marked_once_and_the_users_own_text_is_untouched():
     files = [{"id": "file_1", "name": "a.png"}, {"id": "file_2", "name": "b.pdf"}]
     chat = chatgpt.read(export(message("user", picture, CITE, attachments=files)))
     assert shown(chat) == [(f"[image]\n{CITE}\n\n[file: b.pdf]", "")]
-
-
-def test_a_chat_from_the_first_release_is_not_doubled(tmp_path, home):
-    # As 0.1 stored it: without the file, and with the call as a reply.
-    chat = Chat(id="ee5b64b734f5f68dd3022236919c834d", title="Tides")
-    for name, role in {"0": "user", "1": "assistant", "3": "assistant", "5": "assistant"}.items():
-        ids = {"id": stable_id(chat.id, name), "parent_id": chat.leaf_id}
-        chat.add(ChatMessage(role=role, parts=make_parts(name), **ids))
-    with closing(ChatStore(home / "chats.db")) as store:
-        store.merge([chat])
-    folder = write_files(tmp_path / "export", {"conversations.json": [TIDES]})
-    chats, result = imported(home, folder)
-    assert chats == [chat] and result.summary == "Imported 0 chats, 1 already here."
-
-
-def test_a_new_version_below_a_message_that_the_first_release_passed_over(tmp_path, home):
-    messages = [message("user", "Hi"), FILE, message("assistant", "Seen")]
-    before = export(messages[0], message("user", ""), messages[2]) | {"id": "c"}
-    later = export(*messages) | {"id": "c"}
-    later["mapping"]["new"] = {"parent": "1", "message": message("assistant", "Again")}
-    imported(home, write_files(tmp_path / "before", {"a.json": before}))
-    (chat,), _ = imported(home, write_files(tmp_path / "later", {"a.json": later}))
-    assert len(chat.messages) == 3 and version_texts(chat, 1) == ["Seen", "Again"]
 
 
 def test_long_runs_of_calls_are_joined_once_and_endless_copies_are_refused():

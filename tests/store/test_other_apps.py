@@ -2,7 +2,6 @@
 
 import base64
 import json
-from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -19,8 +18,7 @@ from tests.support.imports import (
     write_files,
 )
 from tokenglass.core.messages import Document
-from tokenglass.store.database import ChatStore
-from tokenglass.store.formats import ai_studio, claude, jan, llama_cpp, own, sillytavern
+from tokenglass.store.formats import ai_studio, claude, jan, llama_cpp, sillytavern
 
 WHEN = 1_700_000_000
 ISO = "2023-11-14T22:13:20.000000Z"
@@ -348,18 +346,6 @@ def test_llama_cpps_earlier_forms():
     chat = llama_cpp.read({"conv": {"id": "conv-1", "currNode": 4}, "messages": messages})
     assert shown(chat) == [("[file: a.png]", ""), ("Size", "Hm")]
     assert chat.versions(chat.branch()[1])[0].reasoning == "Well"
-
-
-def test_a_llama_cpp_chat_that_the_first_release_took_for_its_own_is_not_doubled(tmp_path, home):
-    messages = [
-        llama_message("q", "root", "user", "Hi"),
-        llama_message("a", "q", "assistant", "Yes"),
-    ]
-    record = LLAMA | {"messages": messages}
-    with closing(ChatStore(home / "chats.db")) as store:
-        store.merge([own.from_record(record, [])])
-    (chat,), result = imported(home, write_files(tmp_path / "a", {"a.json": record}))
-    assert (chat.id, len(chat.messages), result.known) == ("95dee08c4a9e4dad2df0b48f5ac8b656", 2, 1)
 
 
 @given(

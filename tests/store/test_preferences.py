@@ -13,14 +13,14 @@ def file(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_settings_survive_and_so_do_unknown_keys(file, encoding):
-    file.write_text('{"version": 1,\r\n"draft": "Größe", "later": 5}', encoding)
+def test_settings_survive_in_any_usual_encoding(file, encoding):
+    file.write_text('{"version": 2,\r\n"usual_system_prompt": "Größe"}', encoding)
     first = PreferencesFile(file)
     first.values.model = ModelOptions(model="owner/name", context=64)
     first.values.decoding = Decoding(stop=("END",), seed=0)
     first.save()
-    assert PreferencesFile(file).values == first.values and first.values.draft == "Größe"
-    assert json.loads(file.read_text())["later"] == 5
+    assert PreferencesFile(file).values == first.values
+    assert first.values.usual_system_prompt == "Größe"
 
 
 @pytest.mark.parametrize(
@@ -37,11 +37,11 @@ def test_damaged_settings_are_kept_and_named(file, content):
 
 
 def test_newer_settings_are_never_overwritten(file):
-    file.write_text('{"version": 2}')
+    file.write_text('{"version": 3}')
     preferences = PreferencesFile(file)
     preferences.values.theme = "dark"
     preferences.save()
-    assert file.read_text() == '{"version": 2}' and "newer" in preferences.notices[0]
+    assert file.read_text() == '{"version": 3}' and "newer" in preferences.notices[0]
 
 
 def test_a_failed_write_leaves_the_old_file(file):
@@ -58,10 +58,9 @@ GOOD = {
     "version": 1,
     "theme": "dark",
     "model": {"model": "owner/name", "context": 64},
-    "decoding": {"temperature": 0.3, "top_p": 0.5, "later": 1},
+    "decoding": {"temperature": 0.3, "top_p": 0.5},
     "presets": {"Mine": {"top_k": 7}},
     "draft_attachments": [{"name": "a", "text": "b"}],
-    "later": 5,
 }
 
 
@@ -90,9 +89,9 @@ def test_a_wrong_value_resets_only_itself(file, path, wrong):
     preferences = PreferencesFile(file)
     assert preferences.values == expected and f"reset: {path}." in preferences.notices[0]
     assert next(file.parent.glob("*damaged*")).read_text() == content
+    assert [each.name for each in preferences.old_new_chat.draft_attachments] == ["a"]
     preferences.save()
     assert not PreferencesFile(file).notices
-    assert json.loads(file.read_text())["decoding"]["later"] == 1
 
 
 @pytest.mark.parametrize(
@@ -120,4 +119,4 @@ def test_a_very_large_draft_resets_nothing(file):
     file.write_text(json.dumps({"version": 1, "theme": "dark", "draft_attachments": attachments}))
     preferences = PreferencesFile(file)
     assert not preferences.notices and preferences.values.theme == "dark"
-    assert preferences.values.draft_attachments[0].text == attachments[0]["text"]
+    assert preferences.old_new_chat.draft_attachments[0].text == attachments[0]["text"]

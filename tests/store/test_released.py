@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from tokenglass.cli.main import main
-from tokenglass.store.assistants import read_assistants
+from tokenglass.store.assistant_files import adopt_assistant_files
 from tokenglass.store.database import ChatStore
+from tokenglass.store.parts import inline_parts
 from tokenglass.store.preferences import PreferencesFile
 
 RELEASES = sorted((Path(__file__).parent / "released").iterdir())
@@ -53,7 +54,12 @@ def test_settings_open(release, tmp_path):
     opened = PreferencesFile(Path(shutil.copy(release / "settings.json", tmp_path)))
     then = json.loads((release / "settings.json").read_bytes())
     del then["version"]
-    assert_holds(json.loads(json.dumps(opened.values.as_json())), then)
+    now = opened.values.as_json()
+    if chat := opened.old_new_chat:
+        now |= {"draft": chat.draft, "system_prompt": chat.system_prompt}
+        now |= {"setup": chat.setup.as_json()}
+        now |= {"draft_attachments": inline_parts(chat.draft_attachments)}
+    assert_holds(json.loads(json.dumps(now)), then)
     assert not opened.notices
 
 
@@ -62,9 +68,11 @@ def test_assistants_open(release, home):
     files = sorted(release.glob("assistants/*.json"))
     if files:
         shutil.copytree(release / "assistants", home / "assistants")
-    found = read_assistants(home, problems := [])
+    with closing(ChatStore(home / "chats.db")) as store:
+        adopt_assistant_files(store)
+        found = store.assistants()
     then = [json.loads(file.read_bytes()) for file in files]
-    assert not problems
+    assert not store.notices
     assert [(each.name, each.system_prompt, len(each.attachments)) for each in found] == [
         (each["name"], each["system_prompt"], len(each["attachments"])) for each in then
     ]

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 from threading import Event
@@ -14,7 +13,10 @@ from tests.support.chats import made_up_chats, opened
 from tokenglass.cli.main import main
 from tokenglass.core.messages import Document, Picture
 from tokenglass.core.settings import Decoding, ModelRef
-from tokenglass.store.assistants import Assistant, read_assistants, save_assistant
+from tokenglass.store.assistant_files import adopt_assistant_files
+from tokenglass.store.parts import inline_parts
+from tokenglass.store.records import Assistant
+from tokenglass.store.rows import read_generation_info
 from tokenglass.store.setups import Setup, read_setup
 from tokenglass.store.upkeep import back_up
 
@@ -24,7 +26,6 @@ SETUP = Setup(
     json_schema="",
     tool_sources=("kitchen",),
     history_summaries={"id": "So far"},
-    from_a_later_version=[1],
 )
 
 
@@ -77,21 +78,34 @@ def test_a_wrong_value_costs_only_itself(wrong):
 
 
 def test_assistants_are_read_as_editors_save_them_and_damage_is_named(home):
-    home.mkdir()
+    (folder := home / "assistants").mkdir(parents=True)
     files = Document("a.txt", "é"), Picture("p.png", b"\x89PNG", 1, 1)
     mine = Assistant(name="../Mine", system_prompt="Be brief.", setup=SETUP, attachments=files)
-    save_assistant(home, mine)
-    (file,) = (home / "assistants").iterdir()
-    stored = json.loads(file.read_bytes()) | {"later": 1}
-    file.write_text(json.dumps(stored, indent=1).replace("\n", "\r\n"), "utf-8-sig")
-    for name, text in {
-        "cut": "{",
-        "newer": json.dumps(stored | {"version": 2}),
-        "list": "[]",
-    }.items():
-        file.with_stem(name).write_text(text)
-    found = read_assistants(home, problems := [])
-    assert found == [mine] and len(problems) == 3
-    save_assistant(home, found[0])
-    assert json.loads(file.read_bytes()) == stored
-    assert sys.platform == "win32" or not file.stat().st_mode & 0o077
+    stored = {"version": 1, "name": mine.name, "system_prompt": mine.system_prompt}
+    stored |= {"setup": SETUP.as_json(), "attachments": inline_parts(files)}
+    text = json.dumps(stored, indent=1).replace("\n", "\r\n")
+    (folder / f"{mine.id}.json").write_text(text, "utf-8-sig")
+    bad = {"cut.json": "{", "newer.json": json.dumps(stored | {"version": 2}), "list.json": "[]"}
+    for name, text in bad.items():
+        (folder / name).write_text(text)
+    with opened(home) as store:
+        adopt_assistant_files(store)
+        assert store.assistants() == [mine] and len(store.notices) == 3
+    assert {file.name: file.read_text() for file in folder.iterdir()} == bad
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda figures: figures.update(beam="first"),
+        lambda figures: figures.update(settings=[[0]]),
+        lambda figures: figures["settings"][0][1].update(top_p=7),
+        lambda figures: figures["stats"].update(reuse="a later reason"),
+        lambda figures: figures["stats"].update(kv_layer_bytes=[1, "two"]),
+    ],
+)
+def test_one_bad_value_leaves_the_other_figures(damage):
+    export = json.loads((Path(__file__).parent / "released/0.1/export.json").read_bytes())
+    damage(figures := export["chats"][0]["messages"][1]["making"])
+    found = read_generation_info(figures)
+    assert (found.status, found.weights, found.stats.prompt_tokens) == ("length", "q8", 46)

@@ -18,11 +18,13 @@ from tokenglass.cli.main import main
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.logs import PrivateLog
 from tokenglass.store import upkeep
-from tokenglass.store.backups import NAME, backup_is_due, list_backups, rotate_backups
+from tokenglass.store.backups import backup_is_due, list_backups, name_pattern, rotate_backups
+from tokenglass.store.erasing import erase_deleted
 from tokenglass.store.formats.own import as_record
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.store.records import Chat
 
+NAME = name_pattern()
 needs_modes = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes")
 
 
@@ -44,7 +46,7 @@ def test_a_backup_restores_what_is_missing_and_removes_nothing(home, capsys):
         assert all_chats(store) == by_id(chats)
 
 
-def test_a_backup_is_due_only_after_a_change_and_leaves_out_deleted_chats(home):
+def test_a_backup_is_due_only_after_a_change_and_has_the_bin_too(home):
     kept, binned = made_up_chats(2)
     binned.deleted = True
     with opened(home) as store:
@@ -54,7 +56,7 @@ def test_a_backup_is_due_only_after_a_change_and_leaves_out_deleted_chats(home):
         os.utime(home / "chats.db-wal", (1, 1))  # file times are coarser than the clock
         upkeep.back_up(store, Event())
         (backup,) = list_backups(home)
-        assert b"<0.1>" in backup.file.read_bytes() and b"<1.1>" not in backup.file.read_bytes()
+        assert b"<0.1>" in backup.file.read_bytes() and b"<1.1>" in backup.file.read_bytes()
         assert not backup_is_due(store.file, 0)
         os.utime(home / "chats.db", (1, 1))
         os.utime(backup.file, (datetime.now().timestamp() - 9,) * 2)
@@ -124,9 +126,9 @@ def test_rotation_keeps_the_last_copy_from_before_a_loss(home, is_deleted):
             store.delete(chats[0].id)
         else:
             store.transact(lambda db: db.execute("DELETE FROM chats WHERE id = ?", [chats[0].id]))
-        for day in range(10):
+        for _ in range(10):
             upkeep.back_up(store, Event())
-            assert has_it() == (day < 7 or not is_deleted)
+            assert has_it() != is_deleted
             age_backups(home, 1)
         assert len(list_backups(home)) == 7 + (not is_deleted)
 
@@ -141,7 +143,7 @@ def test_no_piece_of_a_deleted_chat_stays_in_the_files(home):
             store.save(chat, [add_turn(chat, f"{chat.title} " * noise.choice([1, 9, 40])).id])
         for chat in chats[10:]:
             store.delete(chat.id)
-        upkeep.erase_deleted(store, Event())
+        erase_deleted(store, Event())
         data = b"".join(file.read_bytes() for file in home.iterdir())
         assert [word for word in words if word[1:].encode() in data] == words[:10]
         assert store.search([words[0]]) and all_chats(store) == by_id(chats[:10])
@@ -154,8 +156,8 @@ def test_erasing_that_gave_way_is_done_later(home):
         store.merge(chats)
         store.delete(chats[0].id)
         with pytest.raises(Cancelled):
-            upkeep.erase_deleted(store, stopped)
-        upkeep.erase_deleted(store, Event())
+            erase_deleted(store, stopped)
+        erase_deleted(store, Event())
         assert not any(b"<0.1>" in file.read_bytes() for file in home.iterdir())
 
 
@@ -187,7 +189,7 @@ def test_data_files_are_private_in_a_folder_that_is_not(home):
     home.mkdir(0o755)
     (home / "chats.db").touch(0o644)
     preferences = PreferencesFile(home / "settings.json")
-    preferences.values.draft = "Secret"
+    preferences.values.usual_system_prompt = "Secret"
     preferences.save()
     PrivateLog(home / "tokenglass.log").close()
     with opened(home) as store:
@@ -195,7 +197,7 @@ def test_data_files_are_private_in_a_folder_that_is_not(home):
         store.delete(chats[0].id)
         upkeep.back_up(store, Event())
         modes = {file.name: mode(file) for file in home.rglob("*") if file.is_file()}
-    assert len(modes) == 7 and set(modes.values()) == {0o600}
+    assert len(modes) == 8 and set(modes.values()) == {0o600}
 
 
 @needs_modes

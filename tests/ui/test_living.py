@@ -115,7 +115,7 @@ def test_pinning_and_undoing_a_delete(launch, home):
     sidebar.delete.trigger()
     app.close()
     with closing(ChatStore(home / "chats.db")) as store:
-        assert store.load(new.id) is None and store.load(old.id).pinned
+        assert store.load(new.id).deleted and store.load(old.id).pinned
 
 
 def test_dropped_and_pasted_files_show_their_cost_and_are_kept(launch, tiny_folder, tmp_path):

@@ -1,15 +1,23 @@
 """The window looks after the stored chats."""
 
+import io
 import json
+import logging
 import sqlite3
 from contextlib import closing
+from threading import Event
 
 import pytest
 
 from tests.support.chats import add_turn, made_up_chats, opened
 from tokenglass.cli.main import main
+from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.logs import PrivateLog
+from tokenglass.core.messages import Document
 from tokenglass.store.backups import list_backups
 from tokenglass.store.formats.own import as_record
+from tokenglass.store.records import Assistant
+from tokenglass.store.upkeep import back_up
 from tokenglass.ui.shell.application import lock_home
 
 
@@ -25,26 +33,148 @@ def settle(app):
     app.wait(lambda: app.state.upkeep.is_idle)
 
 
-def test_a_deleted_chat_is_erased_and_a_backup_brings_it_back(launch, chats, home):
+def anywhere(home, text):
+    """Name the files of a home that hold this text."""
+    return [f.name for f in home.rglob("*") if f.is_file() and text.encode() in f.read_bytes()]
+
+
+def test_a_deleted_chat_waits_in_the_bin_and_is_then_erased_everywhere(launch, chats, home):
     app = launch()
     settle(app)
-    app.state.chat_list.delete([chats[0].id])
-    app.state.chat_list.purge()
+    app.state.chat_list.delete([chat.id for chat in chats])
+    assert app.window.undo_bar._text.text() == "Moved 3 chats to the bin"
+    app.close()
+    app = launch()
+    page = app.window.bin
+    assert not app.window.sidebar.items and not app.state.chat_list.search("<0.1>")
+    app.click(app.window.sidebar.bin)
+    app.click(page.list.cards[chats[2].id].buttons["Restore"])
+    assert list(app.window.sidebar.items) == [chats[2].id]
+    for answer, left in (("Cancel", 2), ("Delete for good", 1)):
+        app.answer_next_dialog(answer)
+        app.click(page.list.cards[chats[0].id].buttons["Delete for good…"])
+        assert len(page.list.cards) == left
     settle(app)
-    assert not any(b"<0.1>" in file.read_bytes() for file in home.glob("*.*"))
+    assert not anywhere(home, "<0.1>") and len(anywhere(home, "<1.1>")) > 1
+    app.answer_next_dialog("Empty the bin")
+    app.click(page.empty)
+    settle(app)
+    assert not anywhere(home, "<1.1>") and page.nothing.isVisible() and not app.problems
+    assert app.state.chats.store.load(chats[2].id) == chats[2]
+
+
+def test_a_backup_brings_back_what_went_missing(launch, chats):
+    app = launch()
+    app.state.assistants.save(mine := Assistant(name="Mine", attachments=(Document("a", "b"),)))
+    app.close()
+    app.state.upkeep.finish()
+    with closing(sqlite3.connect(app.state.chats.store.file)) as db, db:
+        db.execute("PRAGMA foreign_keys = ON")
+        db.execute("DELETE FROM chats WHERE id = ?", [chats[0].id])
+        db.execute("DELETE FROM assistants")
+    app = launch()
+    assert not app.state.assistants.all
     app.click(app.window.sidebar.settings)
     app.click(app.window.settings.storage.restore)
-    app.wait(lambda: "Imported 1 chat" in app.problems)
-    assert chats[0].id in app.window.sidebar.items
+    app.wait(lambda: "Imported 1 chat and 1 assistant" in app.problems)
+    assert chats[0].id in app.window.sidebar.items and app.state.assistants.all == [mine]
 
 
 def test_quitting_erases_and_backs_up(launch, chats, home):
     app = launch()
     app.state.chat_list.delete([chats[0].id])
+    app.state.chat_list.delete_for_good([chats[0].id])
     app.close()
     app.state.upkeep.finish()
-    assert b"<0.1>" not in (home / "chats.db").read_bytes()
+    assert not anywhere(home, "<0.1>")
     assert b"<1.1>" in list_backups(home)[0].file.read_bytes()
+
+
+def test_a_deletion_is_saved_at_once_while_erasing_holds_the_database(launch, chats, monkeypatch):
+    def erase_slowly(store, cancel, before_locking):
+        before_locking()
+        cancel.wait(30)
+        raise Cancelled
+
+    monkeypatch.setattr("tokenglass.ui.state.upkeep.erase_deleted", erase_slowly)
+    app = launch()
+    app.state.chat_list.open(chats[0].id)
+    app.wait(lambda: app.state.chats.is_held)
+    app.state.chat_list.delete_message(app.reply, with_later=False)
+    assert len(app.state.chats.store.load(chats[0].id).messages) == 1
+
+
+def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, home, monkeypatch):
+    def no_embedder(*_):
+        raise ModelError("It is not needed here.")
+
+    monkeypatch.setattr("tokenglass.documents.index.cache_folder", lambda: home / "cache")
+    monkeypatch.setattr("tokenglass.documents.library._load_embedder", no_embedder)
+    app = launch()
+    state = app.state
+    files = [Document(f"{word}.txt", f"The {word} plan. " * 4000) for word in ("zanzib", "quokka")]
+    state.assistants.save(Assistant(name="Mine", system_prompt="xylophon", attachments=(files[1],)))
+    state.assistants.start(state.assistants.all[0])
+    app.wait(lambda: "documents-1.db" in anywhere(home, "quokka"))
+    state.chat_list.open(chats[0].id)
+    with state.chats.changing() as session:
+        session.attach(app.chat, files[:1])
+    app.wait(lambda: "documents-1.db" in anywhere(home, "zanzib"))
+    settle(app)
+    with opened(home) as store:
+        back_up(store, Event())
+    assert b"zanzib" in list_backups(home)[0].file.read_bytes()
+    state.draft.remove(files[:1])
+    state.assistants.delete(state.assistants.all[0])
+    settle(app)
+    app.close()
+    assert [anywhere(home, word) for word in ("zanzib", "quokka", "xylophon")] == [[], [], []]
+
+
+@pytest.mark.parametrize("loss", ["missing", "", "{oops", "\0" * 99])
+def test_lost_settings_and_tools_come_back(launch, home, loss):
+    app = launch()
+    app.state.settings.restyle("dark", 125)
+    app.state.tools.save_servers(
+        text := '{"mcpServers": {"a": {"command": "a", "disabled": true}}}'
+    )
+    app.close()
+    app.state.upkeep.finish()
+    for file in (home / "settings.json", home / "mcp.json"):
+        file.unlink() if loss == "missing" else file.write_text(loss)
+    app = launch()
+    assert app.state.settings.zoom == 125 and app.state.tools.servers_text == text
+    app.wait(lambda: "Your settings were" in app.problems and "MCP servers was" in app.problems)
+    kept = [file.read_text() for file in home.glob("*-damaged-*")]
+    assert kept == ([] if loss == "missing" else [loss, loss])
+    app.state.tools.save_servers("")
+    app.close()
+    assert not launch().state.tools.servers_text.strip()
+
+
+def test_a_full_home_gives_one_message_and_no_traceback(launch, chats, home, monkeypatch):
+    resource = pytest.importorskip("resource")
+    log = logging.Logger("full")
+    log.addHandler(handler := PrivateLog(home / "tokenglass.log"))
+    monkeypatch.setattr("sys.stderr", errors := io.StringIO())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    app = launch()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        log.error("Something")
+        settle(app)
+        app.state.draft.set_text("Kept")
+        app.wait(lambda: app.state.chats.save_error)
+        app.state.chat_list.delete([chats[0].id])
+        settle(app)
+        messages = app.window.banner.messages
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        handler.close()
+    assert len(messages) == 1 and "disk has room" in messages[0] and not errors.getvalue()
+    app.wait(lambda: not app.problems)
+    app.close()
+    assert launch().chat.draft == "Kept"
 
 
 def test_damage_anywhere_is_mended_at_the_start(launch, chats, home):

@@ -15,6 +15,12 @@ class Autosave:
         self._deleted: set[str] = set()
         self._writes: list[tuple[Write, bool]] = []
 
+    @property
+    def has_deletions(self) -> bool:
+        """Whether anything waits to be deleted, or to go to the bin."""
+        binned = (chat.deleted for chat, _ in self._changed.values())
+        return bool(self._deleted) or any(binned) or any(deletes for _, deletes in self._writes)
+
     def note(self, chat: Chat, *messages: ChatMessage) -> None:
         self._deleted.discard(chat.id)
         _, message_ids = self._changed.setdefault(chat.id, (chat, set()))
@@ -31,16 +37,26 @@ class Autosave:
     def unsaved(self, chat_id: str) -> Chat | None:
         return self._changed[chat_id][0] if chat_id in self._changed else None
 
-    def flush(self) -> bool:
-        """Save, and tell whether anything was deleted. After a StoreError, the rest is kept."""
-        has_deleted = bool(self._deleted) or any(deletes for _, deletes in self._writes)
-        for chat_id in list(self._deleted):
-            self._store.delete(chat_id)
-            self._deleted.remove(chat_id)
-        for chat, message_ids in list(self._changed.values()):
-            self._store.save(chat, message_ids)
-            del self._changed[chat.id]
-        while self._writes:
-            self._writes[0][0](self._store)
-            del self._writes[0]
+    def flush(self, new_chat: Chat) -> bool:
+        """Save, and tell whether anything was deleted. After a StoreError, the rest is kept.
+
+        The changes go in one transaction, so that a kill can't part a send from its cleared
+        draft, or a deleted message from the relinking of its replies.
+        """
+        store = self._store
+
+        def write_all(_: object) -> None:
+            for chat, message_ids in self._changed.values():
+                store.save(chat, message_ids)
+            store.save_new_chat(new_chat)
+            for write, _ in self._writes:
+                write(store)
+
+        has_deleted = self.has_deletions
+        if self._deleted:  # first and alone, since it may make room for the rest
+            store.delete(*self._deleted)
+            self._deleted.clear()
+        store.transact(write_all)
+        self._changed.clear()
+        self._writes.clear()
         return has_deleted

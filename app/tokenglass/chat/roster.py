@@ -1,6 +1,6 @@
-"""All the chats: which one is on show, and finding, naming, filing and saving them."""
+"""All the chats: which one is on show, and finding, naming, filing, binning and saving them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -19,32 +19,35 @@ class Roster:
         self._store = store
         self.autosave = Autosave(store)
         self._summaries = {summary.id: summary for summary in store.summaries()}
-        for chat_id in store.deleted_ids():  # the app ended while they could be brought back
-            self.autosave.note_deleted(chat_id)
-        self.chat = Chat()
+        self._bin = {summary.id: summary for summary in store.summaries(in_bin=True)}
+        self._erased: set[str] = set()  # so that late work on a chat can't bring it back
+        stored = store.load_new_chat()
+        self.has_stored_new_chat = stored is not None
+        self.chat = stored or Chat()
         self.new_chat = self.chat  # keeps its draft while other chats are on show
         self.usual_system_prompt = ""
         self.temporary: dict[str, Chat] = {}  # by id
-        # A chat whose deleted messages are still in the store, and their ids.
-        self.withheld: tuple[Chat, Collection[str]] | None = None
+        self.held: Chat | None = None  # it stays in memory while a deletion in it can be undone
 
     def summaries(self) -> list[ChatSummary]:
         return sorted(self._summaries.values(), key=lambda each: (not each.pinned, -each.updated))
 
+    def in_bin(self) -> list[ChatSummary]:
+        return sorted(self._bin.values(), key=lambda each: -each.updated)
+
     def reload(self) -> bool:
         """Take in what an import has added, and tell whether there was anything."""
         self.save()
-        before = self._summaries
+        before = self._summaries, self._bin
         self._summaries = {summary.id: summary for summary in self._store.summaries()}
-        self._summaries |= {key: each for key, each in before.items() if each.temporary}
+        self._summaries |= {key: each for key, each in before[0].items() if each.temporary}
+        self._bin = {summary.id: summary for summary in self._store.summaries(in_bin=True)}
+        self._erased -= {*self._summaries, *self._bin}
         chat = self.chat
         stored = self._store.load(chat.id)
-        if not stored or stored.messages.keys() <= {*chat.messages, *self._withheld_ids}:
-            return self._summaries != before
-        found = {
-            key: each for key, each in stored.messages.items() if key not in self._withheld_ids
-        }
-        chat.messages = found | chat.messages
+        if not stored or stored.messages.keys() <= chat.messages.keys():
+            return (self._summaries, self._bin) != before
+        chat.messages = stored.messages | chat.messages
         chat.updated = max(chat.updated, stored.updated)
         if chat.leaf_id in chat.messages and not any(chat is each for each in self.busy_chats()):
             chat.show(chat.messages[chat.leaf_id])
@@ -54,12 +57,17 @@ class Roster:
     def is_listed(self, chat_id: str) -> bool:
         return chat_id in self._summaries
 
+    def is_in_bin(self, chat_id: str) -> bool:
+        return chat_id in self._bin
+
     def busy_chats(self) -> Iterable[Chat]:
         """List those that are being answered."""
         return ()
 
     def find(self, chat_id: str) -> Chat | None:
         """Find a chat in memory, or else in the store, whose copy may be behind."""
+        if chat_id in self._erased:
+            return None
         if found := self._in_memory(chat_id):
             return found
         stored = self._store.load(chat_id)
@@ -81,8 +89,7 @@ class Roster:
             if all(map(chat.title.casefold().__contains__, folded))
         )
         hits = [Hit(chat.id, "", chat.title, "") for chat in islice(named, MOST_TITLE_HITS)]
-        found = self._store.search(words)
-        return hits + [hit for hit in found if hit.message_id not in self._withheld_ids]
+        return hits + [hit for hit in self._store.search(words) if self.is_listed(hit.chat_id)]
 
     def open(self, chat_id: str | None) -> None:
         found = self.find(chat_id) if chat_id else None
@@ -106,10 +113,10 @@ class Roster:
         chat.setup = chat.setup.changed(**changes)
         self.changed(chat)
 
-    def rename(self, chat_id: str, title: str) -> None:
+    def rename(self, chat_id: str, title: str, by_user: bool = False) -> None:
         if title.strip() and (chat := self.find(chat_id)):
             chat.title = " ".join(well_formed(title).split())
-            self.set_up(chat, needs_title=False)
+            self.set_up(chat, needs_title=False, named_by_user=by_user)
 
     def pin(self, chat_id: str, pinned: bool) -> None:
         if chat := self.find(chat_id):
@@ -128,28 +135,41 @@ class Roster:
         if moved:
             self.autosave.note_write(lambda store: store.set_folder(moved, folder))
 
+    def restore(self, chat_id: str) -> Chat | None:
+        """Take a chat out of the bin."""
+        if chat := self.find(chat_id):
+            chat.deleted = False
+            self.changed(chat)
+        return chat
+
+    def delete_for_good(self, chat_ids: Iterable[str]) -> None:
+        """Delete chats that are in the bin."""
+        for chat_id in chat_ids:
+            if self._bin.pop(chat_id, None):
+                self._erased.add(chat_id)
+                self.autosave.note_deleted(chat_id)
+
     def changed(self, chat: Chat, *messages: ChatMessage) -> None:
         """Take note of a change to a chat, and to these of its messages."""
-        if chat is self.new_chat:
+        if chat is self.new_chat or chat.id in self._erased:
             return
-        self._summaries[chat.id] = ChatSummary(
+        summary = ChatSummary(
             chat.id, chat.title, chat.updated, chat.pinned, chat.folder, chat.temporary
         )
+        self._summaries[chat.id] = summary
+        self._bin.pop(chat.id, None)
         if chat.deleted or (chat.temporary and not chat.messages):
             del self._summaries[chat.id]
+        if chat.deleted and not chat.temporary:
+            self._bin[chat.id] = summary
         if not chat.temporary:
             self.autosave.note(chat, *messages)
 
     def save(self) -> bool:
         """Save what has changed, and tell whether anything was deleted."""
-        return self.autosave.flush()
-
-    @property
-    def _withheld_ids(self) -> Collection[str]:
-        return self.withheld[1] if self.withheld else ()
+        return self.autosave.flush(self.new_chat)
 
     def _in_memory(self, chat_id: str) -> Chat | None:
-        withheld = self.withheld[:1] if self.withheld else ()
-        live = (self.chat, self.new_chat, *withheld, *self.busy_chats())
-        found = next((chat for chat in live if chat.id == chat_id), None)
+        live = (self.chat, self.new_chat, self.held, *self.busy_chats())
+        found = next((chat for chat in live if chat and chat.id == chat_id), None)
         return found or self.temporary.get(chat_id) or self.autosave.unsaved(chat_id)

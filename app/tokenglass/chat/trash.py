@@ -1,28 +1,43 @@
-"""Deletes chats and messages. The last deletion can be undone until `purge`."""
+"""Moves chats to the bin, and deletes messages. The last deletion can be undone until `purge`.
+
+A deleted message leaves the store at once, so that no kill brings it back. Undoing writes it
+again from memory.
+"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tokenglass.chat.session import Session
 from tokenglass.core.messages import Document, documents_in, only_documents
 from tokenglass.core.units import count_of
-from tokenglass.store.records import Chat, ChatMessage
+from tokenglass.store.database import ChatStore
+from tokenglass.store.records import Chat, ChatMessage, title_from
+
+UNTITLED = "Chat"
 
 
 @dataclass(frozen=True)
 class _Cut:
-    """Messages that were taken out of a chat. The store keeps them until the purge."""
+    """Messages that were taken out of a chat, and all that it takes to put them back."""
 
     chat: Chat
     removed: dict[str, ChatMessage]
     later_ids: list[str]  # of the messages that followed them, and stay
     messages_before: dict[str, ChatMessage]
     leaf_before: str | None
+    title_before: str
     summaries: dict[str, str]  # those that covered them
+    traces: dict[str, bytes] = field(default_factory=dict)  # as the store had them
+
+    def delete(self, store: ChatStore) -> None:
+        self.traces.update(store.delete_messages(self.removed, self.later_ids))
+
+    def restore(self, store: ChatStore) -> None:
+        store.restore_messages(self.chat, self.removed, self.traces)
 
 
 def can_delete_alone(chat: Chat, message: ChatMessage) -> bool:
-    """If it has versions, what follows it would become one of them."""
+    """Tell whether it can go alone. If it has versions, what follows would become one of them."""
     return len(chat.versions(message)) == 1 or not chat.below(message)
 
 
@@ -41,6 +56,11 @@ class Trash:
         if len(chats) == 1:
             return f"“{chats[0].title}”"
         return count_of(len(chats), "chat") if chats else ""
+
+    @property
+    def went_to_bin(self) -> bool:
+        """Whether all of the last deletion is in the bin. Messages and temporary chats aren't."""
+        return not self._cut and not any(chat.temporary for chat in self._chats)
 
     @property
     def documents(self) -> list[Document]:
@@ -67,34 +87,44 @@ class Trash:
     def delete_message(self, message: ChatMessage, with_later: bool) -> None:
         """Delete a message of the chat on show, alone or with all that follows it."""
         self.purge()
-        chat = self._session.chat
+        session = self._session
+        chat = session.chat
         later = chat.below(message)
         removed = {each.id: each for each in [message, *(later if with_later else ())]}
         if len(removed) == len(chat.messages):
             self.delete_chats([chat.id])
             return
-        staying = [] if with_later else later
-        before = chat.messages
+        staying = [] if with_later else [_without(each, message) for each in later]
         summaries = dict(chat.setup.history_summaries)
         covering = {m.id: summaries.pop(m.id) for m in (message, *later) if m.id in summaries}
         chat.setup = chat.setup.changed(history_summaries=summaries)
         later_ids = [each.id for each in staying]
-        self._cut = _Cut(chat, removed, later_ids, before, chat.leaf_id, covering)
-        self._session.withheld = chat, removed.keys()
-        chat.messages = {key: each for key, each in before.items() if key not in removed}
-        chat.messages |= {each.id: _without(each, message) for each in staying}
+        cut = _Cut(chat, removed, later_ids, chat.messages, chat.leaf_id, chat.title, covering)
+        # The title was made from the first question, by us, by a model or by another app.
+        opens_chat = not (parent := chat.messages.get(message.parent_id or "")) or (
+            not chat.question_of(parent)
+        )
+        chat.messages = {key: each for key, each in chat.messages.items() if key not in removed}
+        chat.messages |= {each.id: each for each in staying}
         if chat.leaf_id in removed:
             chat.leaf_id = message.parent_id
             if versions := chat.versions(message):
                 chat.show(versions[-1])
-        self._session.changed(chat)
+        if opens_chat and not chat.setup.named_by_user:
+            question = next((each for each in chat.branch() if each.role == "user"), None)
+            chat.title = title_from(question) if question else UNTITLED
+            chat.setup = chat.setup.changed(needs_title=False)
+        self._cut = cut
+        session.held = chat
+        session.changed(chat, *staying)
+        if not chat.temporary:
+            session.autosave.note_write(cut.delete, deletes=True)
 
     def undo(self) -> None:
         session = self._session
         for chat in reversed(self._unrestored()):
-            chat.deleted = False
-            session.chat = chat
-            session.changed(chat)
+            if restored := session.restore(chat.id):
+                session.chat = restored
         if cut := self._cut:
             chat = session.chat = cut.chat
             if chat.messages.keys() <= cut.messages_before.keys():  # nothing was added since
@@ -103,41 +133,33 @@ class Trash:
             chat.messages = cut.messages_before | added
             summaries = cut.summaries | chat.setup.history_summaries
             chat.setup = chat.setup.changed(history_summaries=summaries)
-            session.changed(
-                chat, *cut.removed.values(), *map(chat.messages.__getitem__, cut.later_ids)
-            )
+            if not chat.setup.named_by_user:
+                chat.title = cut.title_before
+            session.changed(chat, *map(chat.messages.__getitem__, cut.later_ids))
+            if not chat.temporary:
+                session.autosave.note_write(cut.restore)
         self._empty()
 
     def purge(self) -> None:
-        session = self._session
+        """End the chance to undo. Chats stay in the bin, but for temporary ones."""
         for chat in self._unrestored():
-            if not session.temporary.pop(chat.id, None):
-                session.autosave.note_deleted(chat.id)
-        if cut := self._cut:
-            chat = cut.chat
-            later = [chat.messages[key] for key in cut.later_ids]
-            for message in later:
-                message.trace = None  # its prompt quotes what was deleted
-            session.changed(chat, *later)
-            if not chat.temporary:
-                session.autosave.note_write(
-                    lambda store: store.delete_messages(cut.removed, cut.later_ids), deletes=True
-                )
+            self._session.temporary.pop(chat.id, None)
         self._empty()
 
     def _unrestored(self) -> list[Chat]:
-        """An import may have brought some back."""
-        return [chat for chat in self._chats if not self._session.is_listed(chat.id)]
+        """List the last deletion's chats, but for those that have left the bin since."""
+        is_in_bin = self._session.is_in_bin
+        return [chat for chat in self._chats if chat.temporary or is_in_bin(chat.id)]
 
     def _empty(self) -> None:
         self._chats = []
-        self._cut = self._session.withheld = None
+        self._cut = self._session.held = None
 
 
 def _without(message: ChatMessage, deleted: ChatMessage) -> ChatMessage:
-    """Copy a message that followed one that is deleted."""
+    """Copy a message that followed one that is deleted. Its trace goes, as its prompt quotes it."""
     parent_id = deleted.parent_id if message.parent_id == deleted.id else message.parent_id
     generation = message.generation
     if generation and deleted.documents:  # its passages name documents by their places
-        generation = replace(generation, given=None, sources=None, stored={})
-    return replace(message, parent_id=parent_id, generation=generation)
+        generation = replace(generation, given=None, sources=None)
+    return replace(message, parent_id=parent_id, generation=generation, trace=None)

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from threading import Event as CancelFlag
 from typing import TYPE_CHECKING
@@ -29,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokenglass.store.database import ChatStore
+    from tokenglass.store.database import open_for_reading
     from tokenglass.store.export_file import write_whole
     from tokenglass.store.exporting import format_for
     from tokenglass.store.upkeep import check
@@ -37,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     kind = arguments.format or format_for(arguments.output or Path())
     if kind == "pdf" and not arguments.output and sys.stdout.isatty():
         raise TokenglassError("A PDF can't be shown in a terminal. Name a file with --output.")
-    with closing(ChatStore.beside_window(home_folder())) as store:
+    with open_for_reading(home_folder()) as store:
         check(store, CancelFlag())
         chats = sorted(store.summaries(), key=lambda chat: -chat.updated)
         if arguments.chat is not None:

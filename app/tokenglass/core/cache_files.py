@@ -22,10 +22,12 @@ def cache_file(chat_id: str, kind: str) -> Path:
     return cache_folder() / "kv" / f"{digest(chat_id)}-{digest(kind)}.kv"
 
 
-def delete_cache_files(chat_id: str) -> None:
-    for file in (cache_folder() / "kv").glob(f"{digest(chat_id)}-*"):
-        with suppress(OSError):
-            file.unlink()
+def delete_cache_files(*chat_ids: str) -> None:
+    names = set(map(digest, chat_ids))
+    for file in (cache_folder() / "kv").glob("*"):
+        if file.name.partition("-")[0] in names:
+            with suppress(OSError):
+                file.unlink()
 
 
 def trim_cache_files(room: int) -> None:

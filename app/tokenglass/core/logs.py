@@ -1,6 +1,7 @@
 """A small rotating log. It never holds chat text."""
 
 import logging
+import sys
 import traceback
 from contextlib import suppress
 from io import TextIOWrapper
@@ -32,6 +33,11 @@ class PrivateLog(RotatingFileHandler):
     def _open(self) -> TextIOWrapper:
         create_private(Path(self.baseFilename))
         return super()._open()
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Drop a record that the disk has no room for. Saving the chats tells the user of that."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
 
 
 def log_file() -> Path:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -38,7 +38,17 @@ class Document:
     text: str
     pages: tuple[int, ...] = ()  # where each page, slide or sheet begins in the text
     page_name: str = "page"
-    unknown_keys: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
+    # Where and when it was read, if from a file on this machine. No model or export gets them.
+    path: str = field(default="", compare=False, repr=False)
+    read_at: float = field(default=0.0, compare=False, repr=False)  # in Unix seconds
+
+    @property
+    def data(self) -> bytes:
+        return self.text.encode(errors="replace")
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.data).digest()
 
     @property
     def opening_tag(self) -> str:
@@ -66,7 +76,6 @@ class Picture:
     data: bytes = field(repr=False)
     width: int
     height: int
-    unknown_keys: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def digest(self) -> bytes:
@@ -86,7 +95,6 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON
-    unknown_keys: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,6 @@ class ToolResult:
     text: str
     outcome: Literal["done", "failed", "refused"] = "done"
     documents: tuple[Document, ...] = ()  # such as the pages that a search read
-    unknown_keys: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def prompt_text(self) -> str:

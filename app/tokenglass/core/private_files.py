@@ -30,7 +30,7 @@ def write_private(file: Path, text: str) -> None:
     try:
         create_private(partial)
         with partial.open("w", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.write(text)
+            stream.write(text or "\n")  # an empty file is taken for a damaged one
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(file)

@@ -1,7 +1,7 @@
 """The search index: each document's passages, their words, and their vectors.
 
-It lives in the cache folder. A document is known by a hash of its name and text, so one that
-hasn't changed is never indexed again, whichever chat has it.
+It lives in the cache folder. A document is known by the hashes of its text and its name, so one
+that hasn't changed is never indexed again, whichever chat has it.
 """
 
 import hashlib
@@ -51,6 +51,10 @@ class DamagedIndex(Exception):
     """It has been deleted, so another try begins afresh."""
 
 
+class UnwritableIndex(TokenglassError):
+    """Its disk is full or read-only."""
+
+
 def index_file() -> Path:
     return cache_folder() / f"documents-{VERSION}.db"
 
@@ -97,11 +101,15 @@ class Index:
                 ((vector, entry) for entry, vector in vectors),
             )
 
-    def forget(self, documents: Sequence[Document]) -> None:
-        """Erase these documents, and those that have long been unused."""
+    def forget(self, hashes: Sequence[str]) -> None:
+        """Erase the documents whose texts have these hashes, and those that have long been unused.
+
+        Those of release 0.2 go too: nothing finds them, as they lack the hash of their text.
+        """
         gone = self._database.execute(
-            "SELECT id FROM documents WHERE used < ? OR digest IN (SELECT value FROM json_each(?))",
-            (time.time() - KEPT_UNUSED_S, json.dumps([*map(_digest, documents)])),
+            "SELECT id FROM documents WHERE used < ? OR digest NOT LIKE '%:%'"
+            " OR substr(digest, 1, 64) IN (SELECT value FROM json_each(?))",
+            (time.time() - KEPT_UNUSED_S, json.dumps(hashes)),
         ).fetchall()
         if not gone:
             return
@@ -112,6 +120,7 @@ class Index:
             database.executemany("DELETE FROM passages WHERE document = ?", gone)
             database.executemany("DELETE FROM documents WHERE id = ?", gone)
             database.execute("INSERT INTO words (words) VALUES ('optimize')")  # drops the words
+        self._database.execute("VACUUM")  # secure_delete misses what moving a row leaves behind
 
     def _find(self, digest: str) -> tuple[int, float] | None:
         query = "SELECT id, used FROM documents WHERE digest = ?"
@@ -146,7 +155,7 @@ def open_index(in_memory: bool = False) -> Iterator[Index]:
             with suppress(OSError):
                 file.unlink()
                 raise DamagedIndex from error
-        raise TokenglassError(f"The search index, {file}, can't be written: {error}.") from error
+        raise UnwritableIndex(f"The search index, {file}, can't be written: {error}.") from error
 
 
 def _connect_in_memory() -> sqlite3.Connection:
@@ -161,10 +170,16 @@ def _lasting_connection() -> sqlite3.Connection:
     return _connect_in_memory()
 
 
-def forget_documents(documents: Sequence[Document]) -> None:
-    if index_file().exists():
-        with suppress(DamagedIndex), open_index() as index:
-            index.forget(documents)
+def forget_files(hashes: Sequence[str]) -> None:
+    """Erase the documents whose texts have these SHA-256 hashes."""
+    if hashes and index_file().exists():
+        try:
+            with suppress(DamagedIndex), open_index() as index:
+                index.forget(hashes)
+        except UnwritableIndex:  # erasing a part takes room, and the whole can be made again
+            with suppress(OSError):
+                index_file().unlink()
+                Path(f"{index_file()}-journal").unlink()
 
 
 def _insert(
@@ -179,9 +194,8 @@ def _insert(
 
 
 def _digest(document: Document) -> str:
-    return hashlib.sha256(
-        f"{document.name}\0{document.pages}\0{document.text}".encode()
-    ).hexdigest()
+    layout = hashlib.sha256(f"{document.name}\0{document.pages}".encode())
+    return f"{document.digest.hex()}:{layout.hexdigest()}"
 
 
 def _spaced(text: str) -> str:

@@ -17,7 +17,7 @@ from tokenglass.core.events import LoadProgress
 from tokenglass.core.heavy_imports import importing_torch
 from tokenglass.core.messages import Document
 from tokenglass.core.sources import Passage
-from tokenglass.documents.index import DamagedIndex, Entry, Index, open_index
+from tokenglass.documents.index import DamagedIndex, Entry, Index, UnwritableIndex, open_index
 from tokenglass.documents.passages import for_search
 from tokenglass.models.locate import locate_model
 
@@ -171,9 +171,13 @@ def _load_embedder(report: ProgressCallback, cancel: CancelFlag) -> "Embedder":
 
 
 def _with_index(work: Callable[[Index], Result], in_memory: bool) -> Result:
-    with suppress(DamagedIndex), open_index(in_memory) as index:
-        return work(index)
-    with open_index(in_memory) as index:
+    """Do work on the index. A damaged one is made anew, and one in memory serves a full disk."""
+    with suppress(UnwritableIndex):
+        with suppress(DamagedIndex), open_index(in_memory) as index:
+            return work(index)
+        with open_index(in_memory) as index:
+            return work(index)
+    with open_index(in_memory=True) as index:
         return work(index)
 
 

@@ -1,7 +1,9 @@
 """Turns one file into a document."""
 
 import stat
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from threading import Event as CancelFlag
 
@@ -19,6 +21,7 @@ def read_document(
         if not stat.S_ISREG(file.stat().st_mode):
             raise TokenglassError(f"{name} is not an ordinary file.")
         kind = kind_of(file, name)
+        read_at = time.time()
         data = file.read_bytes()
     except OSError as error:
         raise TokenglassError(f"{name} can't be read: {error.strerror}.") from error
@@ -26,7 +29,8 @@ def read_document(
         raise
     except Exception as error:
         raise _damaged_error(name, error) from error
-    return document_from(data, name, kind, cancel, warn)
+    document = document_from(data, name, kind, cancel, warn)
+    return replace(document, path=str(file.absolute()), read_at=read_at)
 
 
 def document_from(

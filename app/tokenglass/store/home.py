@@ -10,9 +10,10 @@ import psutil
 
 DATABASE = "chats.db"
 SETTINGS = "settings.json"
+SETTINGS_VERSION = 2
 MCP_SERVERS = "mcp.json"
 BACKUPS = "backups"
-ASSISTANTS = "assistants"
+ASSISTANTS = "assistants"  # of release 0.2, until they are moved into the database
 DELETIONS = "deleted-chats.txt"
 WINDOW_LOCK = "window.lock"
 COMPANIONS = ("-wal", "-shm")  # the suffixes of the files that SQLite keeps beside a database
@@ -31,6 +32,7 @@ def is_data_file(file: Path, home: Path) -> bool:
     ]
     own += with_companions(home / DATABASE)
     own += (home / BACKUPS).glob("*.db")
+    own += (home / BACKUPS).glob("*.json")
     own += (home / ASSISTANTS).glob("*.json")
     return any(is_same_file(file, each) for each in own)
 
@@ -60,6 +62,10 @@ def damaged_name(file: Path) -> Path:
     stem = f"{file.stem}-damaged-{time.strftime('%Y%m%d')}"
     names = (file.with_stem(f"{stem}-{number}") for number in count(1))
     return next(name for name in names if not name.exists())
+
+
+def damaged_copies(file: Path) -> list[Path]:
+    return sorted(file.parent.glob(f"{file.stem}-damaged-*{file.suffix}"))
 
 
 def set_aside(file: Path) -> Path:

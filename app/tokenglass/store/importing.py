@@ -11,20 +11,18 @@ from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import count_of
 from tokenglass.store.database import ChatStore
 from tokenglass.store.formats.reading import KNOWN, read_chats
-from tokenglass.store.formats.tree import ForeignChat
 from tokenglass.store.home import is_same_file
-from tokenglass.store.records import Chat
+from tokenglass.store.records import Assistant, Chat
 
 BATCH_S = 0.004  # of reading. Writing takes longer, and the window can't save meanwhile.
 MAX_LISTED = 1000
-
-Parents = dict[str, str | None]  # of a chat's messages, by id
 
 
 @dataclass
 class Imported:
     chats: int = 0  # new, or with new messages
     known: int = 0
+    assistants: int = 0  # from a backup
     skipped: list[str] = field(default_factory=list)  # why, for the first of them
     skipped_count: int = 0
     stopped: bool = False
@@ -34,6 +32,7 @@ class Imported:
         return (
             ("Stopped. " if self.stopped else "")
             + f"Imported {count_of(self.chats, 'chat')}"
+            + (f" and {count_of(self.assistants, 'assistant')}" if self.assistants else "")
             + (f", {self.known:,} already here" if self.known else "")
             + (f", {self.skipped_count:,} skipped" if self.skipped else "")
             + "."
@@ -48,23 +47,19 @@ class Merger:
         self.known = 0
         self._store = store
         self._batch: list[Chat] = []
-        self._parents: dict[str, Parents] = {}  # so that each stored chat is read only once
-        self._deleted: set[str] = set()
+        self._message_ids: dict[str, set[str]] = {}  # so that each stored chat is read only once
+        self._in_bin: set[str] = set()
 
     def add(self, chat: Chat) -> None:
-        if isinstance(chat, ForeignChat):
-            if chat.former and self._stored(chat.former.id):
-                chat = chat.former
-            else:
-                _leave_out_inserted(chat, self._stored(chat.id))
         stored = self._stored(chat.id)
-        new = {name: each.parent_id for name, each in chat.messages.items() if name not in stored}
-        if new or chat.id in self._deleted:
+        leaves_bin = chat.id in self._in_bin and not chat.deleted
+        if leaves_bin or not chat.messages.keys() <= stored:
             self.gained.add(chat.id)
         else:
             self.known += 1
-        stored.update(new)
-        self._deleted.discard(chat.id)
+        stored.update(chat.messages)
+        if leaves_bin:
+            self._in_bin.remove(chat.id)
         self._batch.append(chat)
 
     def write(self) -> None:
@@ -72,32 +67,13 @@ class Merger:
             self._store.merge(self._batch)
             self._batch = []
 
-    def _stored(self, chat_id: str) -> Parents:
-        if chat_id not in self._parents:
+    def _stored(self, chat_id: str) -> set[str]:
+        if chat_id not in self._message_ids:
             chat = self._store.load(chat_id) or Chat()
-            self._parents[chat_id] = {name: each.parent_id for name, each in chat.messages.items()}
+            self._message_ids[chat_id] = set(chat.messages)
             if chat.deleted:
-                self._deleted.add(chat_id)
-        return self._parents[chat_id]
-
-
-def _leave_out_inserted(chat: Chat, stored: Parents) -> None:
-    """Drop new messages from between stored ones, where they would show as false versions.
-
-    Version 0.1 passed over some messages, such as one that is only a file.
-    """
-    inserted: set[str | None] = set()
-    for message in reversed(chat.messages.values()):
-        is_moved = stored.get(message.id, message.parent_id) != message.parent_id
-        if (is_moved or message.id in inserted) and message.parent_id not in stored:
-            inserted.add(message.parent_id)
-    stand_ins: dict[str | None, str | None] = {}
-    for message in list(chat.messages.values()):
-        message.parent_id = stand_ins.get(message.parent_id, message.parent_id)
-        if message.id in inserted:
-            stand_ins[message.id] = message.parent_id
-            del chat.messages[message.id]
-    chat.leaf_id = stand_ins.get(chat.leaf_id, chat.leaf_id) or next(reversed(chat.messages))
+                self._in_bin.add(chat_id)
+        return self._message_ids[chat_id]
 
 
 def import_chats(
@@ -114,6 +90,8 @@ def import_chats(
             result.skipped_count += 1
             if result.skipped_count <= MAX_LISTED:
                 result.skipped.append(what)
+        elif isinstance(what, Assistant):
+            result.assistants += store.add_assistants([what])
         else:
             merger.add(what)
         if monotonic() - began > BATCH_S:
@@ -128,7 +106,7 @@ def import_chats(
     result.known = merger.known
     if result.skipped_count > MAX_LISTED:
         result.skipped.append(f"Only the first {MAX_LISTED:,} are listed.")
-    if not (result.chats or result.known or result.stopped):
+    if not (result.chats or result.known or result.assistants or result.stopped):
         why = result.skipped[0] if result.skipped else f"Tokenglass imports chats from {KNOWN}."
         raise TokenglassError(f"No chats were found in {paths[0].name or paths[0]}. {why}")
     return result

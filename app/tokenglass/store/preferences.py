@@ -3,21 +3,24 @@
 import json
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from tokenglass.core.endpoints import base_url
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.private_files import make_private, write_private
 from tokenglass.core.settings import API_PORT, CacheLimits, Decoding, ModelOptions
 from tokenglass.core.textfiles import decode_text
-from tokenglass.store.home import damaged_name, set_aside
-from tokenglass.store.stored_json import CleanText, usable_part, with_unknown_keys, without_nulls
-from tokenglass.store.stored_parts import StoredAttachment, parts_as_json
+from tokenglass.store.backups import restore_json_file
+from tokenglass.store.home import SETTINGS_VERSION, damaged_name, set_aside
+from tokenglass.store.parts import InlineAttachment
+from tokenglass.store.records import Chat
+from tokenglass.store.setups import read_setup
+from tokenglass.store.validation import CleanText, usable_part, without_nulls
 
-VERSION = 1
 ThemeName = Literal["system", "light", "dark"]
 THEMES: tuple[ThemeName, ...] = get_args(ThemeName)
 ZOOMS = (70, 80, 90, 100, 110, 125, 150, 175, 200)
@@ -80,11 +83,6 @@ class Preferences(BaseModel):
     search_web: bool = False
     json_schema: CleanText = ""  # the last that the user wrote
     open_chat: str = ""
-    # Of a new chat, which is not in the database yet.
-    draft: str = ""
-    system_prompt: str = ""
-    draft_attachments: list[StoredAttachment] = []
-    setup: dict[str, Any] = {}
 
     @field_validator("model", mode="before")
     @classmethod
@@ -93,13 +91,32 @@ class Preferences(BaseModel):
         return {"model": ""} | stored if isinstance(stored, dict) else stored
 
     def as_json(self) -> dict[str, Any]:
-        attachments = parts_as_json(self.draft_attachments)
-        return self.model_dump(exclude={"draft_attachments"}) | {"draft_attachments": attachments}
+        return self.model_dump()
 
 
-def _is_valid(stored: dict[str, Any]) -> bool:
+class _Version1(Preferences):
+    """The settings of releases 0.1 and 0.2, which also held the chat that has no message yet."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    draft: CleanText = ""
+    system_prompt: CleanText = ""
+    draft_attachments: list[InlineAttachment] = []
+    setup: dict[str, Any] = {}
+
+    def split(self) -> tuple[Preferences, Chat]:
+        settings = {name: getattr(self, name) for name in Preferences.model_fields}
+        return Preferences.model_construct(**settings), Chat(
+            draft=self.draft,
+            system_prompt=self.system_prompt,
+            draft_attachments=self.draft_attachments,
+            setup=read_setup(self.setup),
+        )
+
+
+def _is_valid(model: type[Preferences], stored: dict[str, Any]) -> bool:
     try:
-        Preferences.model_validate(without_nulls(stored))
+        model.model_validate(without_nulls(stored))
     except (ValueError, TypeError, TokenglassError):
         return False
     return True
@@ -108,20 +125,20 @@ def _is_valid(stored: dict[str, Any]) -> bool:
 class PreferencesFile:
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._stored: dict[str, Any] = {}  # keys that we don't know are written back
         self._writable = True
         self._must_rewrite = False
-        self.notices: list[str] = []
+        # From a file of version 1. Saving drops it, so it must be in the database first.
+        self.old_new_chat: Chat | None = None
+        self.notices = restore_json_file(file)
         self.values = self._read()
-        self._understood = self._saved = self.values.as_json()
+        self._saved = self.values.as_json()
 
     def save(self) -> None:
         """Write any change, whole or not at all."""
         values = self.values.as_json()
         if (values == self._saved and not self._must_rewrite) or not self._writable:
             return
-        whole = with_unknown_keys(values, self._stored, self._understood)
-        text = json.dumps({"version": VERSION} | whole, indent=2, ensure_ascii=False)
+        text = json.dumps({"version": SETTINGS_VERSION} | values, indent=2, ensure_ascii=False)
         write_private(self._file, text)
         self._saved = values
         self._must_rewrite = False
@@ -146,21 +163,24 @@ class PreferencesFile:
         stored = json.loads(decode_text(self._file.read_bytes(), self._file.name))
         if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
             raise ValueError("it has no version")
-        if stored["version"] > VERSION:
+        if stored["version"] > SETTINGS_VERSION:
             self._leave_alone("is from a newer Tokenglass")
             return Preferences()
-        if not _is_valid(stored):
-            stored = self._without_wrong_values(stored)
-        values = Preferences.model_validate(without_nulls(stored))
-        # Addresses are keys, and reading may respell them: the old spelling is no unknown key.
-        self._stored = {key: stored[key] for key in stored if key not in ("version", "servers")}
+        model = Preferences if stored["version"] == SETTINGS_VERSION else _Version1
+        if not _is_valid(model, stored):
+            stored = self._without_wrong_values(model, stored)
+        values = model.model_validate(without_nulls(stored))
+        if isinstance(values, _Version1):
+            values, self.old_new_chat = values.split()
+            self._must_rewrite = True
         return values
 
-    def _without_wrong_values(self, stored: dict[str, Any]) -> dict[str, Any]:
-        known = {key: value for key, value in stored.items() if key in Preferences.model_fields}
-        unknown = {key: value for key, value in stored.items() if key not in known}
+    def _without_wrong_values(
+        self, model: type[Preferences], stored: dict[str, Any]
+    ) -> dict[str, Any]:
+        known = {key: value for key, value in stored.items() if key in model.model_fields}
         wrong: list[str] = []
-        usable: dict[str, Any] = usable_part(known, _is_valid, wrong)
+        usable: dict[str, Any] = usable_part(known, partial(_is_valid, model), wrong)
         notice = f"These settings had wrong values, and were reset: {', '.join(wrong)[:300]}."
         with suppress(OSError):  # on a full disk, the other settings still count
             notice += (
@@ -168,7 +188,7 @@ class PreferencesFile:
             )
         self.notices.append(notice)
         self._must_rewrite = True
-        return unknown | usable
+        return usable
 
     def _leave_alone(self, reason: str) -> None:
         self._writable = False

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -41,8 +40,6 @@ class GenerationInfo:
     summarised: int = 0  # the chat's first messages, for which a summary stood in
     given: Given | None = None  # of the chat's documents
     sources: tuple[SourcedSentence, ...] | None = None  # None until they have been looked for
-    # The JSON that it was read from, so that keys which we don't know can be written back.
-    stored: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(kw_only=True)
@@ -81,7 +78,7 @@ class Chat:
     folder: str = ""
     setup: Setup = field(default_factory=Setup)
     temporary: bool = False  # it is never saved
-    deleted: bool = False  # but it can still be brought back
+    deleted: bool = False  # it is in the bin
     leaf_id: str | None = None  # the end of the branch on show
     messages: dict[str, ChatMessage] = field(default_factory=dict)  # oldest first
     id: str = field(default_factory=new_id)
@@ -131,6 +128,17 @@ class Chat:
     def show(self, message: ChatMessage) -> None:
         """Switch to the newest branch that passes through this message."""
         self.leaf_id = [message, *self.below(message)][-1].id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assistant:
+    """What a chat can begin with."""
+
+    name: str = ""
+    system_prompt: str = ""
+    setup: Setup = field(default_factory=Setup)
+    attachments: tuple[Attachment, ...] = ()
+    id: str = field(default_factory=new_id)
 
 
 def short_name(typed: str) -> str:

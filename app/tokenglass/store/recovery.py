@@ -1,6 +1,5 @@
 """Replaces a damaged database by all that can be read from it and from the backups."""
 
-import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +10,6 @@ from tokenglass.store.backups import Backup, list_backups
 from tokenglass.store.deletions import Deletions
 from tokenglass.store.home import set_aside, with_companions
 from tokenglass.store.salvage import (
-    CHAT,
-    MESSAGE,
     UNTITLED,
     Columns,
     Salvage,
@@ -20,10 +17,13 @@ from tokenglass.store.salvage import (
     read_salvage,
     read_traces,
 )
-from tokenglass.store.schema import connect, indexing_at_the_end
+from tokenglass.store.schema import connect, indexing_at_the_end, refuse_newer
 
 MAX_NAMED_CHATS = 3
-ADD_TRACE = "INSERT OR IGNORE INTO traces SELECT id, ?2 FROM messages WHERE id = ?1"
+ADD_TRACE = "INSERT OR IGNORE INTO traces SELECT id, :data FROM messages WHERE id = :message_id"
+LOST_FILES = (
+    "SELECT count(DISTINCT hash) FROM used_files WHERE hash NOT IN (SELECT hash FROM files)"
+)
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Recovered:
     lost: int = 0  # those that another row names
     cut_short: int = 0
     untitled: int = 0  # chats
+    lost_files: int = 0
     harmed_titles: list[str] = field(default_factory=list)
     newest_backup: Backup | None = None
     kept_as: Path | None = None
@@ -51,6 +52,8 @@ class Recovered:
                 f"The titles and system prompts of {count_of(self.untitled, 'chat')} are lost: "
                 f"look for “{UNTITLED}”."
             )
+        if self.lost_files:
+            sentences.append(f"Not recovered: {count_of(self.lost_files, 'attached file')}.")
         if self.newest_backup:
             since = f"after the last backup, of {self.newest_backup.label},"
             sentences.append(
@@ -74,18 +77,16 @@ class Recovered:
 
 def recover(file: Path) -> Recovered:
     """Build a new database, and then swap it in. A failure leaves the damaged one in place."""
+    backups = list_backups(file.parent)
+    for backup in backups:
+        refuse_newer(backup.file)
     create_private(file)  # it may be missing, though its write-ahead log is there
     found = read_salvage(file)
     in_file = set(found.messages)
-    backups = list_backups(file.parent)
-    _fill_from(backups, found, set(Deletions(file.parent).ids()))
+    _fill_from(backups, found, Deletions(file.parent).ids())
     result = Recovered(newest_backup=backups[0] if backups else None)
-    chats = []
     for chat, messages in found.by_chat():
-        chats.append(chat)
         lost = close_gaps(chat, messages)
-        if chat["deleted"]:
-            continue
         ids = {message["id"] for message in messages}
         result.from_file += len(ids & in_file)
         result.from_backups += len(ids - in_file)
@@ -93,9 +94,8 @@ def recover(file: Path) -> Recovered:
         result.cut_short += len(ids & found.cut_short)
         if lost or ids & found.cut_short:
             result.harmed_titles.append(chat["title"])
-        if chat["id"] not in found.chats:
-            result.untitled += 1
-    _rebuild(file, chats, list(found.messages.values()))
+    result.untitled = len(found.untitled)
+    result.lost_files = _rebuild(file, found)
     result.kept_as = finish_recovery(file)
     return result
 
@@ -139,25 +139,22 @@ def _fill_from(backups: list[Backup], found: Salvage, deleted: set[str]) -> None
         for message in copy.messages.values():
             if deleted.isdisjoint((message["chat_id"], message["id"])):
                 fill(found.messages, message, copy)
+        for assistant in copy.rows["assistants"].values():
+            if assistant["id"] not in deleted:
+                fill(found.rows["assistants"], assistant, copy)
+        found.rows["files"] = copy.rows["files"] | found.rows["files"]
 
 
-def _rebuild(file: Path, chats: list[Columns], messages: list[Columns]) -> None:
+def _rebuild(file: Path, found: Salvage) -> int:
+    """Write the new database beside the old. Return how many of its files are lost."""
     rebuilt = file.with_stem(f"{file.stem}-rebuilt")
     for each in with_companions(rebuilt):
         each.unlink(missing_ok=True)
-    number = 0
-    messages.sort(key=lambda each: each["number"])
-    for message in messages:  # a backup may have used a number for another message
-        number = message["number"] = max(message["number"], number + 1)
     with closing(connect(rebuilt)) as fresh:
         with fresh, indexing_at_the_end(fresh):
-            _insert(fresh, "chats", CHAT, chats)
-            _insert(fresh, "messages", MESSAGE, messages)
+            found.insert_into(fresh)
             fresh.executemany(ADD_TRACE, read_traces(file))
+        lost_files: int = fresh.execute(LOST_FILES).fetchone()[0]
         fresh.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # closing would hide a full disk
     rebuilt.replace(_complete_name(file))
-
-
-def _insert(db: sqlite3.Connection, table: str, names: Columns, rows: list[Columns]) -> None:
-    values = ", ".join(f":{name}" for name in names)
-    db.executemany(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({values})", rows)
+    return lost_files

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.settings import Decoding, ModelRef
 from tokenglass.core.tools import ANY_OBJECT, read_schema
-from tokenglass.store.stored_json import CleanText, usable_part
+from tokenglass.store.validation import CleanText, usable_part
 
 
 class Setup(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True)
 
     model: ModelRef | None = None  # None means the one that is loaded
     decoding: Decoding | None = None  # None means that of new chats
@@ -23,6 +23,7 @@ class Setup(BaseModel):
     # Each stands in for the messages up to the one whose id is its key.
     history_summaries: dict[CleanText, CleanText] = {}
     needs_title: bool = False  # its title is still its first line
+    named_by_user: bool = False  # so its title quotes no message
 
     @field_validator("model")
     @classmethod
@@ -41,7 +42,7 @@ class Setup(BaseModel):
     def as_json(self) -> dict[str, Any]:
         """Leave out the defaults, but not those inside `decoding`, which a version may change."""
         usual = Setup().model_dump()
-        return {k: v for k, v in self.model_dump().items() if k not in usual or v != usual[k]}
+        return {k: v for k, v in self.model_dump().items() if v != usual[k]}
 
 
 def parse_schema(text: str) -> dict[str, Any]:

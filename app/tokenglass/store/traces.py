@@ -40,7 +40,7 @@ _Node = Annotated[
 
 
 class _TraceJson(BaseModel):
-    model_config = ConfigDict(extra="allow", defer_build=True)
+    model_config = ConfigDict(defer_build=True)
 
     vocabulary: str
     prompt_ids: tuple[int, ...]
@@ -66,7 +66,6 @@ def pack_trace(trace: Trace) -> bytes:
         ],
         "endings": trace.endings,
         **({"drafted": trace.drafted} if trace.drafted else {}),
-        **trace.unknown_keys,
     }
     text = json.dumps(values, default=lambda raw: raw.decode(*BYTES_AS_TEXT), separators=(",", ":"))
     return zlib.compress(text.encode(), 1)
@@ -82,7 +81,7 @@ def unpack_trace(stored: bytes) -> Trace | None:
         found = _TraceJson.model_validate(json.loads(text))
     except (zlib.error, ValueError, TypeError, RecursionError):
         return None  # the reply's text doesn't depend on it
-    return Trace(**vars(found), unknown_keys=found.model_extra or {})
+    return Trace(**vars(found))
 
 
 def _plain(record: TokenRecord) -> list[Any]:

@@ -3,11 +3,8 @@
 import json
 from contextlib import suppress
 
-from tokenglass.store.formats import own
 from tokenglass.store.formats.tool_calls import function_calls
 from tokenglass.store.formats.tree import (
-    BadRecord,
-    ForeignChat,
     Node,
     Record,
     build_chat,
@@ -33,17 +30,14 @@ def is_message(record: Record) -> bool:
 
 
 def read(record: Record) -> Chat:
-    chat = _chat(record["conv"], record["messages"])
-    with suppress(BadRecord, ValueError):  # version 0.1 took some of these for its own format
-        chat.former = own.from_record(record, skipped=[])
-    return chat
+    return _chat(record["conv"], record["messages"])
 
 
 def read_lines(session: Record, lines: list[Record]) -> Chat:
     return _chat(session, [line["message"] for line in lines])
 
 
-def _chat(conversation: Record, messages: list[Record]) -> ForeignChat:
+def _chat(conversation: Record, messages: list[Record]) -> Chat:
     nodes = sorted(map(_node, messages), key=lambda node: seconds(node.created) or 0)
     link_orphans(nodes)
     return build_chat(

@@ -10,24 +10,24 @@ from pydantic import BaseModel, BeforeValidator
 
 from tokenglass.core.messages import make_parts
 from tokenglass.core.textfiles import well_formed
-from tokenglass.store.columns import (
+from tokenglass.store.formats.tree import BadRecord, parents_first, seconds, stable_id
+from tokenglass.store.parts import InlineAttachment, InlinePart, inline_parts
+from tokenglass.store.records import Chat, ChatMessage, short_name, title_from
+from tokenglass.store.rows import (
     generation_info_as_json,
     read_generation_info,
 )
-from tokenglass.store.formats.tree import BadRecord, parents_first, seconds, stable_id
-from tokenglass.store.records import Chat, ChatMessage, short_name, title_from
 from tokenglass.store.setups import read_setup
-from tokenglass.store.stored_json import CleanText
-from tokenglass.store.stored_parts import StoredAttachment, StoredPart, parts_as_json
 from tokenglass.store.traces import pack_trace, unpack_trace
+from tokenglass.store.validation import CleanText
 
 VERSION = 1
 OUR_ID = re.compile("[0-9a-f]{32}")
 # Other programs write "nothing" as null, false, 0 or {}.
 _EMPTY_IS_NONE = BeforeValidator(lambda value: value or None)
 OptionalText = Annotated[CleanText | None, _EMPTY_IS_NONE]
-OptionalAttachments = Annotated[list[StoredAttachment] | None, _EMPTY_IS_NONE]
-OptionalParts = Annotated[list[StoredPart] | None, _EMPTY_IS_NONE]
+OptionalAttachments = Annotated[list[InlineAttachment] | None, _EMPTY_IS_NONE]
+OptionalParts = Annotated[list[InlinePart] | None, _EMPTY_IS_NONE]
 
 
 class ExportedMessage(BaseModel):
@@ -62,7 +62,7 @@ class ExportedChat(BaseModel):
 def as_record(chat: Chat) -> dict[str, Any]:
     plain = ("id", "title", "system_prompt", "draft", "pinned", "folder", "created", "updated")
     return {name: vars(chat)[name] for name in plain} | {
-        "draft_attachments": parts_as_json(chat.draft_attachments),
+        "draft_attachments": inline_parts(chat.draft_attachments),
         "setup": chat.setup.as_json(),
         "current": chat.leaf_id,
         "messages": [
@@ -73,7 +73,7 @@ def as_record(chat: Chat) -> dict[str, Any]:
                 "content": message.text,
                 "reasoning": message.reasoning,
                 "created": message.created,
-                "attachments": parts_as_json(message.other_parts),
+                "attachments": inline_parts(message.other_parts),
                 "making": message.generation and generation_info_as_json(message.generation),
                 "trace": message.trace and base64.b64encode(pack_trace(message.trace)).decode(),
             }

@@ -24,7 +24,7 @@ from tokenglass.store.formats import (
 from tokenglass.store.formats.files import ChatFile, find_files
 from tokenglass.store.formats.json_records import Located, looks_like_json, records
 from tokenglass.store.formats.tree import BadRecord, Record
-from tokenglass.store.records import Chat
+from tokenglass.store.records import Assistant, Chat
 
 KNOWN = (
     "Tokenglass, ChatGPT, Claude, Google AI Studio, Open WebUI, LM Studio, Jan, SillyTavern, "
@@ -38,7 +38,7 @@ class NotAChat(BadRecord):
 
 
 class Found(NamedTuple):
-    what: Chat | str  # a chat, or what was skipped and why
+    what: Chat | Assistant | str  # a string says what was skipped, and why
     share: float  # of the whole import, up to here
 
 

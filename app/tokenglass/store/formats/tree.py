@@ -64,13 +64,6 @@ class Node:
         self.id = stable_id(self.parent, self.role, self.text, self.reasoning, self.files, attached)
 
 
-@dataclass(kw_only=True)
-class ForeignChat(Chat):
-    """A chat from another app."""
-
-    former: Chat | None = None  # the same record as version 0.1 read it, under other ids
-
-
 class Thought(NamedTuple):
     """Reasoning that waits for its reply. It is linked, as joining at each step is quadratic."""
 
@@ -179,7 +172,7 @@ def build_chat(
     current: Any = None,
     created: Any = None,
     updated: Any = None,
-) -> ForeignChat:
+) -> Chat:
     by_id = {node.id: node for node in nodes}
     ordered = [by_id[each] for each in parents_first({node.id: node.parent for node in nodes})]
     for node in ordered:
@@ -188,7 +181,7 @@ def build_chat(
     began = seconds(created) or min(dates, default=time.time())
     prompts = (node.text for node in ordered if node.role == "system" and node.text)
     prompt = well_formed(text_of(system) or next(prompts, ""))
-    chat = ForeignChat(id=stable_id(key), system_prompt=prompt, created=began)
+    chat = Chat(id=stable_id(key), system_prompt=prompt, created=began)
     kept = _add_messages(chat, ordered)
     if not chat.messages:
         raise BadRecord("it has no messages")

@@ -8,8 +8,7 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QWidget
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.messages import Attachment
 from tokenglass.core.textfiles import well_formed
-from tokenglass.store.assistants import Assistant
-from tokenglass.store.records import NAME_LENGTH, short_name
+from tokenglass.store.records import NAME_LENGTH, Assistant, short_name
 from tokenglass.ui.chat.attachments import AttachmentList
 from tokenglass.ui.chat.setup_form import SetupForm, labelled
 from tokenglass.ui.state.assistants import Assistants

@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtGui import QShowEvent
 
 from tokenglass.core.units import count_of
-from tokenglass.store.assistants import Assistant
+from tokenglass.store.records import Assistant
 from tokenglass.ui.library.cards import Card, CardList
 from tokenglass.ui.state.assistants import Assistants
 from tokenglass.ui.widgets.controls import Button, Label, Page, confirm
@@ -47,7 +47,10 @@ class AssistantsPage(Page):
         return Card(assistant.name, _about(assistant), actions)
 
     def _delete(self, assistant: Assistant) -> None:
-        if confirm(self, f"Delete the assistant {assistant.name}? Its chats stay.", "Delete"):
+        question = (
+            f"Delete the assistant {assistant.name} for good, from the backups too? Its chats stay."
+        )
+        if confirm(self, question, "Delete"):
             self._assistants.delete(assistant)
 
 

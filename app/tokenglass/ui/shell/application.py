@@ -19,8 +19,9 @@ from tokenglass.core.paths import home_folder
 from tokenglass.core.settings import Decoding, ModelOptions, ModelRef
 from tokenglass.models.catalogue import default_model
 from tokenglass.runners.gpu.crashes import remove_busy_marks
+from tokenglass.store.backups import restore_json_file
 from tokenglass.store.database import ChatStore
-from tokenglass.store.home import DATABASE, SETTINGS, WINDOW_LOCK, window_is_open
+from tokenglass.store.home import DATABASE, MCP_SERVERS, SETTINGS, WINDOW_LOCK, window_is_open
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.store.records import Chat
 from tokenglass.ui.shell.commands import add_commands
@@ -103,6 +104,7 @@ def open_window(
     preferences = PreferencesFile(home / SETTINGS)
     Decoding.from_mapping(given)  # refuses a wrong value before anything is opened
     store = ChatStore(home / DATABASE)
+    store.notices += restore_json_file(home / MCP_SERVERS)
     state = AppState(store, preferences, keys or Keys(), given)
     guard = StartGuard(home)
     if guard.last_start_failed and state.conversation.chat.messages:

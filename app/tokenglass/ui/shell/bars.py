@@ -90,7 +90,7 @@ class UndoBar(QFrame):
         self._chats = chats
         self._text = ElidedLabel(look="plain")
         self.undo = Button("Undo", look="sign", name="Undo deleting")
-        dismiss = Button(symbol="x", look="quiet", name="Delete it for good")
+        dismiss = Button(symbol="x", look="quiet", name="Dismiss the offer to undo")
         self.setLayout(row(self._text, self.undo, None, dismiss, margins=(24, 6, 12, 6)))
         self.hide()
         self.undo.clicked.connect(chats.undo_delete)
@@ -99,5 +99,7 @@ class UndoBar(QFrame):
 
     def _refresh(self) -> None:
         deleted = self._chats.just_deleted
-        self._text.setText(f"Deleted {deleted}")
+        self._text.setText(
+            f"Moved {deleted} to the bin" if self._chats.went_to_bin else f"Deleted {deleted}"
+        )
         self.setVisible(bool(deleted))

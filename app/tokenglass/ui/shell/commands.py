@@ -53,6 +53,7 @@ def _for_chats(window: MainWindow) -> list[Command]:
         ("Import chats…", "Ctrl+I", window.transfers.choose_import),
         ("Export all chats…", "", partial(window.transfers.choose_export, None)),
         ("Undo deleting", "Ctrl+Shift+T", window.state.chat_list.undo_delete),
+        ("Bin of deleted chats", "", partial(window.show_page, window.bin)),
     ]
 
 

@@ -54,10 +54,11 @@ class Sidebar(QFrame):
         self.assistants = Button("Assistants", "user-circle", "row", "Assistants")
         self.models = Button("Models", "cube", "row", "Models")
         self.tools = Button("Tools", "wrench", "row", "Tools")
+        self.bin = Button("Bin", "trash", "row", "Bin")
         self.settings = Button("Settings", "gear", "row", "Settings")
         more = Button("Menu", "list", "row", "Menu")
         more.clicked.connect(lambda: menu.popup(more.mapToGlobal(more.rect().topRight())))
-        self._page_buttons = self.assistants, self.models, self.tools, self.settings, more
+        self._page_buttons = self.assistants, self.models, self.tools, self.bin, self.settings, more
         self._pages = column(*self._page_buttons, spacing=0)
         top = row(self.new_chat, self.temporary, spacing=6)
         top.setStretch(0, 1)

@@ -19,8 +19,9 @@ from tokenglass.ui.widgets.controls import (
 from tokenglass.ui.widgets.layouts import column, row
 
 ABOUT_BACKUPS = (
-    f"Chats are backed up every hour and when you quit, and backups are kept for {KEPT_DAYS} days. "
-    "Restoring adds the chats and messages that are missing, and removes nothing."
+    "Chats, assistants, settings and the list of MCP servers are backed up every hour and when "
+    f"you quit, and kept for {KEPT_DAYS} days. Whatever is lost or damaged comes back at the next "
+    "start. Restore adds a backup's missing chats, messages and assistants, and removes nothing."
 )
 ABOUT_TRACES = (
     "Each reply keeps its tokens' probabilities for the inspector. Text is never removed."

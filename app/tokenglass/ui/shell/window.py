@@ -8,8 +8,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
 from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
 from tokenglass.core.settings import ModelOptions
-from tokenglass.store.assistants import Assistant
-from tokenglass.store.records import ChatMessage
+from tokenglass.store.records import Assistant, ChatMessage
 from tokenglass.store.search import Hit, words_of
 from tokenglass.ui.chat.assistant_dialog import AssistantDialog
 from tokenglass.ui.chat.chat_notes import ChatNotes
@@ -34,6 +33,7 @@ from tokenglass.ui.library.page import ModelsPage
 from tokenglass.ui.library.servers import ServerList
 from tokenglass.ui.shell.api_settings import ApiSettings
 from tokenglass.ui.shell.bars import Banner, LoadingBar, ProgressStrip, UndoBar
+from tokenglass.ui.shell.bin_page import BinPage
 from tokenglass.ui.shell.header import Header
 from tokenglass.ui.shell.help import HelpPage
 from tokenglass.ui.shell.panes import Panes
@@ -238,6 +238,7 @@ class MainWindow(QWidget):
         state = self.state
         self.compare = ComparePage(state.conversation, state.inspection)
         self.assistants = AssistantsPage(state.assistants, self.edit_assistant)
+        self.bin = BinPage(state.chat_list)
         self.help = HelpPage()
         self.models = ModelsPage(state.library, ServerList(state.servers), self.open_model)
         self.tools = ToolsPage(state.tools)
@@ -262,6 +263,7 @@ class MainWindow(QWidget):
             (self.sidebar.assistants, self.assistants),
             (self.sidebar.models, self.models),
             (self.sidebar.tools, self.tools),
+            (self.sidebar.bin, self.bin),
             (self.sidebar.settings, self.settings),
         ):
             button.clicked.connect(lambda _=False, page=page: self.show_page(page))
@@ -296,7 +298,8 @@ class MainWindow(QWidget):
     def _lay_out(self) -> None:
         self.pages = QStackedWidget()
         chat = self.empty_chat, self.welcome, self.transcript, self.compare
-        for page in (*chat, self.assistants, self.models, self.tools, self.settings, self.help):
+        others = self.assistants, self.models, self.tools, self.bin, self.settings, self.help
+        for page in (*chat, *others):
             self.pages.addWidget(page)
         below = framed(column(self.notes, self.composer, spacing=4))
         self._below = framed(centred(below, (24, 2, 24, 14)))

@@ -1,20 +1,16 @@
 """The user's assistants: what a new chat can begin with."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, Signal
 
-from tokenglass.core.errors import TokenglassError
+from tokenglass.core.errors import StoreError, TokenglassError
 from tokenglass.core.messages import Attachment, check_size
-from tokenglass.store.assistants import (
-    Assistant,
-    delete_assistant,
-    read_assistants,
-    save_assistant,
-)
+from tokenglass.store.records import Assistant, Chat
 from tokenglass.store.setups import Setup
 from tokenglass.ui.state.attaching import read_all
 from tokenglass.ui.state.chats import Chats
@@ -40,6 +36,8 @@ class Assistants(QObject):
         self._decoding = decoding
         self._tasks = tasks
         self._notices = notices
+        self._read: dict[str, Assistant] | None = None
+        chats.reloaded.connect(self._read_again)
 
     @property
     def all(self) -> list[Assistant]:
@@ -60,42 +58,34 @@ class Assistants(QObject):
         return Assistant(system_prompt=chat.system_prompt, setup=setup, attachments=attachments)
 
     def save(self, assistant: Assistant) -> None:
-        """Raise TokenglassError, and change nothing, if it can't be saved."""
+        """Raise TokenglassError, and change nothing, if it is not valid."""
         if not assistant.name:
             raise TokenglassError("Give the assistant a name.")
         if any(each.name == assistant.name and each.id != assistant.id for each in self.all):
             raise TokenglassError(f"There is already an assistant named {assistant.name}.")
         check_size(assistant.attachments)
-        save_assistant(self._chats.home, assistant)
         self._by_id[assistant.id] = assistant
+        with self._chats.changing() as session:
+            session.autosave.note_write(lambda store: store.save_assistant(assistant))
         self.changed.emit()
 
     def delete(self, assistant: Assistant) -> None:
-        try:
-            delete_assistant(self._chats.home, assistant)
-        except TokenglassError as error:
-            self._notices.report_mistake(str(error))
-        else:
-            del self._by_id[assistant.id]
-            self.changed.emit()
+        """Delete it for good. The new chat loses what it took from it; begun chats keep theirs."""
+        with self._chats.changing() as session:
+            session.autosave.note_write(
+                lambda store: store.delete_assistant(assistant.id), deletes=True
+            )
+            if session.new_chat.setup.assistant == assistant.name:
+                self._set_up(session.new_chat, None)
+            self._by_id.pop(assistant.id, None)
+        self.changed.emit()
 
     def start(self, assistant: Assistant | None) -> None:
         """Show a blank chat with this assistant, or with none. What was typed in it stays."""
         with self._chats.changing() as session:
             if session.chat.messages:
                 session.open(None)
-            chat = session.chat
-            before = (each for each in self.all if each.name == chat.setup.assistant)
-            brought = [each for old in before for each in old.attachments]
-            own = [each for each in chat.draft_attachments if each not in brought]
-            if assistant:
-                chat.system_prompt = assistant.system_prompt
-                chat.setup = assistant.setup.changed(assistant=assistant.name)
-                chat.draft_attachments = [*dict.fromkeys([*assistant.attachments, *own])]
-            else:
-                chat.system_prompt = session.usual_system_prompt
-                chat.setup = Setup()
-                chat.draft_attachments = own
+            self._set_up(session.chat, assistant)
         self.started.emit()
 
     def read_files(
@@ -110,10 +100,31 @@ class Assistants(QObject):
         )
         return cancel
 
-    @cached_property
+    def _set_up(self, chat: Chat, assistant: Assistant | None) -> None:
+        before = (each for each in self.all if each.name == chat.setup.assistant)
+        brought = [each for old in before for each in old.attachments]
+        own = [each for each in chat.draft_attachments if each not in brought]
+        if assistant:
+            chat.system_prompt = assistant.system_prompt
+            chat.setup = assistant.setup.changed(assistant=assistant.name)
+            chat.draft_attachments = [*dict.fromkeys([*assistant.attachments, *own])]
+        else:
+            chat.system_prompt = self._chats.session.usual_system_prompt
+            chat.setup = Setup()
+            chat.draft_attachments = own
+
+    @property
     def _by_id(self) -> dict[str, Assistant]:
-        problems: list[str] = []
-        found = read_assistants(self._chats.home, problems)
-        for problem in problems:
-            self._notices.problem.emit(problem)
-        return {each.id: each for each in found}
+        if self._read is None:
+            try:
+                self._read = {each.id: each for each in self._chats.store.assistants()}
+            except StoreError as error:
+                self._notices.report_mistake(str(error))
+                return {}
+        return self._read
+
+    def _read_again(self) -> None:
+        with suppress(StoreError):  # saving reports it
+            if self._read is not None and self._chats.store.assistant_ids() != self._read.keys():
+                self._read = None
+                self.changed.emit()

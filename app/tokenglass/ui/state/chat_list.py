@@ -1,10 +1,11 @@
-"""The list of chats: opening, searching, naming, filing and deleting."""
+"""The list of chats: opening, searching, naming, filing, deleting, and the bin."""
 
 from collections.abc import Sequence
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from tokenglass.chat.duplicating import duplicate
+from tokenglass.core.cache_files import delete_cache_files
 from tokenglass.core.errors import StoreError
 from tokenglass.store.preferences import Preferences
 from tokenglass.store.records import Chat, ChatMessage, ChatSummary
@@ -49,6 +50,10 @@ class ChatList(QObject):
         return self._trash.label
 
     @property
+    def went_to_bin(self) -> bool:
+        return self._trash.went_to_bin
+
+    @property
     def busy_ids(self) -> set[str]:
         return {chat.id for chat in self._session.busy_chats()}
 
@@ -58,6 +63,9 @@ class ChatList(QObject):
 
     def summaries(self) -> list[ChatSummary]:
         return self._session.summaries()
+
+    def in_bin(self) -> list[ChatSummary]:
+        return self._session.in_bin()
 
     def folders(self) -> list[str]:
         return sorted({each.folder for each in self.summaries()} - {""}, key=str.casefold)
@@ -82,7 +90,7 @@ class ChatList(QObject):
 
     def rename(self, chat_id: str, title: str) -> None:
         with self._chats.changing() as session:
-            session.rename(chat_id, title)
+            session.rename(chat_id, title, by_user=True)
 
     def pin(self, chat_ids: Sequence[str], pinned: bool) -> None:
         with self._chats.changing() as session:
@@ -91,9 +99,6 @@ class ChatList(QObject):
 
     def duplicate(self, chat_id: str) -> None:
         with self._chats.changing() as session:
-            if session.withheld:  # or the copy would keep the traces that quote deleted messages
-                self._trash.purge()
-                session.save()
             duplicate(session, chat_id)
 
     def move(self, chat_ids: Sequence[str], folder: str) -> None:
@@ -118,9 +123,20 @@ class ChatList(QObject):
     def delete_message(self, message: ChatMessage, with_later: bool) -> None:
         chat = self.current
         if not self._session.pending_in(chat):
+            delete_cache_files(chat.id)  # first, since nothing would do it after a kill
             with self._chats.changing():
                 self._trash.delete_message(message, with_later)
             self._forget([chat.id])
+
+    def restore(self, chat_id: str) -> None:
+        with self._chats.changing() as session:
+            if session.is_in_bin(chat_id):
+                session.restore(chat_id)
+
+    def delete_for_good(self, chat_ids: Sequence[str]) -> None:
+        """Delete chats that are in the bin. Their text is then erased in the background."""
+        with self._chats.changing() as session:
+            session.delete_for_good(chat_ids)
 
     def undo_delete(self) -> None:
         with self._chats.changing():
@@ -132,7 +148,7 @@ class ChatList(QObject):
             self._trash.purge()
 
     def _forget(self, chat_ids: Sequence[str]) -> None:
-        """The KV caches and the search index hold the text too."""
+        """Drop what the KV caches and the search index have of a deletion."""
         self._last_chance.start()
         for chat_id in chat_ids:
             self._caches.forget(chat_id)

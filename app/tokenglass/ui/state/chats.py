@@ -8,9 +8,9 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from tokenglass.chat.session import Session
 from tokenglass.chat.trash import Trash
 from tokenglass.core.errors import StoreError, TokenglassError
+from tokenglass.store.assistant_files import adopt_assistant_files
 from tokenglass.store.database import ChatStore
 from tokenglass.store.preferences import PreferencesFile
-from tokenglass.store.setups import read_setup
 from tokenglass.ui.state.notices import Notices
 
 AUTOSAVE_MS = 500
@@ -21,6 +21,8 @@ class Chats(QObject):
     edited = Signal()  # comes before list_changed and chat_changed, and before saving
     list_changed = Signal()
     purged = Signal()  # rows have been deleted
+    reloaded = Signal()  # an import or a recovery may have added assistants
+    save_failed = Signal()
     chat_changed = Signal()  # another chat, branch or draft is on show, or a reply began or ended
 
     def __init__(
@@ -32,18 +34,22 @@ class Chats(QObject):
         self._notices = notices
         self.home = store.file.parent
         self.save_error = ""
+        adopt_assistant_files(store)
         self.session = Session(store)
         self.trash = Trash(self.session)
-        self._is_held = False
+        self.is_held = False
         self._outside_version = store.outside_version()
         self._is_behind = False  # another process has written, and may still be at it
         preferences = settings.values
-        self.session.new_chat.draft = preferences.draft
-        self.session.new_chat.system_prompt = preferences.system_prompt
-        self.session.new_chat.draft_attachments = list(preferences.draft_attachments)
-        self.session.new_chat.setup = read_setup(preferences.setup)
-        self.session.usual_system_prompt = preferences.usual_system_prompt
-        self.session.open(preferences.open_chat)
+        session = self.session
+        session.usual_system_prompt = preferences.usual_system_prompt
+        # The database has a draft as well if a kill came before the settings were rewritten.
+        has_draft = session.new_chat.draft or session.new_chat.draft_attachments
+        if settings.old_new_chat and not has_draft:
+            session.new_chat = settings.old_new_chat
+        elif not session.has_stored_new_chat:
+            session.new_chat.system_prompt = session.usual_system_prompt
+        session.open(preferences.open_chat)
         self._autosave = QTimer(self, interval=AUTOSAVE_MS)
         self._autosave.timeout.connect(self._follow_other_writers)
         self._autosave.timeout.connect(self.save)
@@ -70,7 +76,7 @@ class Chats(QObject):
         """Save what has changed. A failure is reported once, and withdrawn once saving works."""
         failure = ""
         try:
-            if not self._is_held and self.session.save():
+            if not self.is_held and self.session.save():
                 self.purged.emit()
             if settings_too:
                 self._save_settings()
@@ -80,34 +86,38 @@ class Chats(QObject):
             self._notices.withdrawn.emit(f"{self.save_error} {KEEPS_TRYING}")
             self.save_error = failure
             if failure:
+                self.save_failed.emit()
                 self._notices.problem.emit(f"{failure} {KEEPS_TRYING}")
         for notices in (self.store.notices, self._settings.notices):
             while notices:
                 self._notices.problem.emit(notices.pop(0))
 
     def hold_saving(self) -> None:
-        """Keep changes to chats in memory until `resume_saving`."""
-        self._is_held = True
+        """Keep changes to chats in memory until `resume_saving`. Any thread may call it."""
+        self.is_held = True
 
     def resume_saving(self) -> None:
-        self._is_held = False
+        self.is_held = False
 
     def recover(self) -> None:
         with self.changing() as session:
             self.store.recover()
             session.reload()
+        self.reloaded.emit()
 
     def _follow_other_writers(self) -> None:
         """Show what `tokenglass import` has added, once it has stopped writing."""
-        if self._is_held:
+        if self.is_held:
             return
         with suppress(StoreError):  # saving reports it
             version = self.store.outside_version()
             has_changed = version != self._outside_version
             self._outside_version = version
-            if self._is_behind and not has_changed and self.session.reload():
-                self.list_changed.emit()
-                self.chat_changed.emit()
+            if self._is_behind and not has_changed:
+                if self.session.reload():
+                    self.list_changed.emit()
+                    self.chat_changed.emit()
+                self.reloaded.emit()
             self._is_behind = has_changed
 
     def close(self) -> None:
@@ -116,12 +126,13 @@ class Chats(QObject):
 
     def _save_settings(self) -> None:
         preferences = self._settings.values
-        new_chat = self.session.new_chat
         shown = self.session.chat
-        preferences.open_chat = "" if shown is new_chat or shown.temporary else shown.id
-        preferences.setup = new_chat.setup.as_json()
-        preferences.draft = new_chat.draft
-        preferences.draft_attachments = list(new_chat.draft_attachments)
-        preferences.system_prompt = new_chat.system_prompt
+        is_unsaved = shown is self.session.new_chat or shown.temporary
+        preferences.open_chat = "" if is_unsaved else shown.id
         preferences.usual_system_prompt = self.session.usual_system_prompt
+        if self._settings.old_new_chat:  # the settings file has its only other copy
+            if self.is_held:
+                return
+            self.store.sync()
+            self._settings.old_new_chat = None
         self._settings.save()

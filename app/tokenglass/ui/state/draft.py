@@ -133,7 +133,15 @@ class Draft(QObject):
             self.progressed.emit(None)
             self._report(problems)
 
-        cancel = self._tasks.start(read, add, lambda problem: end([problem]), self.progressed.emit)
+        def read_and_hash(report: ProgressCallback, cancel: CancelFlag) -> list[Attachment]:
+            found = read(report, cancel)
+            for each in found:
+                _ = each.digest  # it is cached, so that saving needn't hash on the GUI thread
+            return found
+
+        cancel = self._tasks.start(
+            read_and_hash, add, lambda problem: end([problem]), self.progressed.emit
+        )
         self._readings.add(cancel)
 
     def cancel_reading(self) -> None:

@@ -38,6 +38,7 @@ class Indexing(QObject):
         self._tasks = tasks
         self._notices = notices
         self._documents: list[Document] = []  # that were last taken up
+        self._drafted: tuple[str, list[Document]] = "", []  # a chat's id, and its draft's files
         self._in_turn = Lock()  # or a deleted chat's documents could be indexed after being erased
         self._running: CancelFlag | None = None
         chats.chat_changed.connect(self._follow)
@@ -57,6 +58,10 @@ class Indexing(QObject):
     def _follow(self) -> None:
         chat = self._session.chat
         documents = [*documents_in(chat.branch()), *only_documents(chat.draft_attachments)]
+        chat_id, drafted = self._drafted
+        self._drafted = chat.id, only_documents(chat.draft_attachments)
+        if chat_id == chat.id and drafted:  # those that it no longer has were removed unsent
+            self.forget([*set(drafted).difference(documents)])
         info = self._model.info
         context = (info and info.context) or DEFAULT_CONTEXT
         if sum(len(each.text) for each in documents) < CHARACTERS_A_TOKEN * context:
@@ -91,7 +96,7 @@ class Indexing(QObject):
         running = self._running = self._tasks.start(index, end, end, show)
 
     def _erase(self, documents: list[Document], *_: object) -> None:
-        from tokenglass.documents.index import forget_documents
+        from tokenglass.documents.index import forget_files
 
         with self._in_turn:
-            forget_documents(documents)
+            forget_files([each.digest.hex() for each in documents])

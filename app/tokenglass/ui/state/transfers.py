@@ -73,9 +73,6 @@ class Transfers(QObject):
                 pieces = exported(store, chat_ids, format_for(file), report, cancel)
             write_whole(file, _until_cancelled(pieces, cancel), self._chats.home)
 
-        if self._chats.session.withheld:  # or the deleted messages would be in it
-            with self._chats.changing():
-                self._chats.trash.purge()
         summary = f"Exported {count_of(len(chat_ids), 'chat')} to {file}."
         self._start(write, lambda _: self._end(summary, went_well=True), self._export_failed)
 
@@ -131,3 +128,4 @@ class Transfers(QObject):
                 self._notices.report_mistake("The database was damaged. Try again.")
                 self._chats.store.recover()
             session.reload()
+        self._chats.reloaded.emit()

@@ -15,7 +15,7 @@ from tokenglass.core.units import format_bytes
 from tokenglass.store import upkeep
 from tokenglass.store.backups import Backup, list_backups
 from tokenglass.store.database import DAMAGED, ChatStore
-from tokenglass.store.deletions import Deletions
+from tokenglass.store.erasing import erase_deleted
 from tokenglass.store.preferences import Preferences
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.notices import Notices
@@ -26,7 +26,7 @@ BACKUP_INTERVAL_S = 3600
 BACKUP_LOOK_S = 60
 SHARE_LEFT_BY_DROPPING = 0.9  # of the limit, so that not every reply causes more dropping
 CHECK = "Checking the chats"
-ERASE = "Erasing deleted chats"
+ERASE = "Erasing what was deleted"
 TRACES = "Measuring the token details"
 BACK_UP = "Backing up the chats"
 
@@ -53,17 +53,20 @@ class Upkeep(QObject):
         self.is_paused = False  # during an import or an export
         self._chores: dict[str, Chore] = {
             CHECK: upkeep.check,
-            ERASE: upkeep.erase_deleted,
+            # While it rewrites the database, a save would wait for it and stall the window.
+            ERASE: partial(erase_deleted, before_locking=chats.hold_saving),
             TRACES: self._limit_traces,
             BACK_UP: partial(upkeep.back_up, interval_s=BACKUP_INTERVAL_S),
         }
         self._due = set(self._chores)
         self._running: CancelFlag | None = None
-        self._reported: set[str] = set()
+        self._has_recovered = False
+        self._problem = ""  # the only one that is reported: chores fail for the same cause
         self._last_backup_look = time.monotonic()
-        chats.edited.connect(self._give_way)
-        chats.purged.connect(lambda: self._due.update((ERASE, TRACES)))
-        chats.list_changed.connect(lambda: self._due.add(TRACES))
+        chats.edited.connect(self._yield_to_user)
+        chats.purged.connect(self._look_for_garbage)
+        chats.list_changed.connect(self._look_for_garbage)  # a draft may have lost a file
+        chats.save_failed.connect(lambda: notices.withdrawn.emit(self._problem))
         self._timer = QTimer(self, interval=LOOK_EVERY_MS)
         self._timer.timeout.connect(self.look)
         self._timer.start()
@@ -97,8 +100,6 @@ class Upkeep(QObject):
         if self._running or self.is_paused or self._chats.session.pending or not self._due:
             return
         name = next(name for name in self._chores if name in self._due)
-        if name == ERASE and not Deletions(self._chats.home).are_erased():
-            self._chats.hold_saving()  # a save would wait for it, and stall the window
         self._due.remove(name)
         self._running = self._tasks.start(
             lambda _, cancel: self._do(self._chores[name], cancel),
@@ -117,7 +118,7 @@ class Upkeep(QObject):
 
     def finish(self) -> None:
         """Erase and back up once more, after the window has closed."""
-        for chore in (upkeep.erase_deleted, upkeep.back_up):
+        for chore in (erase_deleted, upkeep.back_up):
             try:
                 self._do(chore, CancelFlag())
             except StoreError:  # the next start tries again, and tells the user
@@ -133,9 +134,14 @@ class Upkeep(QObject):
             upkeep.drop_old_traces(store, int(SHARE_LEFT_BY_DROPPING * limit), cancel)
         return upkeep.trace_bytes(store)
 
-    def _give_way(self) -> None:
+    def _look_for_garbage(self) -> None:
+        self._due.update((ERASE, TRACES))
+
+    def _yield_to_user(self) -> None:
         if self._running and self._chats.session.pending:
             self._running.set()
+        if self._chats.is_held and self._chats.session.autosave.has_deletions:
+            self.stop()  # so that it is saved at once, and no kill brings it back
 
     def _done(self, name: str, result: Any) -> None:
         self._running = None
@@ -160,12 +166,12 @@ class Upkeep(QObject):
     def _failed(self, name: str, message: str) -> None:
         self._running = None
         self._chats.resume_saving()
-        if not message:  # it gave way
+        if not message:  # it yielded
             self._due.add(name)
-        elif name not in self._reported:
-            self._reported.add(name)
-            if message == DAMAGED:
-                self._due.add(name)
-                self._chats.recover()
-            else:
-                self._notices.problem.emit(f"{name} failed. {message}")
+        elif message == DAMAGED and not self._has_recovered:
+            self._has_recovered = True
+            self._due.add(name)
+            self._chats.recover()
+        elif not (self._problem or self._chats.save_error):
+            self._problem = f"{name} failed. {message}"
+            self._notices.problem.emit(self._problem)
