@@ -14,7 +14,7 @@ from tokenglass.core.messages import Document, Message, make_parts
 from tokenglass.core.sources import Passage
 from tokenglass.documents import library as library_module
 from tokenglass.documents.fitting import Reader, fit_documents
-from tokenglass.documents.index import forget_documents, index_file
+from tokenglass.documents.index import forget_files, index_file
 from tokenglass.documents.library import Library
 from tokenglass.documents.passages import LONGEST, excerpts, split
 from tokenglass.documents.summary_requests import names_file, wants_summary
@@ -152,7 +152,7 @@ def test_the_index_is_private_mends_itself_and_really_forgets(offline):
     index_file().write_bytes(b"damaged" * 999)
     assert "Thorbeck" in best(offline, TOWN_FILES, "lighthouse")
     assert sys.platform == "win32" or stat.S_IMODE(index_file().stat().st_mode) == 0o600
-    forget_documents(TOWN_FILES[5:6])
+    forget_files([each.digest.hex() for each in TOWN_FILES[5:6]])
     assert b"horbeck" not in index_file().read_bytes() and b"Hollin" in index_file().read_bytes()
 
 
@@ -250,3 +250,21 @@ def test_a_later_turn_without_words_or_files_asks_for_no_summary(offline):
     chat = [asking("Who built the lighthouse?", TOWN_FILES), Message.of("assistant", "Thorbeck.")]
     _, given = fit_documents([*chat, asking("")], 20, reader(400), offline, *QUIET)
     assert given.how == "passages"
+
+
+def test_a_full_cache_disk_still_finds_passages_and_still_forgets(offline):
+    resource = pytest.importorskip("resource")
+    library = Library()
+    old, new = (
+        Document("old.txt", "The zanzibar plan."),
+        Document("new.txt", "A. " * 9000 + "Quokka."),
+    )
+    library.rank([old], ["plan"], *QUIET)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        best = library.rank([new], ["quokka"], *QUIET).passages[0]
+        forget_files([old.digest.hex()])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Quokka" in best.text([new]) and not index_file().exists()

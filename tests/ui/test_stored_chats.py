@@ -52,12 +52,12 @@ def test_a_deleted_chat_waits_in_the_bin_and_is_then_erased_everywhere(launch, c
     assert list(app.window.sidebar.items) == [chats[2].id]
     for answer, left in (("Cancel", 2), ("Delete for good", 1)):
         app.answer_next_dialog(answer)
-        app.click(page.list.cards[chats[0].id].buttons["Delete for good…"])
+        page.list.cards[chats[0].id].buttons["Delete for good…"].click()
         assert len(page.list.cards) == left
     settle(app)
     assert not anywhere(home, "<0.1>") and len(anywhere(home, "<1.1>")) > 1
     app.answer_next_dialog("Empty the bin")
-    app.click(page.empty)
+    page.empty.click()
     settle(app)
     assert not anywhere(home, "<1.1>") and page.nothing.isVisible() and not app.problems
     assert app.state.chats.store.load(chats[2].id) == chats[2]
