@@ -1,8 +1,9 @@
 """The window with 10,000 chats, under kills, and over a long day.
 
-python tests/bench/chats.py [scale] [kills] [chores] [creep] [fit]
+python tests/bench/chats.py [scale] [kills] [window_kills] [chores] [pictures] [creep] [fit]
 """
 
+import io
 import json
 import os
 import random
@@ -19,12 +20,15 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import median, quantiles
 
+from tokenglass.chat.autosave import Autosave
 from tokenglass.core.events import Stats
 from tokenglass.core.messages import make_parts
+from tokenglass.core.pictures import read_picture
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.store import upkeep
 from tokenglass.store.backups import list_backups
 from tokenglass.store.database import ChatStore
+from tokenglass.store.erasing import erase_deleted
 from tokenglass.store.records import Chat, ChatMessage, GenerationInfo
 
 SMALL, LARGER = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
@@ -155,7 +159,7 @@ def close(window):
 
 def live_until_killed(home, export, log):
     """Replies, an import, deletions and backups at once. What the store took goes to the log."""
-    save, merge = ChatStore.save, ChatStore.merge
+    flush, merge = Autosave.flush, ChatStore.merge
 
     def note(*chats):
         lengths = {m.id: len(m.text) for chat in chats for m in chat.messages.values()}
@@ -167,10 +171,14 @@ def live_until_killed(home, export, log):
             upkeep.back_up(store, threading.Event())
             merge(store, [doomed := made_up_chat(random.Random(), 1)])
             store.delete(doomed.id)
-            upkeep.erase_deleted(store, threading.Event())
+            erase_deleted(store, threading.Event())
             time.sleep(0.05)
 
-    ChatStore.save = lambda store, chat, changed: (save(store, chat, changed), note(chat))
+    def flush_and_note(autosave, new_chat):
+        chats = [chat for chat, _ in autosave._changed.values()]
+        return (flush(autosave, new_chat), note(*chats))[0]
+
+    Autosave.flush = flush_and_note
     ChatStore.merge = lambda store, chats: (merge(store, chats), note(*chats))[0]
     window, state = open_app(home, model=SMALL, max_tokens=60, threads=1)
     state.chat_list.open(None)
@@ -218,7 +226,13 @@ def kill_once(home, noise, saved):
     return (home / "backups" / f"{child}.partial").exists()
 
 
-def kills(folder, homes=100, kills_each=10):
+def kills(folder):
+    """1,000 of a process without a window or a model, which does nothing but change the store."""
+    command = [sys.executable, "-m", "tests.support.kills", folder, "100"]
+    subprocess.check_call(command, cwd=Path(__file__).parents[2])
+
+
+def window_kills(folder, homes=5, kills_each=10):
     # Imported once, so that each child starts quickly.
     import tokenglass.backends.local
     import tokenglass.ui.shell.application
@@ -251,14 +265,60 @@ def chores(home):
     with closing(ChatStore(home / "chats.db")) as store:
         store.merge([made_up_chat(noise, 6) for _ in range(10_000)])
         store.delete(store.summaries()[0].id)
-        for chore in (upkeep.check, upkeep.back_up, upkeep.erase_deleted):
+        for chore in (upkeep.check, upkeep.back_up, erase_deleted):
             began = time.perf_counter()
             chore(store, threading.Event())
             print(f"{chore.__name__}: {time.perf_counter() - began:.1f} s")
+        store.delete(store.summaries()[0].id)
+        began = time.perf_counter()
+        erase_deleted(store, threading.Event())
+        print(f"erase_deleted, from a backup too: {time.perf_counter() - began:.1f} s")
         sizes = [file.stat().st_size >> 20 for file in (store.file, list_backups(home)[0].file)]
         began = time.perf_counter()
         store.recover()
         print(f"recovery: {time.perf_counter() - began:.1f} s; database and backup: {sizes} MiB")
+
+
+def noisy_picture(seed):
+    """Make one of 3 MB."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.frombytes("RGB", (1000, 1000), random.Random(seed).randbytes(3_000_000)).save(file, "PNG")
+    return read_picture(file.getvalue(), f"{seed}.png")
+
+
+def stalls_while_typing(window, keys=150):
+    """Time each key with its painting, and each autosave, as the GUI thread does them."""
+    from PySide6.QtTest import QTest
+
+    stalls = []
+    for _ in range(keys):
+        stalls.append(milliseconds(QTest.keyClick, window.composer.box, "a"))
+        stalls.append(milliseconds(window.state.chats.save))
+        time.sleep(0.03)
+    return stalls
+
+
+def pictures(home):
+    """Typing with twenty pictures in the draft, and twenty chats with one picture."""
+    twenty = [noisy_picture(seed) for seed in range(20)]
+    chats = [made_up_chat(random.Random(seed), 2) for seed in range(20)]
+    for chat in chats:
+        chat.branch()[0].parts = make_parts("What is this?", others=twenty[:1])
+    with closing(ChatStore(home / "chats.db")) as store:
+        store.merge(chats)
+    size = store.file.stat().st_size
+    print(f"twenty chats with a picture of {len(twenty[0].data) / 1e6:.2f} MB: {size / 1e6:.2f} MB")
+    window, state = open_app(home)
+    for name, chat_id in (("a new chat", None), ("a stored chat", chats[0].id)):
+        state.chat_list.open(chat_id)
+        with state.chats.changing() as session:
+            session.attach(session.chat, list(twenty))
+        wait(lambda: state.upkeep.is_idle)
+        stalls = stalls_while_typing(window)
+        print(f"typing in {name}: median {median(stalls):.1f} ms, worst {max(stalls):.1f}")
+    close(window)
 
 
 def creep(home):
@@ -323,7 +383,7 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--fit"]:
         fit_of(*sys.argv[2:])
         sys.exit()
-    for part in (kills, chores, scale, creep, fit):  # kills first, since it forks
+    for part in (window_kills, kills, chores, pictures, scale, creep, fit):  # the first forks
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory() as folder:
                 part(Path(folder))

@@ -42,3 +42,8 @@ def all_chats(store):
 
 def by_id(chats):
     return {chat.id: chat for chat in chats}
+
+
+def files_holding(home, text):
+    """Name the files of a home that have this text."""
+    return [f.name for f in home.rglob("*") if f.is_file() and text.encode() in f.read_bytes()]

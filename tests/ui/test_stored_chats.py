@@ -9,7 +9,7 @@ from threading import Event
 
 import pytest
 
-from tests.support.chats import add_turn, made_up_chats, opened
+from tests.support.chats import add_turn, files_holding, made_up_chats, opened
 from tokenglass.cli.main import main
 from tokenglass.core.errors import Cancelled, ModelError
 from tokenglass.core.logs import PrivateLog
@@ -33,11 +33,6 @@ def settle(app):
     app.wait(lambda: app.state.upkeep.is_idle)
 
 
-def anywhere(home, text):
-    """Name the files of a home that hold this text."""
-    return [f.name for f in home.rglob("*") if f.is_file() and text.encode() in f.read_bytes()]
-
-
 def test_a_deleted_chat_waits_in_the_bin_and_is_then_erased_everywhere(launch, chats, home):
     app = launch()
     settle(app)
@@ -55,11 +50,11 @@ def test_a_deleted_chat_waits_in_the_bin_and_is_then_erased_everywhere(launch, c
         page.list.cards[chats[0].id].buttons["Delete for good…"].click()
         assert len(page.list.cards) == left
     settle(app)
-    assert not anywhere(home, "<0.1>") and len(anywhere(home, "<1.1>")) > 1
+    assert not files_holding(home, "<0.1>") and len(files_holding(home, "<1.1>")) > 1
     app.answer_next_dialog("Empty the bin")
     page.empty.click()
     settle(app)
-    assert not anywhere(home, "<1.1>") and page.nothing.isVisible() and not app.problems
+    assert not files_holding(home, "<1.1>") and page.nothing.isVisible() and not app.problems
     assert app.state.chats.store.load(chats[2].id) == chats[2]
 
 
@@ -86,7 +81,7 @@ def test_quitting_erases_and_backs_up(launch, chats, home):
     app.state.chat_list.delete_for_good([chats[0].id])
     app.close()
     app.state.upkeep.finish()
-    assert not anywhere(home, "<0.1>")
+    assert not files_holding(home, "<0.1>")
     assert b"<1.1>" in list_backups(home)[0].file.read_bytes()
 
 
@@ -115,11 +110,11 @@ def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, hom
     files = [Document(f"{word}.txt", f"The {word} plan. " * 4000) for word in ("zanzib", "quokka")]
     state.assistants.save(Assistant(name="Mine", system_prompt="xylophon", attachments=(files[1],)))
     state.assistants.start(state.assistants.all[0])
-    app.wait(lambda: "documents-1.db" in anywhere(home, "quokka"))
+    app.wait(lambda: "documents-1.db" in files_holding(home, "quokka"))
     state.chat_list.open(chats[0].id)
     with state.chats.changing() as session:
         session.attach(app.chat, files[:1])
-    app.wait(lambda: "documents-1.db" in anywhere(home, "zanzib"))
+    app.wait(lambda: "documents-1.db" in files_holding(home, "zanzib"))
     settle(app)
     with opened(home) as store:
         back_up(store, Event())
@@ -128,10 +123,10 @@ def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, hom
     state.assistants.delete(state.assistants.all[0])
     settle(app)
     app.close()
-    assert [anywhere(home, word) for word in ("zanzib", "quokka", "xylophon")] == [[], [], []]
+    assert [files_holding(home, word) for word in ("zanzib", "quokka", "xylophon")] == [[], [], []]
 
 
-@pytest.mark.parametrize("loss", ["missing", "", "{oops", "\0" * 99])
+@pytest.mark.parametrize("loss", ["missing", "", "{oops", "\0\0"])
 def test_lost_settings_and_tools_come_back(launch, home, loss):
     app = launch()
     app.state.settings.restyle("dark", 125)
