@@ -76,3 +76,25 @@ def test_assistants_open(release, home):
     assert [(each.name, each.system_prompt, len(each.attachments)) for each in found] == [
         (each["name"], each["system_prompt"], len(each["attachments"])) for each in then
     ]
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_the_bin_drafts_assistants_and_backups_of_release_0_3_open(home, is_lost):
+    shutil.copytree(Path(__file__).parent / "released/0.3", home)
+    if is_lost:
+        for name in ("chats.db", "settings.json"):
+            (home / name).unlink()
+    assert PreferencesFile(home / "settings.json").values.zoom == 110
+    with closing(ChatStore(home / "chats.db")) as store:
+        (assistant,) = store.assistants()
+        lease, picture, _ = assistant.attachments
+        assert (assistant.name, lease.path, picture.width) == (
+            "Landlord",
+            "/home/ada/lease.pdf",
+            24,
+        )
+        assert "900 €" in lease.text and len(store.summaries()) == 3 + is_lost
+        if not is_lost:  # the backup is from before the deletion, and has no new chat
+            assert [each.title for each in store.summaries(in_bin=True)] == ["Deleted"]
+            new_chat = store.load_new_chat()
+            assert new_chat.draft == "A new chat's draft" and picture in new_chat.draft_attachments

@@ -126,7 +126,7 @@ def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, hom
     assert [files_holding(home, word) for word in ("zanzib", "quokka", "xylophon")] == [[], [], []]
 
 
-@pytest.mark.parametrize("loss", ["missing", "", "{oops", "\0\0"])
+@pytest.mark.parametrize("loss", ["missing", "", "{oops", "[]", "\0\0"])
 def test_lost_settings_and_tools_come_back(launch, home, loss):
     app = launch()
     app.state.settings.restyle("dark", 125)

@@ -35,22 +35,17 @@ def adopt_assistant_files(store: ChatStore) -> None:
     folder = store.file.parent / ASSISTANTS
     for file in sorted(folder.glob("[!.]*.json")):
         try:
-            assistant = _read(file)
-            if assistant.id not in store.deletions.ids():
-                store.add_assistants([assistant])
-                store.sync()
-        except StoreError as error:
-            store.notices.append(f"The assistant in {file} can't be opened yet. {error}")
-            return
-        except (OSError, ValueError, RecursionError, TokenglassError) as error:
+            store.save_assistant(_read(file))
+            store.sync()
+            file.with_suffix(".partial").unlink(missing_ok=True)
+            file.unlink()
+        except (StoreError, OSError) as error:
+            store.notices.append(f"The assistant in {file} can't be moved to the database: {error}")
+        except (ValueError, RecursionError, TokenglassError) as error:
             store.notices.append(
                 f"The assistant in {file} is damaged, or from a newer Tokenglass "
                 f"({first_line(error)}). The file is left as it is."
             )
-        else:
-            with suppress(OSError):
-                file.with_suffix(".partial").unlink(missing_ok=True)
-                file.unlink()
     with suppress(OSError):
         folder.rmdir()
 

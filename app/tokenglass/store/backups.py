@@ -142,7 +142,7 @@ def back_up_json_files(home: Path, interval_s: float) -> None:
 
 
 def restore_json_file(file: Path) -> list[str]:
-    """Put back the newest backup of a file that is missing or isn't JSON. Return any notice."""
+    """Put back the newest backup of a file that is missing or damaged. Return any notice."""
     try:
         if _json_text(file):
             return []
@@ -159,12 +159,13 @@ def restore_json_file(file: Path) -> list[str]:
 
 
 def _json_text(file: Path) -> str:
-    """Return a file's text; none if it is missing or damaged. A blank line is an empty list."""
+    """Return the text of a JSON file or of its backup; none if it is missing or damaged."""
     try:
         text = decode_text(file.read_bytes(), file.name)
-        is_blank_list = file.name.startswith(Path(MCP_SERVERS).stem) and text.isspace()
-        return text if is_blank_list or isinstance(json.loads(text), dict) else ""
-    except (FileNotFoundError, ValueError, RecursionError, TokenglassError):
+        if file.name.startswith(Path(SETTINGS).stem):
+            return text if isinstance(json.loads(text)["version"], int) else ""
+        return text if text.isspace() or isinstance(json.loads(text), dict) else ""  # no servers
+    except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError, TokenglassError):
         return ""
 
 

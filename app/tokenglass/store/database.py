@@ -50,6 +50,7 @@ MERGE_CHAT = f"""{ADD_CHAT} deleted = deleted AND :deleted,
     WHEN leaf_id IS NOT NULL AND EXISTS (SELECT 1 FROM messages WHERE id = :leaf_id) THEN leaf_id
     ELSE :leaf_id END
 """
+HAS_CHAT = "SELECT 1 FROM chats WHERE id = ?"
 HAS_MESSAGE = "SELECT 1 FROM messages WHERE id = ?"
 IS_DELETED = "SELECT 1 FROM chats WHERE id = ? AND deleted"
 SAVE_MESSAGE = """
@@ -157,7 +158,7 @@ class ChatStore:
                     each for each in messages if not db.execute(HAS_MESSAGE, [each.id]).fetchone()
                 ]
                 if new or db.execute(IS_DELETED, [chat.id]).fetchone():
-                    is_known = db.execute("SELECT 1 FROM chats WHERE id = ?", [chat.id]).fetchone()
+                    is_known = db.execute(HAS_CHAT, [chat.id]).fetchone()
                     db.execute(MERGE_CHAT, chat_as_row(chat))
                     add_files(db, () if is_known else chat.draft_attachments)
                     self.deletions.restore([chat.id, *chat.messages])
@@ -203,6 +204,8 @@ class ChatStore:
         """Undo `delete_messages`, for a chat that has those messages again."""
 
         def write(db: sqlite3.Connection) -> None:
+            if not db.execute(HAS_CHAT, [chat.id]).fetchone():  # it was deleted for good since
+                return
             self.save(chat, message_ids)
             query = "SELECT id FROM messages WHERE chat_id = ? ORDER BY number"
             stored = [row[0] for row in db.execute(query, [chat.id])]
@@ -230,6 +233,7 @@ class ChatStore:
         def write(db: sqlite3.Connection) -> None:
             db.execute(f"REPLACE {INTO_ASSISTANTS}", assistant_as_row(assistant))
             add_files(db, assistant.attachments)
+            self.deletions.restore([assistant.id])
 
         self.transact(write)
 

@@ -45,7 +45,7 @@ def erase_deleted(
         for table in OWNERS:
             back = db.execute(f"SELECT id FROM {table} WHERE id IN {DELETED}", given)
             deletions.restore([row[0] for row in back])
-        if files := unused_files(db):
+        if (files := unused_files(db)) and not deletions.unerased()[0]:
             deletions.add(FILES)
         return files, *deletions.unerased(), json.dumps([*deletions.ids()])
 

@@ -19,9 +19,9 @@ from tokenglass.ui.widgets.controls import (
 from tokenglass.ui.widgets.layouts import column, row
 
 ABOUT_BACKUPS = (
-    "Chats, assistants, settings and the list of MCP servers are backed up every hour and when "
-    f"you quit, and kept for {KEPT_DAYS} days. Whatever is lost or damaged comes back at the next "
-    "start. Restore adds a backup's missing chats, messages and assistants, and removes nothing."
+    "Chats, assistants, settings and MCP servers are backed up every hour and when you quit, and "
+    f"kept for {KEPT_DAYS} days. A lost or damaged file is restored at the next start. Restoring "
+    "here adds the chats, messages and assistants that are missing, and removes nothing."
 )
 ABOUT_TRACES = (
     "Each reply keeps its tokens' probabilities for the inspector. Text is never removed."

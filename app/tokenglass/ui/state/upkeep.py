@@ -64,8 +64,8 @@ class Upkeep(QObject):
         self._problem = ""  # the only one that is reported: chores fail for the same cause
         self._last_backup_look = time.monotonic()
         chats.edited.connect(self._yield_to_user)
-        chats.purged.connect(self._look_for_garbage)
-        chats.list_changed.connect(self._look_for_garbage)  # a draft may have lost a file
+        chats.purged.connect(lambda: self._due.update((ERASE, TRACES)))
+        chats.list_changed.connect(self._follow_change)
         chats.save_failed.connect(lambda: notices.withdrawn.emit(self._problem))
         self._timer = QTimer(self, interval=LOOK_EVERY_MS)
         self._timer.timeout.connect(self.look)
@@ -134,8 +134,11 @@ class Upkeep(QObject):
             upkeep.drop_old_traces(store, int(SHARE_LEFT_BY_DROPPING * limit), cancel)
         return upkeep.trace_bytes(store)
 
-    def _look_for_garbage(self) -> None:
-        self._due.update((ERASE, TRACES))
+    def _follow_change(self) -> None:
+        self._due.add(TRACES)
+        # A draft may have lost a file. After a failure, only a deletion is worth another try.
+        if not self._problem.startswith(ERASE):
+            self._due.add(ERASE)
 
     def _yield_to_user(self) -> None:
         if self._running and self._chats.session.pending:
