@@ -22,8 +22,7 @@ from statistics import median, quantiles
 
 from tokenglass.chat.autosave import Autosave
 from tokenglass.core.events import Stats
-from tokenglass.core.messages import make_parts
-from tokenglass.core.pictures import read_picture
+from tokenglass.core.messages import Picture, make_parts
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.store import upkeep
 from tokenglass.store.backups import list_backups
@@ -285,19 +284,20 @@ def noisy_picture(seed):
 
     file = io.BytesIO()
     Image.frombytes("RGB", (1000, 1000), random.Random(seed).randbytes(3_000_000)).save(file, "PNG")
-    return read_picture(file.getvalue(), f"{seed}.png")
+    return Picture(f"{seed}.png", file.getvalue(), 1000, 1000)
 
 
-def stalls_while_typing(window, keys=150):
-    """Time each key with its painting, and each autosave, as the GUI thread does them."""
+def type_keys(window, name, count=150):
+    """Time each key with its painting, and the autosave that writes it."""
     from PySide6.QtTest import QTest
 
-    stalls = []
-    for _ in range(keys):
-        stalls.append(milliseconds(QTest.keyClick, window.composer.box, "a"))
-        stalls.append(milliseconds(window.state.chats.save))
+    keys, saves = [], []
+    for _ in range(count):
+        keys.append(milliseconds(QTest.keyClick, window.composer.box, "a"))
+        saves.append(milliseconds(window.state.chats.save))
         time.sleep(0.03)
-    return stalls
+    for what, stalls in (("a key", keys), ("saving it", saves)):
+        print(f"{name}, {what}: median {median(stalls):.1f} ms, worst {max(stalls):.1f}")
 
 
 def pictures(home):
@@ -310,14 +310,13 @@ def pictures(home):
         store.merge(chats)
     size = store.file.stat().st_size
     print(f"twenty chats with a picture of {len(twenty[0].data) / 1e6:.2f} MB: {size / 1e6:.2f} MB")
-    window, state = open_app(home)
+    window, state = open_app(home, model=SMALL)  # without one, it measures the machine meanwhile
     for name, chat_id in (("a new chat", None), ("a stored chat", chats[0].id)):
         state.chat_list.open(chat_id)
         with state.chats.changing() as session:
             session.attach(session.chat, list(twenty))
-        wait(lambda: state.upkeep.is_idle)
-        stalls = stalls_while_typing(window)
-        print(f"typing in {name}: median {median(stalls):.1f} ms, worst {max(stalls):.1f}")
+        milliseconds(bool)  # draws the pictures
+        type_keys(window, name)
     close(window)
 
 

@@ -206,6 +206,7 @@ def _copy(db: sqlite3.Connection, file: Path) -> None:
     try:
         db.execute("PRAGMA backup.journal_mode = MEMORY")
         with db:
+            db.execute("BEGIN DEFERRED")  # so that it locks only the backup
             for table in OWNERS:
                 db.execute(f"INSERT INTO backup.{table} SELECT * FROM main.{table}")
             db.execute(

@@ -246,7 +246,8 @@ def _tolerant_text(stored: bytes) -> str:
 
 def _connect(file: Path, locking: str, patience_s: float) -> sqlite3.Connection:
     with ExitStack() as on_failure:
-        connection = sqlite3.connect(file, timeout=patience_s)
+        # A transaction that reads first, as the search index's triggers do, can't wait for a lock.
+        connection = sqlite3.connect(file, timeout=patience_s, isolation_level="IMMEDIATE")
         on_failure.callback(connection.close)
         connection.row_factory = sqlite3.Row
         connection.text_factory = _tolerant_text
