@@ -120,6 +120,7 @@ def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, hom
         back_up(store, Event())
     assert b"zanzib" in list_backups(home)[0].file.read_bytes()
     state.draft.remove(files[:1])
+    app.wait(lambda: state.upkeep.is_idle and not files_holding(home, "zanzib"))
     state.assistants.delete(state.assistants.all[0])
     settle(app)
     app.close()

@@ -13,13 +13,14 @@ class Autosave:
         self._store = store
         self._changed: dict[str, tuple[Chat, set[str]]] = {}
         self._deleted: set[str] = set()
-        self._writes: list[tuple[Write, bool]] = []
+        self._writes: list[Write] = []
+        self._leaves_garbage = False  # that is to be erased once the changes are saved
 
     @property
     def has_deletions(self) -> bool:
         """Whether anything waits to be deleted, or to go to the bin."""
         binned = (chat.deleted for chat, _ in self._changed.values())
-        return bool(self._deleted) or any(binned) or any(deletes for _, deletes in self._writes)
+        return bool(self._deleted) or any(binned) or self._leaves_garbage
 
     def note(self, chat: Chat, *messages: ChatMessage) -> None:
         self._deleted.discard(chat.id)
@@ -32,7 +33,12 @@ class Autosave:
 
     def note_write(self, write: Write, deletes: bool = False) -> None:
         """Do another change to the store, once the changed chats are saved."""
-        self._writes.append((write, deletes))
+        self._writes.append(write)
+        self._leaves_garbage |= deletes
+
+    def note_removed_file(self) -> None:
+        """Have the next flush count as a deletion, since nothing may refer to that file now."""
+        self._leaves_garbage = True
 
     def unsaved(self, chat_id: str) -> Chat | None:
         return self._changed[chat_id][0] if chat_id in self._changed else None
@@ -49,7 +55,7 @@ class Autosave:
             for chat, message_ids in self._changed.values():
                 store.save(chat, message_ids)
             store.save_new_chat(new_chat)
-            for write, _ in self._writes:
+            for write in self._writes:
                 write(store)
 
         has_deleted = self.has_deletions
@@ -59,4 +65,5 @@ class Autosave:
         store.transact(write_all)
         self._changed.clear()
         self._writes.clear()
+        self._leaves_garbage = False
         return has_deleted

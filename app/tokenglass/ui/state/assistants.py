@@ -67,6 +67,7 @@ class Assistants(QObject):
         self._by_id[assistant.id] = assistant
         with self._chats.changing() as session:
             session.autosave.note_write(lambda store: store.save_assistant(assistant))
+            session.autosave.note_removed_file()  # if it was edited
         self.changed.emit()
 
     def delete(self, assistant: Assistant) -> None:

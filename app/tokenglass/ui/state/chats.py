@@ -20,7 +20,7 @@ KEEPS_TRYING = "Nothing is lost while this window stays open: it keeps trying."
 class Chats(QObject):
     edited = Signal()  # comes before list_changed and chat_changed, and before saving
     list_changed = Signal()
-    purged = Signal()  # rows have been deleted
+    purged = Signal()  # rows have been deleted, or a file may have lost its last use
     reloaded = Signal()  # an import or a recovery may have added assistants
     save_failed = Signal()
     chat_changed = Signal()  # another chat, branch or draft is on show, or a reply began or ended
@@ -58,10 +58,14 @@ class Chats(QObject):
     @contextmanager
     def changing(self) -> Iterator[Session]:
         """Wrap a change to the session. Afterwards, save and show it, or report its error."""
+        session = self.session
+        drafts = [(chat, set(chat.draft_attachments)) for chat in (session.chat, session.new_chat)]
         try:
-            yield self.session
+            yield session
         except TokenglassError as error:
             self._notices.report_mistake(str(error))
+        if any(files.difference(chat.draft_attachments) for chat, files in drafts):
+            session.autosave.note_removed_file()
         self.edited.emit()
         self.save(settings_too=False)
         self.list_changed.emit()

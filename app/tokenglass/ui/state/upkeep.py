@@ -65,7 +65,7 @@ class Upkeep(QObject):
         self._last_backup_look = time.monotonic()
         chats.edited.connect(self._yield_to_user)
         chats.purged.connect(lambda: self._due.update((ERASE, TRACES)))
-        chats.list_changed.connect(self._follow_change)
+        chats.list_changed.connect(lambda: self._due.add(TRACES))
         chats.save_failed.connect(lambda: notices.withdrawn.emit(self._problem))
         self._timer = QTimer(self, interval=LOOK_EVERY_MS)
         self._timer.timeout.connect(self.look)
@@ -133,12 +133,6 @@ class Upkeep(QObject):
         if self.drops_old_traces and upkeep.trace_bytes(store) > limit:
             upkeep.drop_old_traces(store, int(SHARE_LEFT_BY_DROPPING * limit), cancel)
         return upkeep.trace_bytes(store)
-
-    def _follow_change(self) -> None:
-        self._due.add(TRACES)
-        # A draft may have lost a file. After a failure, only a deletion is worth another try.
-        if not self._problem.startswith(ERASE):
-            self._due.add(ERASE)
 
     def _yield_to_user(self) -> None:
         if self._running and self._chats.session.pending:
