@@ -6,9 +6,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog
 
 from tests.support.chats import made_up_chats, opened
-from tokenglass.core.errors import Cancelled, ModelError
+from tokenglass.core.errors import ModelError
 from tokenglass.core.messages import Document
 from tokenglass.core.settings import CacheLimits
+from tokenglass.core.steps import Compute
 from tokenglass.ui.chat.chat_notes import SummaryDialog
 
 
@@ -68,8 +69,7 @@ def test_a_deleted_message_leaves_the_prompt_the_cache_and_the_disk(launch, tiny
     assert len(launch().chat.branch()) == 7
 
 
-def test_a_title_is_written_when_idle_and_costs_no_cache(launch, smol_folder, monkeypatch):
-    monkeypatch.setattr("tokenglass.ui.state.titles.IDLE_MS", 10)
+def test_a_title_is_written_when_idle_and_costs_no_cache(launch, smol_folder, model_titles):
     app = launch(smol_folder, max_tokens=4)
     question = "Write a Python function that reverses a string."
     before = app.ask(question).generation.stats
@@ -80,26 +80,27 @@ def test_a_title_is_written_when_idle_and_costs_no_cache(launch, smol_folder, mo
     assert after.cache_origin == "at hand" and after.reused_tokens == before.kv_tokens
 
 
-def test_a_title_gives_way_to_a_message_and_to_the_users_own(launch, tiny_folder, monkeypatch):
-    began, attempts = Event(), []
+def test_a_title_yields_to_a_message_and_to_the_users_own(
+    launch, tiny_folder, monkeypatch, model_titles
+):
+    began, may_end, attempts = Event(), Event(), []
 
-    def write_slowly(question, cancel, backend):
+    def write_slowly(question, backend, job):
         attempts.append(question)
         began.set()
-        if len(attempts) == 1 and cancel.wait(30):
-            raise Cancelled
+        while not may_end.wait(0.001):
+            yield Compute()
         return "The model's"
 
-    monkeypatch.setattr("tokenglass.ui.state.titles.IDLE_MS", 10)
     monkeypatch.setattr("tokenglass.ui.state.titles.write_title", write_slowly)
     app = launch(tiny_folder, max_tokens=2)
     app.ask("First")
     app.wait(began.is_set)
     app.state.chat_list.rename(app.chat.id, "Mine")
     assert app.ask("Second").generation.status == "length"
-    app.wait(lambda: len(attempts) == 2 and not app.state.worker.host.is_busy)
-    app.qtbot.wait(20)
-    assert app.chat.title == "Mine"
+    may_end.set()
+    app.wait(lambda: not app.state.titles._asked)
+    assert (app.chat.title, attempts) == ("Mine", ["First"])
 
 
 def test_a_temporary_chat_leaves_nothing_on_disk(launch, tiny_folder, home, monkeypatch):

@@ -99,7 +99,6 @@ class Trace:
     drafted: list[int] = field(default_factory=list)
     beams: list[BeamNode] = field(default_factory=list)
     endings: tuple[BeamEnding, ...] = ()  # best first
-    unknown_keys: dict[str, object] = field(default_factory=dict, repr=False)  # as stored
 
     def reply_ids(self) -> list[int]:
         return [given for given, _ in self.prefix] + [

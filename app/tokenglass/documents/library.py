@@ -55,14 +55,14 @@ class Library:
         documents: Sequence[Document],
         report: ProgressCallback,
         cancel: CancelFlag,
-        must_wait: Callable[[], bool] = bool,
+        wait_for_turn: Callable[[CancelFlag], object] = bool,
     ) -> str:
         """Index all that is new. Return why that was by words alone; empty if it wasn't."""
 
         def work(index: Index) -> str:
             index.forget([])
             entries = _entries(index, documents, report, cancel)
-            return self._add_vectors(index, documents, entries, report, cancel, must_wait)
+            return self._add_vectors(index, documents, entries, report, cancel, wait_for_turn)
 
         return _with_index(work, self._in_memory)
 
@@ -116,7 +116,7 @@ class Library:
         entries: list[Entry],
         report: ProgressCallback,
         cancel: CancelFlag,
-        must_wait: Callable[[], bool] = bool,
+        wait_for_turn: Callable[[CancelFlag], object] = bool,
     ) -> str:
         """Fill in those that the entries lack, or return why that can't be done."""
         missing = [place for place, entry in enumerate(entries) if entry.vector is None]
@@ -125,8 +125,7 @@ class Library:
         missing.sort(key=lambda place: entries[place].passage.end - entries[place].passage.start)
         for done in range(0, len(missing), BATCH):
             report(LoadProgress("Indexing by meaning", done, len(missing)))
-            while must_wait() and not cancel.wait(0.1):
-                pass
+            wait_for_turn(cancel)
             if cancel.is_set():
                 raise Cancelled
             assert self._embedder

@@ -16,7 +16,7 @@ from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.tasks import Tasks
 
-CHARACTERS_A_TOKEN = 4  # shorter documents fit, or are quick to index when a question comes
+CHARACTERS_PER_TOKEN = 4  # shorter documents fit, or are quick to index when a question comes
 
 
 class Indexing(QObject):
@@ -64,7 +64,7 @@ class Indexing(QObject):
             self.forget([*set(drafted).difference(documents)])
         info = self._model.info
         context = (info and info.context) or DEFAULT_CONTEXT
-        if sum(len(each.text) for each in documents) < CHARACTERS_A_TOKEN * context:
+        if sum(len(each.text) for each in documents) < CHARACTERS_PER_TOKEN * context:
             documents = []
         if documents != self._documents:
             self.cancel()
@@ -81,7 +81,7 @@ class Indexing(QObject):
             with self._in_turn:
                 host = self._host
                 library = host.temporary_library if is_temporary else host.library
-                return library.index(documents, report, cancel, lambda: host.is_busy)
+                return library.index(documents, report, cancel, host.wait_until_idle)
 
         def show(progress: LoadProgress) -> None:
             if running is self._running:
