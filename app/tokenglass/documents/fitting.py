@@ -22,7 +22,7 @@ from tokenglass.documents.summaries import Write, take_notes
 from tokenglass.documents.summary_requests import names_file, wants_summary
 from tokenglass.text.prompt import reply_budget
 
-MOST_CHARACTERS_A_TOKEN = 12  # longer documents aren't even counted
+MOST_CHARACTERS_PER_TOKEN = 12  # longer documents aren't even counted
 MOST_PASSAGE_TOKENS = 3000  # more would lengthen the wait, and rarely hold the answer
 LEAST_ROOM = 64
 SLACK = 8  # tokens, for the joins between texts that were counted apart
@@ -54,7 +54,7 @@ def fit_documents(
     budget = reply_budget(reader.context, reply_limit)
     length = sum(len(each.text) + len(each.opening_tag) + 12 for each in documents)
     longest = MAX_MESSAGE_CHARACTERS - max(len(message.text) for message in messages)
-    may_fit = length <= min(MOST_CHARACTERS_A_TOKEN * reader.context, longest)
+    may_fit = length <= min(MOST_CHARACTERS_PER_TOKEN * reader.context, longest)
     system = [message for message in messages[:-1] if message.role == "system"]
     is_first = len(messages) == len(system) + 1  # so no earlier turn can be pushed out
     limit = reader.context - min(reply_limit, reader.context // 8) if is_first else budget
@@ -134,7 +134,7 @@ def _tokens(documents: Sequence[Document], reader: Reader) -> int:
 def _tokens_if_within(documents: Sequence[Document], most: int, reader: Reader) -> int:
     """Return 0 if they take more."""
     length = sum(len(each.text) for each in documents)
-    if length > min(MOST_CHARACTERS_A_TOKEN * most, MAX_MESSAGE_CHARACTERS // 2):
+    if length > min(MOST_CHARACTERS_PER_TOKEN * most, MAX_MESSAGE_CHARACTERS // 2):
         return 0
     tokens = _tokens(documents, reader) + SLACK
     return tokens if tokens <= most else 0

@@ -26,8 +26,8 @@ FIRST_TOKEN_S = 300  # a server may have a queue, or a model to load
 NEXT_TOKEN_S = 30
 TOP_LOGPROBS = 5  # some servers give no more
 MOST_NAMED = 8
-BYTES_A_TOKEN = 3  # English has over 4, and Chinese about 3
-TOKENS_A_PICTURE = 1000  # models take from 64 to over 4,000
+BYTES_PER_TOKEN = 3  # English has over 4, and Chinese about 3
+TOKENS_PER_PICTURE = 1000  # models take from 64 to over 4,000
 ASSUMED_CONTEXT = 32_768  # if documents then overflow, fewer passages are tried
 SETTINGS = {
     "top_k": "top-k",
@@ -114,14 +114,14 @@ class RemoteBackend:
         yield failure or Finished(request.id, reader.reason or "stop", reader.stats)
 
     def count_tokens(self, text: str) -> int:
-        return len(text.encode()) // BYTES_A_TOKEN + 1
+        return len(text.encode()) // BYTES_PER_TOKEN + 1
 
     def count_prompt(
         self, messages: Sequence[Message], thinking: bool, tools: Sequence[Tool] = ()
     ) -> int:
         texts = [each.all_text for each in messages] + [as_json(each.as_openai()) for each in tools]
-        in_text = sum(self.count_tokens(text) + ollama.TEMPLATE_TOKENS_A_TURN for text in texts)
-        return in_text + TOKENS_A_PICTURE * len(pictures_in(messages))
+        in_text = sum(self.count_tokens(text) + ollama.TEMPLATE_TOKENS_PER_TURN for text in texts)
+        return in_text + TOKENS_PER_PICTURE * len(pictures_in(messages))
 
     def usable_context(self, cancel: CancelFlag) -> int:
         if self._ollama and not self._ollama.is_in_cloud:

@@ -16,7 +16,7 @@ LOOK_S = 5
 LOAD_S = 300
 SMALLEST_CONTEXT = 256  # assumed until the model is loaded
 USUAL_CONTEXT = 4096  # its default on most machines
-TEMPLATE_TOKENS_A_TURN = 32
+TEMPLATE_TOKENS_PER_TURN = 32
 
 
 class Fit(NamedTuple):
@@ -96,7 +96,7 @@ class Ollama:
 
 def _surely_fits(messages: Sequence[Message], context: int) -> bool:
     """Tell whether they would fit even at a token a byte."""
-    sizes = (len(each.prompt_text.encode()) + TEMPLATE_TOKENS_A_TURN for each in messages)
+    sizes = (len(each.prompt_text.encode()) + TEMPLATE_TOKENS_PER_TURN for each in messages)
     return sum(sizes) < (context or SMALLEST_CONTEXT)
 
 

@@ -16,7 +16,7 @@ from tokenglass.ui.widgets.controls import Button, ElidedButton, ElidedLabel
 from tokenglass.ui.widgets.layouts import column, framed, row
 from tokenglass.ui.widgets.reports import ReportDialog
 
-CHARACTERS_A_TOKEN = 4  # until a model can count
+CHARACTERS_PER_TOKEN = 4  # until a model can count
 LONGEST_COUNTED = 200_000  # characters; counting more would hold up a reply
 MOST_ROWS = 6
 
@@ -138,7 +138,7 @@ class DraftFiles(QWidget):
 
     def _count(self) -> None:
         for each in self.rows:
-            tokens = each.group.length // CHARACTERS_A_TOKEN
+            tokens = each.group.length // CHARACTERS_PER_TOKEN
             each.cost.setText(f"about {tokens:,} tokens (an estimate){self._excess(tokens)}")
             if self._draft.model and each.group.length <= LONGEST_COUNTED:
                 self._draft.count_tokens(each.group.files)

@@ -16,7 +16,7 @@ from tokenglass.ui.markdown.formulas import Formulas
 from tokenglass.ui.markdown.styles import block_format, char_format
 from tokenglass.ui.markdown.tables import Section
 
-CHARACTERS_A_PART = 10
+CHARACTERS_PER_PART = 10
 MOST_PARTS = 200  # runs and cells written between two layouts, which take most of the time
 
 
@@ -57,7 +57,7 @@ class DocumentWriter:
             if not self._formulas.prepare(unit, deadline):
                 break
             parts += 2 + len(unit.runs) + (3 * len(unit.cells) if isinstance(unit, Row) else 0)
-            parts += len(unit.text) // CHARACTERS_A_PART
+            parts += len(unit.text) // CHARACTERS_PER_PART
             end += 1
         if end > first or first == len(wanted) < len(self.units):
             self._cursor.beginEditBlock()

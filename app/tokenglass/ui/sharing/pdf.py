@@ -20,7 +20,7 @@ from tokenglass.store.records import Chat
 from tokenglass.ui.sharing.page import STYLE, chat_html
 from tokenglass.ui.widgets.theme import install_fonts
 
-DOTS_AN_INCH = 96  # as in CSS
+DOTS_PER_INCH = 96  # as in CSS
 MARGIN_MM = 18
 
 
@@ -60,7 +60,7 @@ def _writer(buffer: QBuffer) -> QPdfWriter:
     )
     writer = QPdfWriter(buffer)
     writer.setCreator("Tokenglass")
-    writer.setResolution(DOTS_AN_INCH)
+    writer.setResolution(DOTS_PER_INCH)
     writer.setPageSize(QPageSize.PageSizeId.Letter if is_american else QPageSize.PageSizeId.A4)
     writer.setPageMargins(QMarginsF(*[MARGIN_MM] * 4), QPageLayout.Unit.Millimeter)
     return writer
