@@ -23,6 +23,8 @@ from tokenglass.engine.passes import Forward, run_batch
 
 # An idle step that has waited this long no longer yields to API calls, so that it can't starve.
 OVERDUE_S = 2.0
+# Idle work waits this long after the user's, so that the window has the cores to draw its end.
+SETTLE_S = 0.3
 STACK_BYTES = 16 * 2**20  # a system's own choice may be too little for LLVM and deep imports
 
 
@@ -57,6 +59,7 @@ class Scheduler:
         self._entries: list[_Entry] = []  # the oldest first
         self._arrived = Priority.IDLE  # the highest priority in the inbox
         self._clock = 0.0  # the `used_s` of the job that was last chosen
+        self._users_until = 0.0  # the time until which idle jobs keep off the cores
         self._is_closing = self._has_stopped = False
         threading.stack_size(STACK_BYTES)
 
@@ -179,7 +182,9 @@ class Scheduler:
         user_has_cores = any(
             each.job.priority is Priority.USER and _uses_cores(each.step) for each in self._entries
         )
-        lowest = Priority.API if user_has_cores else Priority.IDLE
+        if user_has_cores:
+            self._users_until = perf_counter() + SETTLE_S
+        lowest = Priority.API if perf_counter() < self._users_until else Priority.IDLE
         return [
             each
             for each in self._entries
