@@ -15,8 +15,8 @@ if __name__ == "__main__":
 
         answer(sys.argv[2])
         sys.exit()
-    if sys.argv[1:2] == ["--markdown-child"]:
-        from tokenglass.ui.markdown.time_limits import answer_calls
+    if sys.argv[1:2] == ["--worker-child"]:
+        from tokenglass.core.worker_process import answer_calls
 
         answer_calls()
         sys.exit()

@@ -2,10 +2,10 @@
 
 import textwrap
 from io import BytesIO
-from threading import Event
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from tokenglass.documents.folders import read_path
+from tokenglass.documents.reading import Reader
 
 
 def pdf_of_pages(pages):
@@ -33,8 +33,9 @@ def pdf_of_pages(pages):
     return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>"
 
 
-def attach(path, problems=None):
-    return read_path(path, lambda _: None, Event(), ([] if problems is None else problems).append)
+def attach(path, problems=None, **options):
+    with Reader(warn=([] if problems is None else problems).append, **options) as reader:
+        return read_path(path, reader)
 
 
 def archive(parts):

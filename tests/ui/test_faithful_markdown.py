@@ -12,10 +12,10 @@ from PySide6.QtCore import Qt
 
 from tests.support.markdown import drawn, pump
 from tokenglass.core.messages import make_parts
+from tokenglass.core.worker_process import NoAnswer, Worker
 from tokenglass.store.records import Chat, ChatMessage
 from tokenglass.ui.markdown import highlight, stream, typesetting
 from tokenglass.ui.markdown.parser import parse
-from tokenglass.ui.markdown.time_limits import TooSlow, Worker
 
 PICTURE = "\N{OBJECT REPLACEMENT CHARACTER}"
 SYNTAX = [
@@ -198,7 +198,7 @@ def test_a_formula_that_is_too_deep_or_too_slow_shows_its_source(shown, monkeypa
     monkeypatch.setattr(typesetting, "MOST_SECONDS", 0.05)
     fraction = "$$" + r"\frac{1}{1+" * 14 + "1" + "}" * 14 + "$$"
     brackets = "$$" + r"\left(" * 40 + "1" + r"\right)" * 40 + "$$"
-    with pytest.raises(TooSlow):
+    with pytest.raises(NoAnswer):
         typesetting.typeset(brackets[2:-2], True, 17)
     for text in (fraction, brackets):
         assert shown(f"{text}\n\nAfter.").toPlainText() == f"{text}\nAfter."

@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tokenglass.ui.markdown.time_limits import TooSlow, Worker
+from tokenglass.core.worker_process import NoAnswer, Worker
 
 ENDLESS = re.match, "(a+)+b", "a" * 99
 AMPLE_S = 60
 BUSY_APP = """
 import os, re
-from tokenglass.ui.markdown.time_limits import Worker
+from tokenglass.core.worker_process import Worker
 worker = Worker()
 print(worker.call(60, os.getpid), flush=True)
 worker.call(600, re.match, "(a+)+b", "a" * 99)
@@ -31,14 +31,14 @@ def worker():
 
 def test_an_endless_call_is_ended_on_any_thread_and_the_next_one_works(worker):
     first = psutil.Process(worker.call(AMPLE_S, os.getpid))
-    with ThreadPoolExecutor(1) as thread, pytest.raises(TooSlow):
+    with ThreadPoolExecutor(1) as thread, pytest.raises(NoAnswer):
         thread.submit(worker.call, 0.05, *ENDLESS).result()
     first.wait(AMPLE_S)
     assert worker.call(AMPLE_S, abs, -1) == 1
 
 
 def test_a_child_that_dies_is_replaced(worker):
-    with pytest.raises(TooSlow):
+    with pytest.raises(NoAnswer):
         worker.call(AMPLE_S, os._exit, 1)
     assert worker.call(AMPLE_S, abs, -1) == 1
     worker._process.kill()
@@ -47,7 +47,7 @@ def test_a_child_that_dies_is_replaced(worker):
 
 
 def test_a_child_that_cant_start_counts_as_too_slow():
-    with pytest.raises(TooSlow):
+    with pytest.raises(NoAnswer):
         Worker("no_such_module").call(AMPLE_S, abs, -1)
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from threading import Event as CancelFlag
+from typing import TYPE_CHECKING
 
 from tokenglass.backends.host import ModelHost
 from tokenglass.backends.opening import Opener
@@ -13,7 +14,13 @@ from tokenglass.chat.turn import Reply
 from tokenglass.cli import sources
 from tokenglass.cli.answering import find_sources, run_turn
 from tokenglass.cli.calling import add_tool_options, open_tools
-from tokenglass.cli.inputs import clean_argument, read_messages, read_schema_file, read_text
+from tokenglass.cli.inputs import (
+    clean_argument,
+    encoding_chooser,
+    read_messages,
+    read_schema_file,
+    read_text,
+)
 from tokenglass.cli.options import (
     add_decoding_options,
     add_model_options,
@@ -28,12 +35,15 @@ from tokenglass.core.events import (
     ModelInfo,
     Stats,
 )
-from tokenglass.core.messages import Attachment, Message, check_size, documents_in
+from tokenglass.core.messages import Attachment, Message, check_size, documents_in, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
 from tokenglass.core.sources import SourcedSentence
 from tokenglass.core.tools import arguments_of
 from tokenglass.core.units import count_of, format_bytes, format_rate, format_seconds
+
+if TYPE_CHECKING:
+    from tokenglass.documents.reading import Reader
 
 NO_FILES = "There are no sources without files. Give some with --attach."
 
@@ -49,6 +59,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="PATH",
         help="a picture, a document, or a folder of documents; repeatable",
+    )
+    parser.add_argument(
+        "--encoding",
+        metavar="NAME",
+        help="of a text file whose encoding is in doubt, such as cp1252",
     )
     parser.add_argument(
         "--sources", action="store_true", help="show where in the files each sentence came from"
@@ -82,9 +97,12 @@ def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> 
     options = model_options(arguments)
     decoding = Decoding.from_mapping(vars(arguments))
     messages = _messages(arguments, status)
-    schema = read_schema_file(arguments.json_schema) if arguments.json_schema else None
+    schema_file = arguments.json_schema
+    schema = read_schema_file(schema_file, arguments.encoding) if schema_file else None
     with open_tools(arguments, status) as tools:
         loaded = host.load(options, status.follow).result()
+        if loaded.info.why_blind and arguments.attach and messages[-1].pictures:
+            messages = (*messages[:-1], _with_pictures_read(messages[-1], arguments, status))
         if arguments.full_index and documents_in(messages):
             host.library.index(documents_in(messages), status.loading, CancelFlag())
         traced = arguments.sources and not loaded.info.is_server
@@ -152,35 +170,55 @@ def _sources(host: ModelHost, answer: Reply, status: StatusLine) -> tuple[Source
     return ()
 
 
-def _attachments(paths: list[Path], status: StatusLine) -> list[Attachment]:
-    if not paths:
-        return []
-    from tokenglass.documents.attaching import read_attachments
+def _reader(arguments: argparse.Namespace, status: StatusLine) -> "Reader":
+    from tokenglass.documents.reading import Reader
 
     def warn(problem: str) -> None:
         status.clear()
         say(problem, sys.stderr)
 
+    return Reader(status.loading, CancelFlag(), warn, encoding_chooser(arguments.encoding))
+
+
+def _attachments(arguments: argparse.Namespace, status: StatusLine) -> list[Attachment]:
+    if not arguments.attach:
+        return []
+    from tokenglass.documents.attaching import read_attachments
+
     attachments: list[Attachment] = []
-    for path in paths:
-        attachments += read_attachments(path, status.loading, CancelFlag(), warn)
-        check_size(attachments)
+    with _reader(arguments, status) as reader:
+        for path in arguments.attach:
+            attachments += read_attachments(path, reader)
+            check_size(attachments)
     return attachments
 
 
+def _with_pictures_read(
+    asked: Message, arguments: argparse.Namespace, status: StatusLine
+) -> Message:
+    from tokenglass.documents.attaching import with_pictures_read
+
+    with _reader(arguments, status) as reader:
+        files = with_pictures_read(asked.attachments, reader)
+    return Message(asked.role, make_parts(asked.text, others=files))
+
+
 def _messages(arguments: argparse.Namespace, status: StatusLine) -> tuple[Message, ...]:
-    messages = read_messages(arguments.messages) if arguments.messages else []
+    messages = read_messages(arguments.messages, arguments.encoding) if arguments.messages else []
     if arguments.system is not None:
         spoken = [message for message in messages if message.role != "system"]
         messages = [Message.of("system", clean_argument(arguments.system)), *spoken]
     question = arguments.question
     if question == "-" or (question is None and not arguments.messages and not sys.stdin.isatty()):
         messages.append(
-            Message.of("user", read_text(sys.stdin.buffer, "Standard input").strip("\n"))
+            Message.of(
+                "user",
+                read_text(sys.stdin.buffer, "Standard input", arguments.encoding).strip("\n"),
+            )
         )
     elif question is not None:
         messages.append(Message.of("user", clean_argument(question)))
-    if attachments := _attachments(arguments.attach, status):
+    if attachments := _attachments(arguments, status):
         asked = messages.pop().parts if messages and messages[-1].role == "user" else ()
         messages.append(Message("user", (*attachments, *asked)))
     if not messages or not messages[-1].awaits_reply:

@@ -2,13 +2,14 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tokenglass.core.errors import TokenglassError
+from tokenglass.core.errors import EncodingInDoubt, TokenglassError
 from tokenglass.core.messages import Message
 from tokenglass.core.openai_messages import MessageError, from_openai
-from tokenglass.core.textfiles import decode_text, well_formed
+from tokenglass.core.textfiles import as_utf8, decode_text, well_formed
 from tokenglass.core.tools import read_schema
 from tokenglass.core.units import format_bytes
 
@@ -18,21 +19,38 @@ MESSAGES_SHAPE = 'a JSON list such as [{"role": "user", "content": "Hello"}]'
 
 def clean_argument(text: str) -> str:
     """Replace the half characters that an argument in another encoding arrives with."""
-    return text if well_formed(text) == text else decode_text(os.fsencode(text), "An argument")
+    if well_formed(text) == text:
+        return text
+    return decode_text(os.fsencode(text), "An argument", may_guess=True)
 
 
-def read_text(stream: BinaryIO, name: str) -> str:
+def encoding_chooser(encoding: str | None) -> Callable[[EncodingInDoubt], str]:
+    """Settle doubts by --encoding, or else refuse, and say that it exists."""
+
+    def choose(doubt: EncodingInDoubt) -> str:
+        if not encoding:
+            example = next(iter(doubt.samples))
+            raise TokenglassError(f"{doubt.cause} Name the right one, as in --encoding {example}.")
+        return encoding
+
+    return choose
+
+
+def read_text(stream: BinaryIO, name: str, encoding: str | None = None) -> str:
     data = stream.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:
         raise TokenglassError(f"{name} is over the limit of {format_bytes(MAX_INPUT_BYTES)}.")
-    return decode_text(data, name)
+    try:
+        return decode_text(data, name)
+    except EncodingInDoubt as doubt:
+        return decode_text(as_utf8(data, encoding_chooser(encoding)(doubt), name), name)
 
 
-def read_messages(file: Path) -> list[Message]:
+def read_messages(file: Path, encoding: str | None = None) -> list[Message]:
     """Read a list of messages in OpenAI's shape, bare or under the key "messages"."""
     try:
         with file.open("rb") as stream:
-            content = json.loads(read_text(stream, str(file)))
+            content = json.loads(read_text(stream, str(file), encoding))
     except OSError as error:
         raise TokenglassError(f"{file} can't be read: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -46,9 +64,9 @@ def read_messages(file: Path) -> list[Message]:
         raise TokenglassError(f"Message {error.index + 1} of {file} {error}.") from error
 
 
-def read_schema_file(file: Path) -> dict[str, Any]:
+def read_schema_file(file: Path, encoding: str | None = None) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
-            return read_schema(read_text(stream, str(file)), str(file))
+            return read_schema(read_text(stream, str(file), encoding), str(file))
     except OSError as error:
         raise TokenglassError(f"{file} can't be read: {error.strerror}.") from error

@@ -23,8 +23,25 @@ class ContextError(PromptError):
     """A prompt is longer than the model's context."""
 
 
-class ScanError(TokenglassError):
-    """A PDF has pages, but no text."""
+class NoText(TokenglassError):
+    """A PDF or a picture has no text, even by OCR."""
+
+
+class EncodingInDoubt(TokenglassError):
+    """A text's bytes could mean different characters."""
+
+    def __init__(self, name: str, samples: dict[str, str]) -> None:
+        super().__init__(name, samples)
+        self.name = name
+        self.samples = samples  # one of its lines, by the encodings that are likely
+
+    @property
+    def cause(self) -> str:
+        shown = "; ".join(f"“{line}” in {name}" for name, line in [*self.samples.items()][:3])
+        return f"The encoding of {self.name} is in doubt: a line reads {shown}."
+
+    def __str__(self) -> str:
+        return f"{self.cause} Save it as UTF-8, and try again."
 
 
 class ServerError(TokenglassError):

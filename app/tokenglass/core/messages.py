@@ -16,6 +16,12 @@ MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_DOCUMENTS = 1000  # of one message
 MAX_DOCUMENT_CHARACTERS = 10_000_000  # in all of them
 MAX_PICTURES = 20  # of one message
+CODE_SUFFIXES = frozenset(
+    """asm bash bat c cc cfg clj cmake cpp cs css cu cxx dart dockerfile el erl ex exs f90 fs go
+    gradle groovy h hpp hs ini java jl js json jsx kt kts less lisp lua m makefile mjs ml mm nix php
+    pl proto ps1 py pyi r rb rs scala scss sh sql svelte swift tf toml ts tsx v vb vue xml yaml yml
+    zig zsh""".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -58,12 +64,25 @@ class Document:
     def prompt_text(self) -> str:
         return f"{self.opening_tag}\n{self.text}\n</file>"
 
+    @property
+    def is_code(self) -> bool:
+        return not self.pages and _suffix(self.name) in CODE_SUFFIXES
+
+    @property
+    def is_csv(self) -> bool:
+        return not self.pages and _suffix(self.name) in ("csv", "tsv")
+
+    def line_at(self, offset: int) -> int:
+        return self.text.count("\n", 0, offset) + 1
+
     def page_at(self, offset: int) -> int | None:
         """Return the page's number, from 1, or None if the document has no pages."""
         return bisect_right(self.pages, offset) or None
 
     def place_of(self, offset: int) -> str:
-        """Name the file and the page, for people."""
+        """Name the file, and the page or the line of code, for people."""
+        if self.is_code:
+            return f"{self.name}, line {self.line_at(offset):,}"
         page = self.page_at(offset)
         return f"{self.name}, {self.page_name} {page}" if page else self.name
 
@@ -76,6 +95,7 @@ class Picture:
     data: bytes = field(repr=False)
     width: int
     height: int
+    path: str = field(default="", compare=False, repr=False)  # until it is stored
 
     @cached_property
     def digest(self) -> bytes:
@@ -264,6 +284,11 @@ def _joined(run: list[Message]) -> Message:
 def _prompt_text(parts: Sequence[Part]) -> str:
     documents = [part.prompt_text for part in parts if isinstance(part, Document)]
     return _paragraphs([*documents, "\n".join(p.text for p in parts if isinstance(p, Text))])
+
+
+def _suffix(name: str) -> str:
+    """Return what follows the last dot, or the whole of a name such as Makefile."""
+    return name.rpartition("/")[2].rpartition(".")[2].lower()
 
 
 def _paragraphs(texts: Iterable[str]) -> str:

@@ -4,9 +4,10 @@ import base64
 import binascii
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tokenglass.core.errors import PromptError, first_line
 from tokenglass.core.messages import Picture
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 MAX_FILE_BYTES = 48 * 2**20
 MAX_PIXELS = 120_000_000
-SCANNED_PAGE = "scanned page"
+MAX_PAGES = 10_000
 MAX_ASPECT = 100
 LONGEST_SIDE = 2048  # few vision encoders take more
 MOST_LOSSLESS_BYTES = 2**20  # screenshots and drawings stay exact, and photographs stay small
@@ -33,8 +34,9 @@ def refuse_unseen(pictures: Sequence[Picture], why_blind: str) -> None:
     """Raise PromptError if there are pictures, and a reason why the model can't see them."""
     if pictures and why_blind:
         name = pictures[0].name
-        remedy = "Run OCR on the scan first" if SCANNED_PAGE in name else "Leave it out"
-        raise PromptError(f"{name} can't be sent. {why_blind} {remedy}, or choose another model.")
+        raise PromptError(
+            f"{name} can't be sent. {why_blind} Leave it out, or choose another model."
+        )
 
 
 def check_file_size(size: int, name: str) -> None:
@@ -47,16 +49,40 @@ def check_file_size(size: int, name: str) -> None:
 
 def read_picture(data: bytes, name: str) -> Picture:
     """Raise PromptError if it is damaged or too large. Of an animation, the first frame is read."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    return picture_of(next(frames_of(data, name)), name)
+
+
+def count_pages(data: bytes, name: str) -> int:
+    """Count a TIFF file's pages. Any other picture is one page."""
+    with _opened(data, name) as opened:
+        count = getattr(opened, "n_frames", 1) if opened.format == "TIFF" else 1
+    if count > MAX_PAGES:
+        raise PromptError(f"{name} has {count:,} pages, and the limit is {MAX_PAGES:,}.")
+    return count
+
+
+def frames_of(data: bytes, name: str) -> "Iterator[Image]":
+    """Yield each page upright, and in the colours that a viewer shows."""
+    from PIL import ImageOps
+
+    count = count_pages(data, name)
+    with _opened(data, name) as opened:
+        for page in range(count):
+            opened.seek(page)
+            _check_size(*opened.size, name)
+            opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # a JPEG decodes quicker when small
+            yield _in_rgb(ImageOps.exif_transpose(opened))
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> "Iterator[Image]":
+    from PIL import Image, UnidentifiedImageError
 
     check_file_size(len(data), name)
     _set_up_pillow()
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as opened:
-            _check_size(*opened.size, name)
-            opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # a JPEG decodes quicker when small
-            ImageOps.exif_transpose(opened, in_place=True)
-            return picture_of(_in_rgb(opened), name)
+            yield opened
     except PromptError:
         raise
     except UnidentifiedImageError as error:
@@ -125,6 +151,10 @@ def _in_rgb(image: "Image") -> "Image":
     """Return the colours as a viewer shows them, on white where the picture is transparent."""
     from PIL import Image, ImageCms
 
+    if image.mode == "F":  # its values may have any range; `convert` would clip them to 0 to 255
+        low, high = cast(tuple[float, float], image.getextrema())
+        low, high = (0, 1) if 0 <= low <= high <= 1 else (low, max(high, low + 1e-9))
+        image = image.point(lambda value: (value - low) * (255 / (high - low))).convert("L")
     if image.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
         image = image.convert("I").point(lambda value: value / 257).convert("L")
     if image.has_transparency_data:

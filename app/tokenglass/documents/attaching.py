@@ -1,38 +1,58 @@
 """Reads what the user attaches: a picture, a scan, a document or a folder."""
 
 import os
-import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from threading import Event as CancelFlag
 
-from tokenglass.core.backend import ProgressCallback
-from tokenglass.core.errors import ScanError, TokenglassError
-from tokenglass.core.messages import Attachment
-from tokenglass.core.pictures import SUFFIXES, check_file_size, read_picture
-from tokenglass.core.textfiles import well_formed
-from tokenglass.documents.folders import Warn, read_path
-
-PICTURE_HEADER = re.compile(
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp(hei[cx]|mif1|avif)", re.DOTALL
+from tokenglass.core.errors import NoText, TokenglassError
+from tokenglass.core.messages import MAX_PICTURES, Attachment, Picture
+from tokenglass.core.pictures import (
+    SUFFIXES,
+    check_file_size,
+    count_pages,
+    frames_of,
+    picture_of,
+    read_picture,
 )
+from tokenglass.core.textfiles import well_formed
+from tokenglass.documents.folders import read_path
+from tokenglass.documents.readers.kinds import PICTURE_HEADER, SCAN
+from tokenglass.documents.reading import Reader
+
+PAGE_PIXELS = 1600  # along the longer side of a page that a model is shown
 
 
-def read_attachments(
-    path: Path, report: ProgressCallback, cancel: CancelFlag, warn: Warn
-) -> list[Attachment]:
+def read_attachments(path: Path, reader: Reader) -> list[Attachment]:
+    """Read a file or a folder. Pages in which OCR finds no text become pictures."""
     name = well_formed(path.name)
     try:
         if _is_picture(path):
             check_file_size(path.stat().st_size, name)
-            return [read_picture(path.read_bytes(), name)]
+            if count_pages(data := path.read_bytes(), name) == 1:
+                return [replace(read_picture(data, name), path=str(path.absolute()))]
         try:
-            return [*read_path(path, report, cancel, warn)]
-        except ScanError:
-            from tokenglass.documents.readers.pdf import page_pictures
-
-            return [*page_pictures(path.read_bytes(), name, cancel)]
+            return [*read_path(path, reader)]
+        except NoText:
+            return [*reader.in_child(name, _page_pictures, path.read_bytes(), name)]
     except OSError as error:
         raise TokenglassError(f"{name} can't be read: {error.strerror}.") from error
+
+
+def with_pictures_read(attachments: Sequence[Attachment], reader: Reader) -> list[Attachment]:
+    """Replace each picture by its text, for a model that can't see. One without text stays."""
+    found: list[Attachment] = []
+    for each in attachments:
+        try:
+            if isinstance(each, Picture):
+                document = reader.read(each.data, each.name, SCAN)
+                found.append(replace(document, path=each.path, read_at=time.time()))
+                continue
+        except NoText:
+            pass
+        found.append(each)
+    return found
 
 
 def _is_picture(path: Path) -> bool:
@@ -40,3 +60,21 @@ def _is_picture(path: Path) -> bool:
         return False
     with path.open("rb") as stream:
         return path.suffix.lower() in SUFFIXES or bool(PICTURE_HEADER.match(stream.read(16)))
+
+
+def _page_pictures(data: bytes, name: str) -> list[Picture]:
+    import pypdfium2
+
+    from tokenglass.documents.readers.pdf import page_image
+
+    if PICTURE_HEADER.match(data):
+        count, images = count_pages(data, name), frames_of(data, name)
+    else:
+        count = len(document := pypdfium2.PdfDocument(data))
+        images = (page_image(page, PAGE_PIXELS) for page in document)
+    if count > MAX_PICTURES:
+        raise TokenglassError(
+            f"{name} has no text, even by OCR, and its {count:,} pages are more than the "
+            f"{MAX_PICTURES} pictures that a message can have. Attach a part of it."
+        )
+    return [picture_of(image, f"{name}, page {n}") for n, image in enumerate(images, 1)]

@@ -22,6 +22,7 @@ from tokenglass.core.private_files import create_private
 from tokenglass.core.sources import Passage
 from tokenglass.documents.passages import for_search, split
 
+SPLITTING = 2  # raise it when passages are cut anew; entries of other numbers expire unused
 VERSION = 1  # raise it when the splitting, the words or the embedding model change
 KEPT_UNUSED_S = 30 * 24 * 3600
 WAIT_FOR_OTHERS_S = 60
@@ -194,7 +195,7 @@ def _insert(
 
 
 def _digest(document: Document) -> str:
-    layout = hashlib.sha256(f"{document.name}\0{document.pages}".encode())
+    layout = hashlib.sha256(f"{SPLITTING}\0{document.name}\0{document.pages}".encode())
     return f"{document.digest.hex()}:{layout.hexdigest()}"
 
 

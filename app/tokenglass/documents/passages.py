@@ -1,30 +1,40 @@
 """Splits a document into passages, and writes chosen ones out for a model."""
 
+import csv
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from functools import cached_property
+from itertools import groupby, islice, pairwise
 from weakref import WeakKeyDictionary
 
 from tokenglass.core.messages import Document
 from tokenglass.core.sources import Passage
-from tokenglass.text.sentences import Extent, sentences
+from tokenglass.text.sentences import Extent, records, sentences
 
 LONGEST = 1100  # characters, about what the embedding model reads
 SHORTEST = 300  # a shorter paragraph joins the next
-LONGEST_TITLE = 300
+LONGEST_FUNCTION = 3000  # that is kept whole
+LONGEST_TITLE = 600
 HEADING = re.compile(r"^#{1,6} ", re.MULTILINE)
 TABLE_START = re.compile(r"^(?<!\|\n)\|", re.MULTILINE)
-ROWS_TRIED = 5  # for a table's header, which may lie under a title
+ROWS_TRIED = 8  # for a table's header, which may lie under a title
+FIGURE = re.compile(r"\W{0,3}\d")
+# A line that can begin a function: after an empty line, or after the end of a block.
+CODE_START = re.compile(r"\n(?:[ \t]*\n)+(?=([ \t]*)\S)|(?<=\n[}\]]\n)(?=()\S)")
 GAP = "\n\n[…]\n\n"
 
 
 def split(document: Document) -> Iterator[Extent]:
-    """Cut between sentences: at each page, and where possible at a paragraph's end."""
+    """Cut between sentences, rows or functions: at each page, and if it can at a paragraph."""
     text = document.text
+    if document.is_code:
+        units = _functions(text, 0, len(text))
+    else:
+        units = records(text) if document.is_csv else sentences(text)
     start = end = -1
-    for first, last in sentences(text):
-        first = _with_list_mark(text, end, first)
+    for first, last in units:
+        first = first if document.is_code else _with_list_mark(text, end, first)
         if start < 0:
             start = first
         elif (
@@ -39,28 +49,91 @@ def split(document: Document) -> Iterator[Extent]:
         yield start, end
 
 
+def _functions(text: str, start: int, end: int, deeper_than: int = -1) -> Iterator[Extent]:
+    """Cut code before its least indented blocks, and a block that is too long in the same way."""
+    end = start + len(text[start:end].rstrip())
+    if end - start <= (LONGEST_FUNCTION if deeper_than >= 0 else LONGEST):
+        yield from [(start, end)] * (end > start)
+        return
+    cuts = [(len(each[1] or ""), each.end()) for each in CODE_START.finditer(text, start, end)]
+    indent = min((indent for indent, _ in cuts if indent > deeper_than), default=None)
+    if indent is None:
+        lines = re.compile(rf"[^\n]{{1,{LONGEST}}}").finditer(text, start, end)
+        yield from (line.span() for line in lines if not line[0].isspace())
+        return
+    for first, last in pairwise([start, *(at for depth, at in cuts if depth == indent), end]):
+        yield from _functions(text, first, last, indent)
+
+
 class Outline:
-    """Where a document's headings and tables begin."""
+    """Where a document's headings, tables and lines begin."""
 
     def __init__(self, text: str) -> None:
-        self.headings = [found.start() for found in HEADING.finditer(text)]
-        self.tables = [found.start() for found in TABLE_START.finditer(text)]
+        self._text = text
+        self.headers: dict[int, list[Extent]] = {}  # by where their tables begin
+
+    @cached_property
+    def headings(self) -> list[int]:
+        return [found.start() for found in HEADING.finditer(self._text)]
+
+    @cached_property
+    def tables(self) -> list[int]:
+        return [found.start() for found in TABLE_START.finditer(self._text)]
+
+    @cached_property
+    def lines(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self._text))]
+
+    @cached_property
+    def outer_blocks(self) -> list[int]:
+        return [found.start() for found in re.finditer(r"(?m)^\w", self._text)]
 
 
 _OUTLINES: WeakKeyDictionary[Document, Outline] = WeakKeyDictionary()
 
 
-def titles(document: Document, start: int) -> list[str]:
-    """Return what a passage lacks when read alone: its heading, and its table's header."""
-    text = document.text
-    if document.name.lower().endswith((".csv", ".tsv")):
-        return [_line(text, 0)] if start else []
+def titles(document: Document, extent: Extent) -> list[str]:
+    """Return what a passage lacks when read alone: its heading and header, or its line numbers."""
+    text, (start, end) = document.text, extent
     outline = _OUTLINES.get(document) or _OUTLINES.setdefault(document, Outline(text))
-    found = [_line(text, at) for at in _latest(outline.headings, start)]
-    for at in _latest(outline.tables, start) if text.startswith("|", start) else ():
-        rows = text[at : min(start, at + ROWS_TRIED * LONGEST_TITLE)].splitlines()[:ROWS_TRIED]
-        found.append(_line(max(rows, key=lambda row: len(re.findall(r"\| *[^\s|]", row))), 0))
+    if document.is_code:
+        first, last = (bisect_right(outline.lines, place) for place in (start, end - 1))
+        owners = _latest(outline.outer_blocks, start) if text[start] in " \t" else []
+        return [*(_line(text, at) for at in owners), f"[Lines {first} to {last}]"]
+    found = [] if document.is_csv else [_line(text, at) for at in _latest(outline.headings, start)]
+    if document.is_csv or text.startswith("|", start):
+        for at in [0] if document.is_csv else _latest(outline.tables, start):
+            if at not in outline.headers:
+                outline.headers[at] = _header(text, at, document.is_csv)
+            rows = (row for row in outline.headers[at] if row[0] < start)
+            found += [text[first : min(last, first + LONGEST_TITLE)] for first, last in rows]
     return found
+
+
+def _header(text: str, start: int, is_csv: bool) -> list[Extent]:
+    """Find the rows that name a table's columns: the first that is about as full as the fullest.
+
+    If that has merged cells, the row under it tells their columns apart, and counts too.
+    """
+    extents = [*islice(records(text, start), ROWS_TRIED)]
+    lines = [text[first:last] for first, last in extents]
+    if is_csv:
+        delimiter = max(",;\t|", key=lambda mark: sum(mark in line for line in lines))
+        rows = [next(csv.reader([line.replace("\n", " ")], delimiter=delimiter)) for line in lines]
+    else:
+        lines = lines[: next((n for n, line in enumerate(lines) if line[0] != "|"), None)]
+        rows = [re.split(r"(?<!\\)\|", line)[1:-1] for line in lines]
+    filled = [[cell.strip() for cell in row if cell.strip(" -:")] for row in rows]
+    most = max(map(len, filled), default=0)
+    place = next((n for n, cells in enumerate(filled) if 2 * len(cells) > most), None)
+    if place is None or (
+        most == 2 and place and len(filled[place - 1]) == 1 and not rows[place - 1][0].strip()
+    ):
+        return extents[max((place or 0) - 1, 0) :][:1]  # its corner is empty
+    has_merged = any(a == b for a, b in pairwise(filled[place]))
+    below = filled[place + 1 : place + 2]
+    has_second = has_merged and below and not all(map(FIGURE.match, below[0][1:]))
+    return extents[place : place + 1 + bool(has_second)]
 
 
 def _latest(starts: list[int], place: int) -> list[int]:
@@ -76,7 +149,8 @@ def _line(text: str, start: int) -> str:
 def for_search(document: Document, extent: Extent) -> str:
     start, end = extent
     name = re.sub(r"[\W_]+", " ", document.name.rpartition(".")[0] or document.name)
-    return "\n".join([name, *titles(document, start), document.text[start:end]])
+    above = titles(document, extent)[: -1 if document.is_code else None]  # no line numbers
+    return "\n".join([name, *above, document.text[start:end]])
 
 
 def excerpts(documents: Sequence[Document], passages: Sequence[Passage]) -> list[Document]:
@@ -87,17 +161,18 @@ def excerpts(documents: Sequence[Document], passages: Sequence[Passage]) -> list
         text = ""
         end = None
         for passage in own:
-            if end is not None and not document.text[end : passage.start].strip():
+            is_next = end is not None and not document.text[end : passage.start].strip()
+            if is_next and not document.is_code:
                 text += document.text[end : passage.end]
             else:
-                text += (GAP if text else "") + _headed(document, passage)
+                text += ("\n\n" if is_next else GAP if text else "") + _headed(document, passage)
             end = passage.end
         made.append(Document(document.name, text))
     return made
 
 
 def _headed(document: Document, passage: Passage) -> str:
-    lines = titles(document, passage.start)
+    lines = titles(document, (passage.start, passage.end))
     if len(document.pages) > 1 and passage.start not in document.pages:
         lines.insert(0, f"[{document.page_name.capitalize()} {document.page_at(passage.start)}]")
     return "\n".join([*lines, document.text[passage.start : passage.end]])

@@ -53,7 +53,9 @@ def adopt_assistant_files(store: ChatStore) -> None:
 def _read(file: Path) -> Assistant:
     if file.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
-    found = _AssistantJson.model_validate(json.loads(decode_text(file.read_bytes(), file.name)))
+    found = _AssistantJson.model_validate(
+        json.loads(decode_text(file.read_bytes(), file.name, may_guess=True))
+    )
     return Assistant(
         name=short_name(found.name) or "Assistant",
         system_prompt=found.system_prompt,

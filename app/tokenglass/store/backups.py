@@ -161,7 +161,7 @@ def restore_json_file(file: Path) -> list[str]:
 def _json_text(file: Path) -> str:
     """Return the text of a JSON file or of its backup; none if it is missing or damaged."""
     try:
-        text = decode_text(file.read_bytes(), file.name)
+        text = decode_text(file.read_bytes(), file.name, may_guess=True)
         if file.name.startswith(Path(SETTINGS).stem):
             return text if isinstance(json.loads(text)["version"], int) else ""
         return text if text.isspace() or isinstance(json.loads(text), dict) else ""  # no servers

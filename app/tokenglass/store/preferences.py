@@ -160,7 +160,7 @@ class PreferencesFile:
 
     def _parse(self) -> Preferences:
         make_private(self._file)
-        stored = json.loads(decode_text(self._file.read_bytes(), self._file.name))
+        stored = json.loads(decode_text(self._file.read_bytes(), self._file.name, may_guess=True))
         if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
             raise ValueError("it has no version")
         if stored["version"] > SETTINGS_VERSION:

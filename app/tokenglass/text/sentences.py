@@ -6,13 +6,24 @@ from collections.abc import Iterator
 Extent = tuple[int, int]
 
 LONGEST = 600  # characters
+LONGEST_ROW = 4000
 SHORT_LINE = 45  # a line that wrapped is longer
 WINDOW = 4000  # characters split at a time; some scripts take quadratic time
 SPACE = re.compile(r"[^\S ]")
 LINE = re.compile(r"\S(?:.*\S)?")
-STANDS_ALONE = re.compile(r"#+ |\||\[\w+ \d+\]$|```")
+STANDS_ALONE = re.compile(r"#+ |\||\[\w+ \d+\]$|\[Read by OCR|```")
 LIST_MARK = re.compile(r"([-*+•]|\d{1,3}[.)]) +")
+RECORD = re.compile(
+    rf'(?:(?<![^\n,;\t|])"(?:[^"]|""){{0,{LONGEST_ROW}}}+"|[^\n]){{1,{LONGEST_ROW}}}'
+)
 PIECE = re.compile(rf"\S.{{0,{LONGEST - 2}}}(?<=\S)(?!\S)|\S{{1,{LONGEST}}}")
+
+
+def records(text: str, start: int = 0) -> Iterator[Extent]:
+    """Find the rows of a CSV file, or the lines of code. A quoted cell may hold line breaks."""
+    for found in RECORD.finditer(text, start):
+        if not found[0].isspace():
+            yield found.span()
 
 
 def sentences(text: str) -> Iterator[Extent]:
@@ -21,7 +32,7 @@ def sentences(text: str) -> Iterator[Extent]:
             start = mark.end()
         block = SPACE.sub(" ", text[start:end])  # sentencex fails on wide spaces
         for first, last in [(0, len(block))] if STANDS_ALONE.match(block) else _within(block):
-            if last - first <= LONGEST:
+            if last - first <= (LONGEST_ROW if block[0] == "|" else LONGEST):
                 yield start + first, start + last
             else:  # code, a log, or another text without full stops
                 yield from (

@@ -45,7 +45,7 @@ def read_config_text(file: Path) -> str:
         raise TokenglassError(f"{file} can't be read: {error.strerror}.") from error
     if len(data) > MAX_FILE_BYTES:
         raise TokenglassError(f"{file} is too large to be a list of MCP servers.")
-    return decode_text(data, str(file))
+    return decode_text(data, str(file), may_guess=True)
 
 
 def parse_servers(text: str, source: str) -> list[ServerConfig]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from threading import Event as CancelFlag
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,8 +12,8 @@ from tokenglass.core.errors import TokenglassError, first_line
 from tokenglass.core.messages import Document
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.tools import Tool
-from tokenglass.documents.kinds import BY_SUFFIX, PDF, TEXT
-from tokenglass.documents.reading import document_from
+from tokenglass.documents.readers.kinds import HTML, PDF, TEXT
+from tokenglass.documents.reading import Reader
 from tokenglass.tools.config import search_address
 from tokenglass.tools.fetching import HEADERS, PAGE_S, fetch_public, limited_content
 from tokenglass.tools.source import Output, State, ToolError
@@ -23,7 +22,7 @@ RESULTS_LISTED = 6
 PAGES_READ = 3
 LONGEST_SNIPPET = 300
 LONGEST_PAGE = 60_000  # characters
-KINDS = dict.fromkeys(("text/html", "application/xhtml+xml", ""), BY_SUFFIX[".html"])
+KINDS = dict.fromkeys(("text/html", "application/xhtml+xml", ""), HTML)
 KINDS |= {"application/pdf": PDF, "application/json": TEXT}
 
 
@@ -105,7 +104,8 @@ async def _read(url: str) -> Document:
     if kind is None:
         raise ToolError(f"{url} is of a kind ({page.media_type}) that can't be read.")
     try:
-        whole = await asyncio.to_thread(document_from, page.data, page.url, kind, CancelFlag())
+        with Reader(choose_encoding=lambda doubt: next(iter(doubt.samples))) as reader:
+            whole = await asyncio.to_thread(reader.read, page.data, page.url, kind)
     except TokenglassError as error:
         raise ToolError(str(error)) from error
     if len(whole.text) <= LONGEST_PAGE:

@@ -13,6 +13,7 @@ from tokenglass.documents.readers import web_page
 from tokenglass.documents.readers.pieces import Pieces, paragraph
 
 ENCRYPTION = "META-INF/encryption.xml"
+ABOUT = {"title": "Title", "creator": "Author", "description": "Description"}
 
 
 def read(data: bytes, name: str) -> Pieces:
@@ -33,6 +34,11 @@ def read(data: bytes, name: str) -> Pieces:
         )
         if chapters.keys() & locked:
             raise TokenglassError(f"{name} is encrypted with DRM. Attach a copy without it.")
+        about = BeautifulSoup(book.read(contents), "xml").select("metadata > *")
+        named = (each for each in about if each.name in ABOUT)
+        yield paragraph("\n".join(f"{ABOUT[each.name]}: {each.get_text()}" for each in named))
         for chapter in chapters:
             if not chapter.lower().endswith((".jpg", ".jpeg", ".png")):
-                yield paragraph(web_page.as_markdown(decode_text(book.read(chapter), name)))
+                yield paragraph(
+                    web_page.as_markdown(decode_text(book.read(chapter), name, may_guess=True))
+                )

@@ -1,127 +1,140 @@
 """Reads an OpenDocument text, spreadsheet or presentation."""
 
-import re
-from collections.abc import Iterator
-from io import BytesIO
-from typing import Any
+import posixpath
+from collections.abc import Callable
 
-import odfdo
-
+from tokenglass.documents.readers.converter import PAGE_BREAK, Writer, as_lowered, as_raised, parse
+from tokenglass.documents.readers.package import Element, Package, attribute, local_name
 from tokenglass.documents.readers.pieces import (
-    NewPage,
     Pieces,
-    heading,
-    numeral,
+    comment,
+    one_line,
     paragraph,
-    raised,
-    struck_out,
     table,
+    unread,
 )
+from tokenglass.documents.readers.sheets import rows_by_sheet, sheet
+from tokenglass.documents.readers.symbols import in_unicode
 
-MOST_ROWS = 2**20
-MOST_COLUMNS = 2**14
-ROW_GROUPS = ("table:table-header-rows", "table:table-rows", "table:table-row-group")
-NOT_SHOWN = ("text:tracked-changes", "office:annotation", "text:page-number", "text:note-citation")
-SIGNS = {"text:s": " ", "text:tab": "\t", "text:line-break": "\n"}
-SIGNS["draw:object"] = "(a formula or a chart, which can't be read)"
+TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
+DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
+SHAPES = tuple(DRAW + each for each in ("custom-shape", "rect", "ellipse", "caption"))
 
 
 def read(data: bytes, name: str) -> Pieces:
-    document = odfdo.Document(BytesIO(data))
-    yield from _Reader(document).blocks(document.body)
+    package = Package(data)
+    content = package.tree("content.xml")
+    body = content.find("{*}body/*")
+    kind = local_name(body)
+    writer = Writer("slide" if kind == "presentation" else "page")
+    styles = [package.tree(part) for part in ("styles.xml",) if part in package.parts]
+    looks = {
+        attribute(style, "name"): style[-1]
+        for root in (*styles, content)
+        for style in root.iter("{*}style")
+        if len(style)
+    }
+    for span in body.iter(f"{TEXT}span"):
+        _edit_span(span, looks.get(attribute(span, "style-name")))
+    if kind == "spreadsheet":
+        yield from _read_sheets(package, body, looks, name)
+        return
+    for note in list(body.iter("{*}annotation")):
+        _replace(note, _comment(note))
+    for frame in body.iter(f"{DRAW}frame"):
+        if text := _chart(package, frame):
+            frame[:] = [_text_box(frame, writer.insert(text))]
+    if kind == "presentation":
+        for slide in body.iterfind(f"{DRAW}page"):
+            slide.insert(0, frame := slide.makeelement(f"{DRAW}frame"))
+            frame.set("{urn:oasis:names:tc:opendocument:xmlns:presentation:1.0}class", "title")
+            frame.append(_text_box(frame, PAGE_BREAK))
+        yield from writer.write(parse(package.saved(), name, "odp"), quote_prefix="Notes: ")
+        return
+    for shape in list(body.iter(*SHAPES)):
+        _replace(shape, f" {_text_of(shape)} ")
+    margins = (each for root in styles for each in root.iterfind(".//{*}master-page/*"))
+    for text in dict.fromkeys(map(_text_of, margins)):
+        yield paragraph("" if text.isdecimal() else text)
+    yield from writer.write(parse(package.saved(), name, "odt"))
 
 
-class _Reader:
-    def __init__(self, document: Any) -> None:
-        self._styles = {
-            _value(style, "style:name"): style
-            for part in (document.styles, document.content)
-            for style in part.get_elements(
-                "//text:list-style | //style:style[@style:family='text']"
-            )
-        }
-        self._counts: dict[tuple[str, int], int] = {}  # by list style and depth
-
-    def blocks(self, parent: Any, list_style: str = "", depth: int = 0) -> Pieces:
-        for element in parent.children:
-            tag = element.tag
-            if tag == "text:h":
-                yield heading(self._text(element), int(_value(element, "text:outline-level") or 1))
-            elif tag == "text:p":
-                yield paragraph(self._text(element))
-            elif tag == "text:list":
-                yield from self._list(
-                    element, _value(element, "text:style-name") or list_style, depth
-                )
-            elif tag == "table:table":
-                if parent.tag == "office:spreadsheet":
-                    yield NewPage("sheet")
-                    yield heading(element.name or "", 2)
-                yield from table(self._rows(element))
-            elif tag == "draw:frame" and _value(element, "presentation:class") == "title":
-                yield heading(self._text(element), 2)
-            elif tag == "presentation:notes":
-                yield paragraph(self._text(element), "Notes: ")
-            elif tag not in NOT_SHOWN:
-                if tag == "draw:page":
-                    yield NewPage("slide")
-                yield from self.blocks(element)
-
-    def _list(self, element: Any, style: str, depth: int) -> Pieces:
-        levels = self._styles[style].children if style in self._styles else []
-        level = levels[depth] if depth < len(levels) else element
-        form = _value(level, "style:num-format")
-        goes_on = element.get_attribute("text:continue-numbering") or _value(
-            element, "text:continue-list"
-        )
-        if not goes_on or (style, depth) not in self._counts:
-            self._counts[style, depth] = int(_value(level, "text:start-value") or 1) - 1
-        for item in element.children:
-            count = int(_value(item, "text:start-value") or self._counts[style, depth] + 1)
-            self._counts[style, depth] = count
-            mark = f"{numeral(count, form)}. " if form else "- "
-            if [each.tag for each in item.children[:1]] == ["text:list"]:  # it only indents
-                mark = ""
-            for piece in self.blocks(item, style, depth + 1):
-                yield mark + piece if isinstance(piece, str) and piece[:1] not in "#|" else piece
-                mark = ""
-
-    def _rows(self, parent: Any) -> Iterator[list[str]]:
-        """Rows and cells say how often they repeat, and empty ones may fill the whole sheet."""
-        for row in parent.children:
-            if row.tag in ROW_GROUPS:
-                yield from self._rows(row)
-            elif row.tag == "table:table-row":
-                cells: list[str] = []
-                width = 0
-                for cell in row.children:
-                    count = min(_repeats(cell, "columns"), MOST_COLUMNS - width)
-                    if text := self._text(cell).strip():
-                        cells += [""] * (width - len(cells)) + [text] * count
-                    width += count
-                for _ in range(min(_repeats(row, "rows"), MOST_ROWS) if cells else 0):
-                    yield cells
-
-    def _text(self, element: Any) -> str:
-        tag = element.tag
-        if tag in SIGNS or tag in NOT_SHOWN:
-            return SIGNS.get(tag, "")
-        later = (self._text(each) + (each.tail or "") for each in element.children)
-        inner = "".join([element.text, *later])
-        if tag == "text:note":
-            return f" [{inner.strip()}]"
-        if tag == "text:span" and (style := _value(element, "text:style-name")) in self._styles:
-            for look in self._styles[style].children:
-                if re.match("super|[1-9]", _value(look, "style:text-position")):
-                    inner = raised(inner)
-                if _value(look, "style:text-line-through-style") not in ("", "none"):
-                    inner = struck_out(inner)
-        return f"{inner}\n" if tag in ("text:p", "text:h") else inner
+def _read_sheets(package: Package, body: Element, looks: dict[str, Element], name: str) -> Pieces:
+    writer, extras = Writer(), {}
+    hidden_sheets = 0
+    for found in body.findall("{*}table"):
+        if attribute(looks.get(attribute(found, "style-name")), "display") == "false":
+            body.remove(found)
+            hidden_sheets += 1
+            continue
+        texts = [_chart(package, frame) for frame in found.iter(f"{DRAW}frame")]
+        rows = found.iter("{*}table-row")
+        if hidden := [row for row in rows if attribute(row, "visibility") not in ("", "visible")]:
+            texts.append(unread("Hidden rows"))
+        for row in hidden:
+            row.getparent().remove(row)
+        for note in list(found.iter("{*}annotation")):
+            cell = note.getparent()
+            cell.remove(note)
+            texts.append(f"Cell “{_text_of(cell)}”:{_comment(note)}")
+        extras[attribute(found, "name")] = texts
+    cells = rows_by_sheet(parse(package.saved(), name, "ods"), writer)
+    for title, texts in extras.items():
+        yield from sheet(title, cells.get(title) or cells.get("", []))
+        yield from map(paragraph, texts)
+    yield paragraph(unread("Hidden sheet")) * hidden_sheets
 
 
-def _value(element: Any, attribute: str) -> str:
-    return element.get_attribute_string(attribute) or ""
+def _edit_span(span: Element, look: Element | None) -> None:
+    if look is None:
+        return
+    position = attribute(look, "text-position").partition(" ")[0].rstrip("%")
+    shift: Callable[[str], str] = str
+    if position == "super" or position[:1] in tuple("123456789"):
+        shift = as_raised
+    elif position == "sub" or position.startswith("-"):
+        shift = as_lowered
+    is_hidden = attribute(look, "display") == "none"
+    font = attribute(look, "font-name").rstrip("1")  # a font that is declared twice gets a number
+    places = [(span, "text"), *((child, "tail") for child in span)]
+    for element, place in places:
+        if text := getattr(element, place):
+            setattr(element, place, "" if is_hidden else shift(in_unicode(text, font)))
 
 
-def _repeats(element: Any, what: str) -> int:
-    return int(_value(element, f"table:number-{what}-repeated") or 1)
+def _chart(package: Package, frame: Element) -> str:
+    """Write the figures of the chart in a frame, if it has one."""
+    link = attribute(frame.find(f"{DRAW}object"), "href")
+    part = posixpath.normpath(f"{link}/content.xml")
+    if not link or part not in package.parts:
+        return ""
+    if (chart := package.tree(part).find("{*}body/{*}chart/{*}chart")) is None:
+        return ""
+    kind = attribute(chart, "class").rpartition(":")[2].capitalize()
+    title = "; ".join(map(_text_of, chart.iter("{*}title")))
+    rows = ([_text_of(cell) for cell in row] for row in chart.iter("{*}table-row"))
+    figures = table([cell.replace("NaN", "") for cell in row] for row in rows)
+    return f"\n\n{kind} chart{': ' * bool(title)}{title}\n\n{figures}"
+
+
+def _comment(note: Element) -> str:
+    return comment(_text_of(note), note.findtext("{*}creator", ""), note.findtext("{*}date", ""))
+
+
+def _text_of(element: Element) -> str:
+    for space in element.iter(f"{TEXT}s", f"{TEXT}tab", f"{TEXT}line-break"):
+        space.text = " "
+    lines = ("".join(each.itertext()) for each in element.iter(f"{TEXT}p", f"{TEXT}h"))
+    return Writer().finished(one_line(" ".join(lines)))
+
+
+def _replace(element: Element, text: str) -> None:
+    element.clear(keep_tail=True)
+    element.tag = f"{TEXT}span"
+    element.text = text
+
+
+def _text_box(frame: Element, text: str) -> Element:
+    (box := frame.makeelement(f"{DRAW}text-box")).append(line := frame.makeelement(f"{TEXT}p"))
+    line.text = text
+    return box

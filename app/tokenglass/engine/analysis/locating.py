@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokenglass.core.messages import Document
 from tokenglass.core.sources import Passage
-from tokenglass.text.sentences import sentences
+from tokenglass.text.sentences import records, sentences
 
 LARGEST_GAP = 4000  # bytes between two sentences of a file: titles, or those that weren't found
 LONGEST_QUESTION = 64  # tokens
@@ -61,8 +61,9 @@ def sentences_in_prompt(
         if not (tag := prompt.find(document.opening_tag, cursor)):
             continue
         cursor = tag[1]
+        units = records if document.is_csv or document.is_code else sentences
         for passage in own:
-            for first, last in sentences(passage.text(documents)):
+            for first, last in units(passage.text(documents)):
                 sentence = Passage(number, passage.start + first, passage.start + last)
                 text = sentence.text(documents)
                 if not (found := prompt.find(text, cursor, LARGEST_GAP)):

@@ -96,5 +96,5 @@ def _node(parent: str | None, role: str, chunks: list[Record]) -> Node:
 def _file_text(file: Record) -> str:
     if re.match("text/|application/(json|xml)", str(file.get("mimeType"))):
         with suppress(TokenglassError, ValueError):
-            return decode_text(base64.b64decode(file.get("data") or ""), "The file")
+            return decode_text(base64.b64decode(file.get("data") or ""), "The file", may_guess=True)
     return ""

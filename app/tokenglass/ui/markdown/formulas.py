@@ -9,8 +9,8 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QGuiApplication, QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
 
+from tokenglass.core.worker_process import NoAnswer
 from tokenglass.markdown.units import Run, Unit
-from tokenglass.ui.markdown.time_limits import TooSlow
 from tokenglass.ui.markdown.typesetting import INK, typeset
 from tokenglass.ui.widgets.theme import colour, zoomed
 
@@ -37,7 +37,7 @@ class Formulas:
             job = _typeset_later(*key)
             if monotonic() > deadline or not wait([job], deadline - monotonic()).done:
                 return False
-            if isinstance(job.exception(), TooSlow):
+            if isinstance(job.exception(), NoAnswer):
                 self._too_slow += 1
             svg = None if job.exception() else job.result()
             self._pictures[key] = _picture(svg, key[2]) if svg else None

@@ -11,8 +11,8 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Literal, Name, Operator, String, _TokenType
 
+from tokenglass.core.worker_process import NoAnswer, Worker
 from tokenglass.markdown.units import Run, Runs
-from tokenglass.ui.markdown.time_limits import TooSlow, Worker
 
 MOST_SECONDS = 2  # for one piece of code: some lexers backtrack without end on some input
 REST_S = 30  # for a language that was too slow, or every update would wait for it again
@@ -52,7 +52,7 @@ def highlight(code: str, language: str) -> list[CodeLine]:
             coloured = _from_worker(name, code)
             if ["".join(run.text for run in line.runs) for line in coloured] == lines:
                 return [*coloured]
-        except TooSlow:
+        except NoAnswer:
             _resting_until[name] = monotonic() + REST_S
     return [CodeLine((Run(line),), True) for line in lines]
 

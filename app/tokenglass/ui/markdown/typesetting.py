@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 from xml.etree import ElementTree
 
-from tokenglass.ui.markdown.time_limits import Worker
+from tokenglass.core.worker_process import Worker
 
 LONGEST = 2000  # characters
 DEEPEST = 10  # braces within braces
@@ -28,7 +28,7 @@ WORKER = Worker(__name__, "ziamath")
 
 
 def typeset(latex: str, display: bool, size: int) -> str | None:
-    """Return None for what can't be drawn. Raises TooSlow."""
+    """Return None for what can't be drawn. Raises NoAnswer."""
     depths = accumulate(1 if brace == "{" else -1 for brace in re.findall("[{}]", latex))
     if len(latex) > LONGEST or max(depths, default=0) > DEEPEST:
         return None

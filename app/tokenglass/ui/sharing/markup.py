@@ -6,8 +6,8 @@ from html import escape
 from xml.etree import ElementTree
 
 from tokenglass.core.assets import asset_json
+from tokenglass.core.worker_process import NoAnswer
 from tokenglass.markdown.units import Line, Row, Run, Runs, Unit
-from tokenglass.ui.markdown.time_limits import TooSlow
 from tokenglass.ui.markdown.typesetting import INK, typeset
 
 COLOURS: dict[str, str] = asset_json("theme.json")["light"]
@@ -88,7 +88,7 @@ class Markup:
             return ""
         try:
             svg = typeset(run.latex, "display" in run.styles, FORMULA_SIZE * SHARPNESS)
-        except TooSlow:
+        except NoAnswer:
             self._too_slow += 1
             return ""
         if not svg:

@@ -16,14 +16,16 @@ def read_all(
 ) -> list[Attachment]:
     with importing():
         from tokenglass.documents.attaching import read_attachments
+        from tokenglass.documents.reading import Reader
 
     attachments: list[Attachment] = []
-    for path in paths:
-        try:
-            attachments += read_attachments(path, report, cancel, problems.append)
-        except TokenglassError as error:
-            problems.append(str(error))
-        check_size(attachments)
+    with Reader(report, cancel, problems.append) as reader:
+        for path in paths:
+            try:
+                attachments += read_attachments(path, reader)
+            except TokenglassError as error:
+                problems.append(str(error))
+            check_size(attachments)
     return attachments
 
 

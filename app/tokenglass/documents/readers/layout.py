@@ -1,0 +1,330 @@
+"""Finds the paragraphs and tables of a page, from words in reading order and their places.
+
+A page is first cut into lines: runs of words with no wide gap. Lines beside one another make a
+row, rows under one another make a table, and a cell's column is told by where it stands.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tokenglass.documents.readers.pieces import table
+
+# Distances are in heights of a line.
+CELL_GAP = 0.9
+PARAGRAPH_GAP = 0.7
+TABLE_GAP = 2.5
+MOST_CELL_LINES = 12
+MOST_LONE_LINES = 3  # between two rows of a table
+SHORTEST_WRAPPED = 20  # characters of a line that goes on in the next
+LIST_MARK = re.compile(r"[^\w\s]|\(?(\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|o")
+LIST_START = re.compile(r"([-–•●▪■◦➢*]|\(?(\d{1,2}|[a-z])[.)]|\[\d+\]) ")
+FIGURE = re.compile(r"\W{0,3}\d[\d\W]*")
+NO_SPACES = re.compile("[\u0e00-\u0e7f\u3000-\u9fff\uff00-\uffef]")
+BROKEN = "\ufffe"  # ends the first part of a word that is broken at a line's end
+
+
+@dataclass(slots=True)
+class Word:
+    text: str
+    left: float
+    right: float
+    top: float  # less than `bottom`
+    bottom: float
+    is_spaced: bool = True  # from the word before it
+
+
+class Block:
+    """Words that belong together, and the box around them: a line, or a cell of some lines."""
+
+    __slots__ = ("bottom", "height", "left", "lines", "right", "top", "words")
+
+    def __init__(self, words: list[Word]) -> None:
+        self.words = words
+        self.lines = [self]
+        self.left = min(word.left for word in words)
+        self.right = max(word.right for word in words)
+        tallest = max(words, key=lambda word: len(word.text))
+        self.top, self.bottom = tallest.top, tallest.bottom
+        self.height = max(self.bottom - self.top, 1e-3)
+
+    @property
+    def text(self) -> str:
+        return "".join(f" {w.text}" if w.is_spaced else w.text for w in self.words).lstrip()
+
+    def above(self, other: "Block") -> "Block":
+        """Return a cell of both blocks' lines."""
+        cell = Block(self.words + other.words)
+        cell.lines = self.lines + other.lines
+        cell.top, cell.bottom = self.top, other.bottom
+        return cell
+
+
+Row = list[Block]
+
+
+@dataclass
+class Column:
+    left: float
+    right: float
+
+
+class Layout:
+    """Lays out the pages of one document, so that a table can go on from one to the next."""
+
+    def __init__(self) -> None:
+        self._columns: list[Column] = []  # of the last table, like its header
+        self._header: list[str] = []
+
+    def text(self, words: Sequence[Word]) -> str:
+        parts = []
+        prose: list[Block] = []
+        may_go_on = bool(self._columns)
+        for rows in _groups(_rows(_lines(words))):
+            if not (cells := self._table(rows, may_go_on)):
+                prose += [line for row in rows for cell in row for line in cell.lines]
+                continue
+            parts += [_prose(prose), table(cells)]
+            prose, may_go_on = [], False
+        if not parts:
+            self._columns = []
+        return "\n\n".join(filter(None, (part.strip("\n") for part in [*parts, _prose(prose)])))
+
+    def _table(self, rows: list[Row], may_go_on: bool) -> list[list[str]]:
+        """Return the rows' cells by column; nothing if they are no table."""
+        rows = [each for row in rows for each in _unfolded(row)]
+        full = [row for row in rows if len(row) > 1]
+        if not full:
+            return []
+        if may_go_on and len(self._columns) > 2 and all(_fits(r, self._columns) for r in full):
+            cells = [_placed(row, self._columns) for row in rows]
+            if any(map(FIGURE.fullmatch, cells[0])):  # it has no header of its own
+                return [self._header, *cells]
+        columns = _columns(full)
+        if len(full) < (2 if len(columns) > 2 else 3):
+            return []
+        cells = [_placed(row, columns, is_header=row is rows[0]) for row in rows]
+        self._columns, self._header = columns, cells[0]
+        return cells
+
+
+def _lines(words: Sequence[Word]) -> Iterator[Block]:
+    line: list[Word] = []
+    for word in words:
+        if line:
+            last = line[-1]
+            height = max(last.bottom - last.top, word.bottom - word.top)
+            is_level = min(last.bottom, word.bottom) - max(last.top, word.top) > 0.15 * height
+            gap = max(word.left - last.right, last.left - word.right)  # either way of writing
+            is_mark = len(line) == 1 and gap < 3 * height and LIST_MARK.fullmatch(last.text)
+            if not (is_level and (gap < CELL_GAP * height or is_mark)):
+                yield Block(line)
+                line = []
+        line.append(word)
+    if line:
+        yield Block(line)
+
+
+def _rows(lines: Iterator[Block]) -> list[Row]:
+    rows: list[Row] = []
+    for line in lines:
+        if rows and _join_beside(rows, line):
+            continue
+        if rows and len(row := rows[-1]) > 1 and _goes_on_below(row, line):
+            row[-1] = row[-1].above(line)
+        else:
+            rows.append([line])
+    return rows
+
+
+def _join_beside(rows: list[Row], line: Block) -> bool:
+    """Add a line to the last row as another cell, if it stands beside that."""
+    row = rows[-1]
+    if any(_overlap(cell, line) for cell in row):
+        return False
+    if line.top > max(cell.bottom for cell in row) - 0.2 * line.height:
+        return False
+    first, taken = row[0], 1
+    while len(row) == 1 and taken < min(len(rows), MOST_CELL_LINES):  # a first cell of some lines
+        earlier, *others = rows[-1 - taken]
+        is_level = line.top + 0.3 * line.height < earlier.bottom < first.bottom
+        if others or not is_level or _overlap(earlier, line):
+            break
+        first, taken = earlier.above(first), taken + 1
+    if line.bottom < min(cell.top for cell in (first, *row)) - line.height:
+        return False  # the top of the page's next column
+    rows[-taken:] = [[first, *row[1:], line]]
+    return True
+
+
+def _goes_on_below(row: Row, line: Block) -> bool:
+    cell = row[-1]
+    is_next = abs(line.top - cell.bottom) < PARAGRAPH_GAP * line.height
+    if not is_next or [each for each in row if _overlap(each, line)] != [cell]:
+        return False
+    are_figures = FIGURE.fullmatch(line.text) and FIGURE.fullmatch(cell.text)
+    return len(cell.lines) < MOST_CELL_LINES and not are_figures
+
+
+def _unfolded(row: Row) -> list[Row]:
+    """Cut up what only looks like one row, since the page has its table column by column."""
+    tops = sorted({round(line.top) for line in row[0].lines})
+    lines = [line for cell in row for line in cell.lines]
+    has_figures = sum(bool(FIGURE.fullmatch(line.text)) for line in lines) >= len(tops)
+    if len(tops) < 3 or not has_figures or any(round(line.top) not in tops for line in lines):
+        return [row]
+    return [[line for line in lines if round(line.top) == top] for top in tops]
+
+
+def _groups(rows: list[Row]) -> Iterator[list[Row]]:
+    """Group the rows that could be one table. The lines of prose come one by one."""
+    group: list[Row] = []
+    lone: list[Row] = []  # after the group: a section's name, or a cell that goes on
+    for row in rows:
+        if group:
+            last = (lone or group)[-1]
+            gap = min(cell.top for cell in row) - max(cell.bottom for cell in last)
+            belongs = -row[0].height < gap < TABLE_GAP * row[0].height
+            if len(row) == 1:
+                is_narrow = sum(_overlap(cell, row[0]) for cell in max(group, key=len)) < 2
+                belongs = belongs and is_narrow and len(lone) < MOST_LONE_LINES
+            elif lone or gap > 1.5 * row[0].height:
+                recent = _columns([each for each in group[:5] + group[-20:] if len(each) > 1])
+                belongs = belongs and _fits(row, recent)
+            if not belongs:
+                yield from [group, *([each] for each in lone)]
+                group, lone = [], []
+        if len(row) > 1:
+            group, lone = [*group, *lone, row], []
+        elif group:
+            lone.append(row)
+        else:
+            yield [row]
+    yield from filter(None, [group, *([each] for each in lone)])
+
+
+def _columns(rows: list[Row]) -> list[Column]:
+    """Find them from the narrowest cells up, so that one that spans columns joins none."""
+    columns: list[Column] = []
+    cells = [cell for row in rows for cell in row]
+    for cell in sorted(cells, key=lambda cell: cell.right - cell.left):
+        match [column for column in columns if _overlap(column, cell)]:
+            case []:
+                columns.append(Column(cell.left, cell.right))
+            case [column]:
+                column.left, column.right = (
+                    min(column.left, cell.left),
+                    max(column.right, cell.right),
+                )
+    columns.sort(key=lambda column: column.left)
+
+    # A heading at a column's left may not reach the figures at its right.
+    def users(column: Column) -> set[int]:
+        return {n for n, row in enumerate(rows) if any(_overlap(column, cell) for cell in row)}
+
+    used = [users(column) for column in columns]
+    place = 0
+    while place < len(columns) - 1:
+        first, second = used[place : place + 2]
+        if {0} in (first, second) and not first & second:
+            columns[place].right = columns.pop(place + 1).right
+            used[place] |= used.pop(place + 1)
+        place += 1
+    return columns
+
+
+def _fits(row: Row, columns: list[Column]) -> bool:
+    places = [[n for n, column in enumerate(columns) if _overlap(column, cell)] for cell in row]
+    return all(len(each) == 1 for each in places) and len({p[0] for p in places}) == len(row)
+
+
+def _placed(row: Row, columns: list[Column], is_header: bool = False) -> list[str]:
+    texts = [""] * len(columns)
+    for cell in row:
+        places = [n for n, column in enumerate(columns) if _overlap(column, cell)]
+        parts = _parts_of(cell, columns) if len(places) > 1 else {}
+        if not parts:
+            nearest = min(range(len(columns)), key=lambda n: abs(columns[n].left - cell.left))
+            parts = dict.fromkeys(places if is_header else places[:1] or [nearest], _joined(cell))
+        for place, text in parts.items():
+            texts[place] += f" {text}"
+    return [text.strip() for text in texts]
+
+
+def _parts_of(cell: Block, columns: list[Column]) -> dict[int, str]:
+    """Split a line that is several cells with too little room between them."""
+    words: dict[int, list[Word]] = {}
+    for word in cell.words:
+        places = [n for n, column in enumerate(columns) if _overlap(column, word)]
+        if len(places) != 1:
+            return {}
+        words.setdefault(places[0], []).append(word)
+    blocks = [Block(words[place]) for place in sorted(words)]
+    for first, second in pairwise(blocks):
+        are_figures = FIGURE.fullmatch(first.text) and FIGURE.fullmatch(second.text)
+        if second.left - first.right < (0.15 if are_figures else 0.33) * cell.height:
+            return {}
+    return {place: block.text for place, block in zip(sorted(words), blocks, strict=True)}
+
+
+def _joined(cell: Block) -> str:
+    text = ""
+    for line in cell.lines:
+        text += _space_between(text, line.text) + line.text
+    return text.lstrip()
+
+
+def _prose(lines: list[Block]) -> str:
+    """Write lines, and join those that were only wrapped."""
+    parts = [line.text for line in lines[:1]]
+    for place, (line, following) in enumerate(pairwise(lines)):
+        text, upcoming = parts[-1], following.text
+        gap = following.top - line.bottom
+        if text.endswith(BROKEN):
+            between = ""
+        elif -1.5 * line.height < gap < -0.5 * line.height:  # on the same line
+            between = " "
+        elif gap > PARAGRAPH_GAP * max(line.height, _usual_gap(lines, place) * 2):
+            between = "\n\n"
+        elif _is_wrapped(lines, place, text, upcoming):
+            between = _space_between(text, upcoming)
+        else:
+            between = "\n"
+        parts += [between, upcoming]
+    return "".join(parts)
+
+
+def _usual_gap(lines: list[Block], place: int) -> float:
+    """Return the least gap nearby, which is wide in a double-spaced text."""
+    gaps = (b.top - a.bottom for a, b in pairwise(lines[max(place - 1, 0) : place + 3]))
+    return min((gap for gap in gaps if gap > -0.5 * lines[place].height), default=0.0) * (
+        len(lines) > 3
+    )
+
+
+def _is_wrapped(lines: list[Block], place: int, text: str, upcoming: str) -> bool:
+    """Tell whether a line ended only because the next word had no room on it."""
+    line, following = lines[place : place + 2]
+    length = len(text) + len(NO_SPACES.findall(text))
+    if length < SHORTEST_WRAPPED or LIST_START.match(upcoming) or upcoming.startswith("["):
+        return False
+    if text[-1].isdigit() and upcoming[0].isdigit():
+        return False
+    if not 0.9 < following.height / line.height < 1.1:
+        return False
+    near = [each for each in lines[max(place - 2, 0) : place + 3] if _overlap(each, line)]
+    word = following.words[0]
+    needed = line.height if NO_SPACES.match(upcoming) else word.right - word.left
+    room = max(each.right for each in near) - line.right
+    return room < needed + line.height / 2
+
+
+def _space_between(text: str, upcoming: str) -> str:
+    is_tight = text.endswith(BROKEN) or (NO_SPACES.match(text[-1:]) and NO_SPACES.match(upcoming))
+    return "" if is_tight else " "
+
+
+def _overlap(first: Block | Column | Word, second: Block | Column | Word) -> bool:
+    """Tell whether one stands above the other, wholly or in part."""
+    return first.left < second.right and second.left < first.right
