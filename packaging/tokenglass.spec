@@ -1,5 +1,6 @@
 # PyInstaller's recipe for every platform. packaging/build.py runs it where the wheel is installed.
 
+import os
 import sys
 from importlib import metadata
 from importlib.util import find_spec
@@ -15,9 +16,15 @@ sys.path.insert(0, SPECPATH)
 from icons import write_icons
 from notices import write_notices
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # PyInstaller may import onnxruntime to examine it
+
 WORK = Path(workpath)
 UNUSED_FOLDERS = ("torch/test", "torch/include", "torch/share", "PySide6/Qt/translations")
 UNUSED_MODULES = ["tkinter", "hf_xet", "rattler", "readline", "curses", "dbm", "PySide6.QtNetwork", "PySide6.QtTest"]
+UNUSED_MODULES += [f"rapidocr.inference_engine.{name}" for name in ("mnn", "openvino", "paddle", "pytorch", "tensorrt")]
+# onnxruntime's library for C programs. Its Python module has the same code built in.
+# OpenCV's video libraries must stay, since its module is linked against them.
+UNUSED_FILES = ("libonnxruntime.*", "onnxruntime.dll")
 # Python's own needs, and X helpers that desktops often lack. The rest must match the user's system.
 KEPT_SYSTEM_LIBRARIES = [
     *(f"lib{name}.so*" for name in ("ssl", "crypto", "sqlite3", "ffi", "z", "bz2", "lzma", "uuid", "expat")),
@@ -30,7 +37,8 @@ def is_used(destination):
     in_torch_bin = path.startswith("torch/bin/") and "torch_shm_manager" not in path
     # PyInstaller picks up a CUDA toolkit on the building machine, though torch doesn't need it.
     stray_cuda = path.startswith("libcudart") and not find_spec("nvidia")
-    return not (in_torch_bin or stray_cuda or path.startswith(UNUSED_FOLDERS))
+    is_listed = path.startswith(UNUSED_FOLDERS) or any(map(PurePath(path).match, UNUSED_FILES))
+    return not (in_torch_bin or stray_cuda or is_listed)
 
 
 # transformers imports a family by name. Listing files is much quicker than importing them all.
@@ -49,10 +57,11 @@ mcp_modules = [*collect_submodules("mcp", lambda name: not name.startswith("mcp.
 
 analysis = Analysis(
     [str(Path(SPECPATH, "launcher.py"))],
-    hiddenimports=[*collect_submodules("tokenglass"), *collect_submodules("chardet"), *chardet_library, *families, *mcp_modules, "socksio", "PySide6.QtSvg", "ziamath.fonts"],
+    hiddenimports=[*collect_submodules("tokenglass"), *collect_submodules("chardet"), *chardet_library, *families, *mcp_modules, "socksio", "PySide6.QtSvg", "ziamath.fonts", "rapidocr.main"],
     datas=[
         *collect_data_files("tokenglass.resources"),
         *(file for name in ("ziamath", "ziafont", "latex2mathml", "chardet") for file in collect_data_files(name)),
+        *collect_data_files("rapidocr", includes=["*.yaml", "models/*.onnx"], excludes=["inference_engine"]),
         *(collect_data_files("kernels") if find_spec("kernels") else []),
         *copy_metadata("tokenglass", recursive=True),
     ],
