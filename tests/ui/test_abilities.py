@@ -124,6 +124,7 @@ def test_a_pasted_picture_is_refused_counted_sent_and_kept(launch, tiny_folder, 
     assert app.state.draft.pictures[0].data == noise(1).data
     assert thumbnails.problem.isVisible() and "can't see" in thumbnails.problem.text()
     app.send("What?")
+    app.wait(lambda: not app.state.draft.reading)
     assert "can't see" in app.problems and not app.chat.messages
     app.close()
 

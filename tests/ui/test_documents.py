@@ -58,6 +58,8 @@ def test_ask_hover_click_reopen_export_and_delete(reading, launch, capsys, tmp_p
     app.qtbot.mouseClick(body.viewport(), Qt.MouseButton.LeftButton, pos=point)
     pane = window.document
     assert pane.isVisible() and pane.page.value() == 6 and not window.side_panel.isVisible()
+    app.wait(lambda: pane.picture.paper.boxes)
+    app.click(pane.as_text)
     assert pane.text.extraSelections()[-1].cursor.selectedText() == SOURCE
     app.click(pane.later)
     assert "Gault" in pane.text.toPlainText()
@@ -79,6 +81,7 @@ def test_ask_hover_click_reopen_export_and_delete(reading, launch, capsys, tmp_p
     again.click(again.view.sources.given)
     links = again.view.sources.given_rows.findChildren(QPushButton)
     again.click(next(each for each in links if "page 6" in each.text()))
+    again.click(again.window.document.as_text)
     assert SOURCE in again.window.document.text.toPlainText()
     assert b"Thorbeck" in index_file().read_bytes()
     again.state.chat_list.delete([again.chat.id])

@@ -6,17 +6,17 @@ from pathlib import Path
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QWidget
 
 from tokenglass.core.errors import TokenglassError
-from tokenglass.core.messages import Attachment
+from tokenglass.core.events import LoadProgress
 from tokenglass.core.textfiles import well_formed
 from tokenglass.store.records import NAME_LENGTH, Assistant, short_name
-from tokenglass.ui.chat.attachments import AttachmentList
+from tokenglass.ui.chat.attachments import AttachmentList, list_outcome
 from tokenglass.ui.chat.setup_form import SetupForm, labelled
 from tokenglass.ui.state.assistants import Assistants
-from tokenglass.ui.state.attaching import problems_text
+from tokenglass.ui.state.attaching import Outcome
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.library import Library
 from tokenglass.ui.state.tools import ToolsState
-from tokenglass.ui.widgets.controls import Button, Label, Switch
+from tokenglass.ui.widgets.controls import Button, Label, Switch, say
 from tokenglass.ui.widgets.dialogs import FormDialog
 from tokenglass.ui.widgets.layouts import Part, row
 
@@ -50,6 +50,9 @@ class AssistantDialog(FormDialog):
             models, setup.model, decoding.presets, setup.decoding or decoding.of_new_chats
         )
         self.files = AttachmentList(assistant.attachments)
+        self.note = Label(look="small", wrap=True)
+        self.note.hide()
+        self._is_closed = False
         add_files = Button("Add files…", "paperclip", "quiet")
         add_folder = Button("Add a folder…", "folder-plus", "quiet")
         self.tools: dict[str, Switch] = {}
@@ -66,6 +69,7 @@ class AssistantDialog(FormDialog):
             self.form,
             row(Label("Documents", "section"), None, add_files, add_folder),
             self.files,
+            self.note,
             Label("Tools", "section"),
             *(switches or [Label("None are set up. Add some on the Tools page.", "small")]),
             size=(600, 660),
@@ -78,8 +82,16 @@ class AssistantDialog(FormDialog):
     def add_files(self, paths: list[Path]) -> None:
         self.confirm.set_face("Reading…")
         self.confirm.setEnabled(False)
-        reading = self._assistants.read_files(paths, self._take_files)
+        reading = self._assistants.read_files(paths, self._take_files, self._show_progress)
         self.finished.connect(reading.set)
+
+    def done(self, result: int) -> None:
+        self._is_closed = True  # a reading may still report, after the widgets are deleted
+        super().done(result)
+
+    def _show_progress(self, progress: LoadProgress) -> None:
+        if not self._is_closed:
+            say(self.note, f"{progress.step}… {progress.amount}")
 
     def _choose_files(self) -> None:
         files, _ = QFileDialog.getOpenFileNames(self, "Add files", str(Path.home()))
@@ -90,9 +102,15 @@ class AssistantDialog(FormDialog):
         if folder := QFileDialog.getExistingDirectory(self, "Add a folder", str(Path.home())):
             self.add_files([Path(folder)])
 
-    def _take_files(self, found: list[Attachment], problems: list[str]) -> None:
-        self.files.show_attachments([*dict.fromkeys([*self.files.attachments, *found])])
-        self.show_problem(problems_text(problems))
+    def _take_files(self, outcome: Outcome) -> None:
+        if self._is_closed:
+            return
+        files = dict.fromkeys([*self.files.attachments, *outcome.attachments])
+        self.files.show_attachments([*files])
+        self.show_problem(Outcome(problems=outcome.problems).summary)
+        say(self.note, Outcome(remarks=outcome.remarks).summary)
+        if outcome.is_long:
+            list_outcome(outcome, self)
         self.confirm.set_face("Save")
         self.confirm.setEnabled(True)
 

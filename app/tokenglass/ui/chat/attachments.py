@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QFileDialog, QFrame, QWidget
 
 from tokenglass.core.messages import Attachment, Document, Picture, only_documents
 from tokenglass.core.units import count_of
+from tokenglass.ui.state.attaching import Outcome
 from tokenglass.ui.state.draft import Draft
 from tokenglass.ui.state.viewer import Viewer
 from tokenglass.ui.widgets.controls import Button, ElidedButton, ElidedLabel
@@ -42,6 +43,15 @@ def grouped(files: Sequence[Document]) -> list[FileGroup]:
         rest = [each for group in groups[MOST_ROWS - 1 :] for each in group.files]
         groups[MOST_ROWS - 1 :] = [FileGroup(f"{len(rest):,} more files", rest)]
     return groups
+
+
+def list_outcome(outcome: Outcome, parent: QWidget) -> None:
+    """Show all that there is to tell of some files, in a dialog."""
+    title, about = "Notes on the files", "All of them are attached."
+    if outcome.problems:
+        title = "Some files were left out"
+        about = "The other files are attached." if outcome.attachments else "None is attached."
+    ReportDialog(title, about, outcome.details, parent).show()
 
 
 class FileButton(ElidedButton):
@@ -108,7 +118,7 @@ class DraftFiles(QWidget):
         draft.changed.connect(self._refresh)
         draft.model_changed.connect(self._count)
         draft.counted.connect(self._show_count)
-        draft.skipped.connect(self._list_skipped)
+        draft.overflowed.connect(lambda outcome: list_outcome(outcome, self.window()))
         self._refresh()
 
     def choose(self) -> None:
@@ -151,7 +161,3 @@ class DraftFiles(QWidget):
     def _excess(self, tokens: int) -> str:
         context = self._draft.model.context if self._draft.model else 0
         return ": more than the context, so it will be searched" if 0 < context <= tokens else ""
-
-    def _list_skipped(self, problems: list[str]) -> None:
-        about = "The other files are attached."
-        ReportDialog("Some files were left out", about, "\n".join(problems), self.window()).show()

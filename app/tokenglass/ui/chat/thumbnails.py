@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QWidget
 
 from tokenglass.core.messages import Picture
 from tokenglass.ui.state.picture_costs import PictureCosts
-from tokenglass.ui.widgets.controls import Button, Label
+from tokenglass.ui.widgets.controls import Button, Label, say
 from tokenglass.ui.widgets.layouts import column, row
 
 SMALL = QSize(92, 64)
@@ -73,7 +73,7 @@ class Thumbnails(QWidget):
         self._remove = remove
         self.shown: list[Thumbnail] = []
         self._grid = QGridLayout()
-        self.problem = Label(look="error", wrap=True)
+        self.problem = Label(look="small", wrap=True)
         placed = row(self._grid, None) if remove else row(None, self._grid)
         self.setLayout(column(placed, self.problem, spacing=2))
         costs.changed.connect(self._show_costs)
@@ -100,5 +100,5 @@ class Thumbnails(QWidget):
     def _show_costs(self) -> None:
         for each in self.shown:
             each.cost.setText(self._costs.cost(each.picture, may_count=bool(self._remove)))
-        self.problem.setText(self._costs.problem if self._remove else "")
-        self.problem.setVisible(bool(self.problem.text()))
+        why_blind = self._costs.problem if self._remove else ""
+        say(self.problem, why_blind and f"{why_blind} Only their text will be read, by OCR.")

@@ -22,6 +22,7 @@ from tokenglass.ui.chat.strip import Strip
 from tokenglass.ui.chat.switches import Switches
 from tokenglass.ui.chat.transcript import Transcript
 from tokenglass.ui.chat.welcome import WelcomePage
+from tokenglass.ui.documents.encoding_dialog import ask_for_encoding
 from tokenglass.ui.documents.pane import DocumentPane
 from tokenglass.ui.inspector.compression_view import CompressionView
 from tokenglass.ui.inspector.limits_view import LimitsView
@@ -228,7 +229,7 @@ class MainWindow(QWidget):
             state.inspection, state.insight, state.samples, compression, limits, self._preferences
         )
         self.side_panel = SidePanel(self.panel, self.inspector, self._preferences)
-        self.document = DocumentPane(state.viewer)
+        self.document = DocumentPane(state.viewer, state.real_pages)
         self.reading = ProgressStrip("Stop reading the files")
         self.indexing = ProgressStrip("Stop indexing the files")
         self.transfers = TransferBar(state.transfers)
@@ -287,6 +288,7 @@ class MainWindow(QWidget):
         state.conversation.comparison_wanted.connect(self._compare)
         state.inspection.tokens_toggled.connect(self._refresh)
         state.inspection.token_chosen.connect(self._reveal_panel)
+        state.encodings.asked.connect(partial(ask_for_encoding, state.encodings, self))
         state.draft.progressed.connect(self.reading.show_progress)
         self.reading.cancel.clicked.connect(state.draft.cancel_reading)
         state.indexing.progressed.connect(self.indexing.show_progress)

@@ -20,6 +20,7 @@ from tokenglass.ui.state.compression import CompressionState
 from tokenglass.ui.state.conversation import Conversation
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.draft import Draft
+from tokenglass.ui.state.encodings import Encodings
 from tokenglass.ui.state.history import History
 from tokenglass.ui.state.indexing import Indexing
 from tokenglass.ui.state.insight import InsightState
@@ -28,6 +29,7 @@ from tokenglass.ui.state.library import Library
 from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.picture_costs import PictureCosts
+from tokenglass.ui.state.real_pages import RealPages
 from tokenglass.ui.state.replies import Replies
 from tokenglass.ui.state.samples import Samples
 from tokenglass.ui.state.saved_caches import SavedCaches
@@ -68,7 +70,8 @@ class AppState(QObject):
         self.conversation = Conversation(
             chats, self.chat_list, self.replies, model, chat_model, self.decoding, self
         )
-        self.draft = Draft(chats, self.conversation, self.decoding, tasks, notices, self)
+        encodings = self.encodings = Encodings(self)
+        self.draft = Draft(chats, self.conversation, self.decoding, encodings, tasks, notices, self)
         self.upkeep = Upkeep(chats, preferences, tasks, notices, self)
         self.transfers = Transfers(chats, self.upkeep, tasks, notices, self)
         self.inspection = Inspection(
@@ -77,6 +80,7 @@ class AppState(QObject):
         self.compression = CompressionState(self.inspection, model, chat_model, chats, worker, self)
         self.insight = InsightState(self.inspection, chats, worker, self)
         self.viewer = Viewer(chats, self)
+        self.real_pages = RealPages(tasks, self)
         self.sources = Sources(chats, self.replies, self.inspection, self.viewer, worker, self)
         self.indexing = Indexing(worker.host, chats, model, tasks, notices, self)
         self.library = Library(model, worker.host, tasks, notices, self)
@@ -84,7 +88,7 @@ class AppState(QObject):
         self.samples = Samples(self.inspection, worker, self)
         self.history = History(worker.host, chats, model, chat_model, tasks, notices, self)
         self.titles = Titles(chats, self.replies, worker, preferences, self)
-        self.assistants = Assistants(chats, self.decoding, tasks, notices, self)
+        self.assistants = Assistants(chats, self.decoding, encodings, tasks, notices, self)
         self.servers = Servers(model, keys, tasks, notices, self)
         self.settings = SettingsState(preferences, chats, tasks, self)
         self.api = ApiState(worker.host, model, preferences, tasks, notices, self)
@@ -107,4 +111,5 @@ class AppState(QObject):
         self.tools.close()
         self.worker.retire()
         self._tasks.close()
+        self.real_pages.close()
         self.chats.close()

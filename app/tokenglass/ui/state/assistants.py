@@ -8,13 +8,15 @@ from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, Signal
 
+from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import StoreError, TokenglassError
-from tokenglass.core.messages import Attachment, check_size
+from tokenglass.core.messages import check_size
 from tokenglass.store.records import Assistant, Chat
 from tokenglass.store.setups import Setup
-from tokenglass.ui.state.attaching import read_all
+from tokenglass.ui.state.attaching import Outcome, read_all
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.decoding import DecodingState
+from tokenglass.ui.state.encodings import Encodings
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.tasks import Tasks
 
@@ -27,6 +29,7 @@ class Assistants(QObject):
         self,
         chats: Chats,
         decoding: DecodingState,
+        encodings: Encodings,
         tasks: Tasks,
         notices: Notices,
         parent: QObject,
@@ -34,6 +37,7 @@ class Assistants(QObject):
         super().__init__(parent)
         self._chats = chats
         self._decoding = decoding
+        self._encodings = encodings
         self._tasks = tasks
         self._notices = notices
         self._read: dict[str, Assistant] | None = None
@@ -90,16 +94,15 @@ class Assistants(QObject):
         self.started.emit()
 
     def read_files(
-        self, paths: list[Path], done: Callable[[list[Attachment], list[str]], object]
+        self, paths: list[Path], done: Callable[[Outcome], object], progressed: ProgressCallback
     ) -> CancelFlag:
-        """Read them on a thread. `done` also gets the problems, and isn't called if cancelled."""
-        problems: list[str] = []
-        cancel: CancelFlag = self._tasks.start(
-            partial(read_all, paths, problems),
-            lambda found: cancel.is_set() or done(found, problems),
-            lambda problem: cancel.is_set() or done([], [problem]),
+        """Read them on a thread. If that is cancelled, `done` gets an empty outcome."""
+        return self._tasks.start(
+            partial(read_all, paths, self._encodings),
+            done,
+            lambda problem: done(Outcome.failure(problem)),
+            progressed,
         )
-        return cancel
 
     def _set_up(self, chat: Chat, assistant: Assistant | None) -> None:
         before = (each for each in self.all if each.name == chat.setup.assistant)

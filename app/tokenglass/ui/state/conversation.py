@@ -8,8 +8,9 @@ from tokenglass.backends.pool import Model
 from tokenglass.chat import branching
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.trash import can_delete_alone
+from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import ModelInfo
-from tokenglass.core.messages import Attachment, Picture, ToolCall
+from tokenglass.core.messages import Attachment, Picture, ToolCall, check_size
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.settings import Decoding, ModelRef
 from tokenglass.store.records import Chat, ChatMessage
@@ -24,6 +25,7 @@ from tokenglass.ui.state.replies import Replies
 class Conversation(QObject):
     changed = Signal()  # the chat, its branch, a reply's status, or the model
     frame = Signal()
+    pictures_unseen = Signal(str)  # with a message that waits for the text of its pictures
     regenerate_with_wanted = Signal(object)  # with a reply
     comparison_wanted = Signal(object, object)  # with two versions of a reply
 
@@ -87,12 +89,26 @@ class Conversation(QObject):
             return "Waiting for the server…"
         return "Reading the prompt…"
 
-    def send(self, text: str) -> None:
-        if (text.strip() or self.chat.draft_attachments) and self._replies.can_answer():
-            with self._chats.changing() as session:
-                pictures = [e for e in self.chat.draft_attachments if isinstance(e, Picture)]
-                refuse_unseen(pictures, self.model.why_blind if self.model else "")
+    def send(self, text: str, as_read: list[Attachment] | None = None) -> None:
+        """Send it with the draft's files, or with `as_read`: those with their pictures as text."""
+        chat, drafted = self.chat, self.chat.draft_attachments
+        if not ((text.strip() or drafted) and self._replies.can_answer()):
+            return
+        files = drafted if as_read is None else as_read
+        pictures = [each for each in files if isinstance(each, Picture)]
+        why_blind = self.model.why_blind if self.model else ""
+        if pictures and why_blind and as_read is None:
+            self.pictures_unseen.emit(text)
+            return
+        with self._chats.changing() as session:
+            refuse_unseen(pictures, why_blind and f"{why_blind} OCR finds no text in it.")
+            check_size(files)
+            chat.draft_attachments = files
+            try:
                 session.send(text, self._decoding.value)
+            except TokenglassError:
+                chat.draft_attachments = drafted
+                raise
 
     def edit(self, message: ChatMessage, text: str, attachments: list[Attachment]) -> None:
         allowed = self._replies.can_answer() if message.role == "user" else not self.pending

@@ -14,14 +14,16 @@ from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import ModelInfo
 from tokenglass.core.messages import Attachment, Document, Picture, check_size, only_documents
 from tokenglass.core.pictures import read_picture
-from tokenglass.ui.state.attaching import MOST_PROBLEMS_SHOWN, problems_text, read_all
+from tokenglass.ui.state.attaching import Outcome, read_all, read_pictures
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.conversation import Conversation
 from tokenglass.ui.state.decoding import DecodingState
+from tokenglass.ui.state.encodings import Encodings
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.tasks import Tasks
 
-Reading = Callable[[ProgressCallback, CancelFlag], list[Attachment]]
+Reading = Callable[[ProgressCallback, CancelFlag], Outcome]
+NOT_SENT = "The message was not sent, since it or the chat changed while its pictures were read."
 
 
 class Draft(QObject):
@@ -29,13 +31,14 @@ class Draft(QObject):
     model_changed = Signal()
     counted = Signal(object, int)  # some files, and their tokens
     progressed = Signal(object)  # in reading files; None at the end
-    skipped = Signal(list)  # the problems, if they are too many for the banner
+    overflowed = Signal(object)  # with an Outcome that has too much to tell for the banner
 
     def __init__(
         self,
         chats: Chats,
         conversation: Conversation,
         decoding: DecodingState,
+        encodings: Encodings,
         tasks: Tasks,
         notices: Notices,
         parent: QObject,
@@ -44,10 +47,12 @@ class Draft(QObject):
         self._chats = chats
         self._conversation = conversation
         self._decoding = decoding
+        self._encodings = encodings
         self._tasks = tasks
         self._notices = notices
         self._readings: set[CancelFlag] = set()
         conversation.changed.connect(self.changed)
+        conversation.pictures_unseen.connect(self._send_pictures_as_text)
         decoding.model_changed.connect(self.model_changed)
 
     @property
@@ -104,40 +109,56 @@ class Draft(QObject):
 
     def attach(self, paths: list[Path]) -> None:
         if paths:
-            problems: list[str] = []
-            self._add(partial(read_all, paths, problems), problems)
+            self._add(partial(read_all, paths, self._encodings))
 
     def attach_image(self, image: QImage) -> None:
         """Attach what was pasted or dropped."""
-        self._add(lambda *_: [read_picture(_as_png(image), "Pasted picture")], [])
+        self._add(lambda *_: Outcome.of([read_picture(_as_png(image), "Pasted picture")], []))
 
-    def _add(self, read: Reading, problems: list[str]) -> None:
+    def _add(self, read: Reading) -> None:
         chat = self._conversation.chat
 
-        def add(found: list[Attachment]) -> None:
+        def add(outcome: Outcome) -> None:
             with self._chats.changing() as session:
                 present = session.present_copy(chat)
-                files = [*dict.fromkeys([*present.draft_attachments, *found])]
+                files = [*dict.fromkeys([*present.draft_attachments, *outcome.attachments])]
                 try:
                     check_size(files)
                     session.attach(present, files)
                 except TokenglassError as error:
-                    problems.insert(0, str(error))
-            end(problems)
+                    outcome = Outcome(problems=[str(error), *outcome.problems])
+            self._report(outcome)
 
-        def end(problems: list[str]) -> None:
+        self._start(read, add)
+
+    def _send_pictures_as_text(self, text: str) -> None:
+        """The draft keeps its pictures until the message is sent."""
+        chat, typed, attachments = self._conversation.chat, self.text, [*self.attachments]
+
+        def send(outcome: Outcome) -> None:
+            is_shown = self._conversation.chat is chat and not self.waits_for_reply
+            if not (is_shown and (self.text, self.attachments) == (typed, attachments)):
+                self._notices.report_mistake(NOT_SENT)
+                return
+            self._conversation.send(text, outcome.attachments)
+            if not self.attachments:
+                self._report(outcome)
+
+        if not self.reading:
+            self._start(partial(read_pictures, attachments), send)
+
+    def _start(self, read: Reading, take: Callable[[Outcome], None]) -> None:
+        def end(then: Callable[[Outcome], None], outcome: Outcome) -> None:
             self._readings.discard(cancel)
             self.progressed.emit(None)
-            self._report(problems)
-
-        def read_and_hash(report: ProgressCallback, cancel: CancelFlag) -> list[Attachment]:
-            found = read(report, cancel)
-            for each in found:
-                _ = each.digest  # it is cached, so that saving needn't hash on the GUI thread
-            return found
+            if not cancel.is_set():
+                then(outcome)
 
         cancel = self._tasks.start(
-            read_and_hash, add, lambda problem: end([problem]), self.progressed.emit
+            read,
+            partial(end, take),
+            lambda problem: end(self._report, Outcome.failure(problem)),
+            self.progressed.emit,
         )
         self._readings.add(cancel)
 
@@ -157,10 +178,13 @@ class Draft(QObject):
             show = partial(self.counted.emit, files)
             self._tasks.start(lambda *_: backend.count_tokens(text), show, bool)
 
-    def _report(self, problems: list[str]) -> None:
-        if len(problems) > MOST_PROBLEMS_SHOWN:
-            self.skipped.emit(problems)
-        self._notices.report_mistake(problems_text(problems))
+    def _report(self, outcome: Outcome) -> None:
+        if outcome.is_long:
+            self.overflowed.emit(outcome)
+        if outcome.remarks and not outcome.problems:
+            self._notices.report_news(outcome.summary)
+        else:
+            self._notices.report_mistake(outcome.summary)
 
 
 def _as_png(image: QImage) -> bytes:
