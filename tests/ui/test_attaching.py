@@ -115,6 +115,19 @@ def test_a_blind_model_gets_a_pictures_text(blind):
     assert not blind.chat.draft and not blind.chat.draft_attachments
 
 
+def test_a_picture_that_is_sent_before_its_model_is_loaded_is_read_too(blind, launch, tiny_folder):
+    blind.close()
+    app = launch(tiny_folder, max_tokens=2)
+    assert app.state.draft.pictures and not app.state.draft.model
+    app.window.composer.box.setPlainText("How much?")
+    app.state.draft.send()
+    app.wait(lambda: any(message.documents for message in app.chat.branch()))
+    app.finish()
+    question, reply = app.chat.messages.values()
+    assert question.text == "How much?" and "4182" in question.documents[0].text
+    assert reply.generation.stats and "can't be sent" not in app.problems
+
+
 @pytest.mark.parametrize("way", ["cancel", "type", "leave"])
 def test_a_message_that_is_interrupted_keeps_its_picture(blind, monkeypatch, way):
     may_end = Event()

@@ -1,6 +1,7 @@
 """Shows the picture of a page, with a sentence marked on it."""
 
 from collections.abc import Sequence
+from statistics import median
 
 from PySide6.QtCore import QEvent, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPaintEvent, QResizeEvent
@@ -9,6 +10,7 @@ from PySide6.QtWidgets import QScrollArea, QWidget
 from tokenglass.documents.page_marks import Box
 
 ZOOMS = (1.0, 1.5, 2.0, 3.0, 4.0)  # times the width that fits
+LEGIBLE = 11  # pixels from the top of a line of text to its bottom
 SETTLE_MS = 150  # after a resize, before the page is drawn anew
 MARKER = QColor("#ffd75e")  # the page is its own colour in either theme
 
@@ -54,6 +56,7 @@ class PageView(QScrollArea):
         self.paper = Paper()
         self.setWidget(self.paper)
         self.zoom = 0  # a place in ZOOMS
+        self._is_zoom_chosen = False  # by the user; until then it suits each source
         self._settled = QTimer(self, singleShot=True, interval=SETTLE_MS)
         self._settled.timeout.connect(self.outgrown)
 
@@ -67,6 +70,7 @@ class PageView(QScrollArea):
 
     def clear(self) -> None:
         self.paper.boxes = ()
+        self.zoom = self.zoom if self._is_zoom_chosen else 0
         self.show_image(QImage())
 
     def show_image(self, image: QImage) -> None:
@@ -76,14 +80,27 @@ class PageView(QScrollArea):
     def mark(self, boxes: Sequence[Box]) -> None:
         if boxes != self.paper.boxes:
             self.paper.boxes = boxes
-            self.paper.update()
-            self._reveal()
+            self._zoom_to(self.zoom if self._is_zoom_chosen or not boxes else self._legible_zoom())
 
     def zoom_by(self, steps: int) -> None:
-        self.zoom = min(max(self.zoom + steps, 0), len(ZOOMS) - 1)
+        self._is_zoom_chosen = True
+        self._zoom_to(min(max(self.zoom + steps, 0), len(ZOOMS) - 1))
+
+    def _zoom_to(self, zoom: int) -> None:
+        self.zoom = zoom
         self._fit()
         self._reveal()
         self.outgrown.emit()
+
+    def _legible_zoom(self) -> int:
+        """Enlarge small print, but only as far as the marked lines stay whole."""
+        boxes = self.paper.boxes
+        line = (
+            median(box.bottom - box.top for box in boxes) * self.paper.height() / ZOOMS[self.zoom]
+        )
+        across = max(box.right for box in boxes) - min(box.left for box in boxes)
+        fitting = [place for place, zoom in enumerate(ZOOMS) if across * zoom < 0.96] or [0]
+        return next((place for place in fitting if line * ZOOMS[place] >= LEGIBLE), fitting[-1])
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

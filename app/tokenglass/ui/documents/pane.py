@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 
-from PySide6.QtCore import QSignalBlocker
+from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFrame, QSpinBox, QStackedWidget
 
@@ -264,15 +264,16 @@ class DocumentPane(QFrame):
         say(self.note, LOOKING if source else "")
         sentence = (source.start, source.end) if source else None
         self._want(Wanted(self._document, self._part, self.picture.wanted_width, sentence))
+        QTimer.singleShot(0, self, self._draw_again)  # once the pane has its size
 
     def _draw_again(self) -> None:
+        self.smaller.setEnabled(self.picture.zoom > 0)
+        self.larger.setEnabled(self.picture.zoom < len(ZOOMS) - 1)
         if self._wanted and self._wanted.width != self.picture.wanted_width:
             self._want(self._wanted._replace(width=self.picture.wanted_width))
 
     def _want(self, wanted: Wanted | None) -> None:
         self._wanted = wanted
-        self.smaller.setEnabled(self.picture.zoom > 0)
-        self.larger.setEnabled(self.picture.zoom < len(ZOOMS) - 1)
         self._pages.want(wanted)
 
     def _mark_on_page(self, boxes: list[Box]) -> None:

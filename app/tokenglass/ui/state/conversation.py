@@ -48,6 +48,7 @@ class Conversation(QObject):
         self._chat_model = chat_model
         chat_model.changed.connect(self.changed)  # it follows the chat and the model
         replies.frame.connect(self.frame)
+        replies.refused.connect(self._send_again_if_unseen)
 
     @property
     def chat(self) -> Chat:
@@ -109,6 +110,19 @@ class Conversation(QObject):
             except TokenglassError:
                 chat.draft_attachments = drafted
                 raise
+
+    def _send_again_if_unseen(self, refused: PendingReply) -> None:
+        """Only a loaded model tells that it can't see, so `send` may have let pictures through."""
+        chat, question = self.chat, refused.question
+        if not (question and question.pictures and self.model and self.model.why_blind):
+            return
+        is_next = refused.chat is chat and question.parent_id == chat.leaf_id  # unlike an edit
+        is_untouched = [chat.draft, *chat.draft_attachments] == [
+            question.text,
+            *question.attachments,
+        ]
+        if is_next and is_untouched:
+            self.send(question.text)
 
     def edit(self, message: ChatMessage, text: str, attachments: list[Attachment]) -> None:
         allowed = self._replies.can_answer() if message.role == "user" else not self.pending

@@ -94,7 +94,9 @@ class RealPages(QObject):
             across, down, rgb = views.draw(document, page, width, cancel)
             image = QImage(rgb, across, down, 3 * across, QImage.Format.Format_RGB888)
             report(image.convertToFormat(QImage.Format.Format_RGB32))  # type: ignore[arg-type]
-            return views.locate(document, page, *sentence, cancel) if sentence else []
+            if not sentence or wanted is not self._wanted:  # OCR would hold up the next drawing
+                return []
+            return views.locate(document, page, *sentence, cancel)
 
         cancel = self._tasks.start(work, end, lambda problem: end([], problem), show)
         self._running = wanted, cancel

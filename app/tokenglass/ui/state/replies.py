@@ -35,6 +35,7 @@ class _Started(NamedTuple):
 class Replies(QObject):
     frame = Signal()  # a reply has grown; at most 25 times a second, whatever the token rate
     finished = Signal(object)  # with the PendingReply
+    refused = Signal(object)  # likewise; its question is back in the draft
 
     def __init__(
         self,
@@ -197,3 +198,5 @@ class Replies(QObject):
             self.finished.emit(reply)
         if isinstance(event, Failed) and event.refused:
             self._notices.report_mistake(event.message)
+            if reply:
+                self.refused.emit(reply)
