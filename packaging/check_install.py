@@ -35,6 +35,7 @@ def smoke_test(program: Path, is_thorough: bool) -> None:
         run(program, "--prompt", *QUESTION, "--screenshot", "window.png", folder=Path(scratch))
         _ask_through_the_api(program, scratch)
         _ask_about_documents(program, scratch)
+        _read_a_scan_and_a_word_file(program, scratch)
         _use_a_schema_and_tools(program, scratch)
         if is_thorough:
             _ask_about_a_picture(program, scratch)
@@ -67,6 +68,35 @@ def _ask_about_documents(program: Path, scratch: str) -> None:
     is_whole = told.stderr.count("is damaged") == len(damaged) and "words alone" not in told.stderr
     if not is_whole or fact not in [each["quote"] for each in json.loads(told.stdout)["sources"]]:
         sys.exit(f"Documents don't work:\n{told.stdout}{told.stderr}")
+
+
+def _read_a_scan_and_a_word_file(program: Path, scratch: str) -> None:
+    """OCR and the converter run in a child process. The scan is the window's own screenshot."""
+    office = "http://schemas.openxmlformats.org"
+    with ZipFile(Path(scratch, "note.docx"), "w") as archive:
+        archive.writestr(
+            "[Content_Types].xml", f'<Types xmlns="{office}/package/2006/content-types"/>'
+        )
+        archive.writestr(
+            "_rels/.rels",
+            f'<Relationships xmlns="{office}/package/2006/relationships"><Relationship Id="a" '
+            f'Type="{office}/officeDocument/2006/relationships/officeDocument" '
+            'Target="word/document.xml"/></Relationships>',
+        )
+        archive.writestr(
+            "word/document.xml",
+            f'<w:document xmlns:w="{office}/wordprocessingml/2006/main"><w:body><w:p><w:r>'
+            "<w:t>The lighthouse was built by Ansel Thorbeck.</w:t>"
+            "</w:r></w:p></w:body></w:document>",
+        )
+    for file, question, wanted in (
+        ("note.docx", "Who built the lighthouse?", "Thorbeck"),
+        ("window.png", "Copy the first line of the file.", "was read by OCR"),
+    ):
+        ask: list[str | Path] = [program, "ask", question, *QUESTION[1:], "--attach", file]
+        told = subprocess.run(ask, cwd=scratch, capture_output=True, encoding="utf-8")
+        if told.returncode or wanted not in told.stdout + told.stderr:
+            sys.exit(f"{file} was not read:\n{told.stdout}{told.stderr}")
 
 
 def _use_a_schema_and_tools(program: Path, scratch: str) -> None:

@@ -49,6 +49,14 @@ def test_the_recipe_names_only_what_exists_and_all_of_our_own_files(recipe):
     assert version.startswith("tokenglass ")
 
 
+def test_it_carries_the_ocr_models_with_their_settings_and_licence(recipe):
+    shipped = [Path(file).name for file, _ in recipe.datas]
+    assert sum(name.endswith(".onnx") for name in shipped) == 3
+    assert {"config.yaml", "default_models.yaml"} <= {*shipped}
+    assert "rapidocr.main" in recipe.hiddenimports
+    assert Path("licences/rapidocr/licenses/MODEL_LICENSES.md") in recipe.collected
+
+
 def test_it_carries_ggml_with_its_licence_and_without_mkl(recipe):
     carried = [each for each in recipe.collected if each.parts[0] == "ggml"]
     assert library_file(Path("ggml"), "metal" if sys.platform == "darwin" else "vulkan") in carried
