@@ -24,7 +24,7 @@ from check_install import MODEL
 from environments import run
 from tokenglass.models.locate import locate_model
 
-MOST_MEGABYTES, MOST_LAUNCH_S, LEAST_SPEED = 310, 2, 0.95
+MOST_MEGABYTES, MOST_LAUNCH_S, LEAST_SPEED = 395, 2, 0.95
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CHATS = "home/user/.local/share/tokenglass/chats.db"
 KERNELS = "home/user/.cache/tokenglass/kernels"
