@@ -11,7 +11,7 @@ from tests.support.replies import as_messages, ask, chat_format
 from tests.support.scripted import scripted_engine
 from tests.support.tiny import CHATML, byte_tokenizer, sentencepiece_tokenizer
 from tokenglass.chat.pending import PendingReply
-from tokenglass.core.events import Token
+from tokenglass.core.events import Stats, Token
 from tokenglass.core.messages import Message, make_parts
 from tokenglass.core.openai_messages import from_openai
 from tokenglass.core.requests import Request
@@ -230,9 +230,9 @@ def from_server(chunks):
     message = ChatMessage(role="assistant", parent_id=None)
     generation = GenerationInfo(settings=[])
     reply = PendingReply(Chat(), message, generation, Trace(vocabulary=""), Request(()), None, None)
-    reply.is_remote = True
+    stats = Stats(context=0, prompt_tokens=0, reused_tokens=0, remote=True)
     for piece in pieces:
-        reply.record(Token("", None, *piece, None))
+        reply.record(Token("", None, *piece, stats))
     return pieces, message
 
 
