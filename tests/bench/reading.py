@@ -2,6 +2,7 @@
 
 python -m tests.bench.reading right --docling DIR --pandoc DIR --markitdown DIR --mammoth DIR
 python -m tests.bench.reading speed
+python -m tests.bench.reading ocr --font LATIN.ttf --font CHINESE.ttc XQUAD-EN.json XQUAD-ZH.json
 
 Each DIR is a checkout of that project. `--reader markitdown` measures that library in our place.
 A file is right if its text has 98% of the expected words, and every expected number.
@@ -219,15 +220,45 @@ def speed(_):
         timed("A sheet of 2,000 rows, formatted in its last column", file)
 
 
+def ocr(arguments):
+    """Print paragraphs at 11 points and 150 dpi, turn, blur and compress them, and read them."""
+    from difflib import SequenceMatcher
+
+    from tests.support.documents import attach, scan_of
+    from tokenglass.documents.readers.pieces import OCR_MARK
+
+    def letters(text):
+        return "".join(unicodedata.normalize("NFKC", text.replace(OCR_MARK, "")).split())
+
+    for texts, font in zip(arguments.texts, arguments.font, strict=True):
+        articles = json.loads(texts.read_text("utf-8"))["data"]
+        wrong = total = seconds = 0
+        for article, degrees in zip(articles, (-2.5, -1.5, -0.7, 0.8, 1.6, 2.4), strict=False):
+            text = "\n".join(each["context"] for each in article["paragraphs"])
+            page, printed = scan_of(text, font, degrees)
+            with tempfile.TemporaryDirectory() as folder:
+                page.save(file := Path(folder, "page.pdf"), resolution=150, quality=70)
+                began = perf_counter()
+                (document,) = attach(file)
+                seconds += perf_counter() - began
+            wanted, got = letters(printed), letters(document.text)
+            edits = SequenceMatcher(None, wanted, got, autojunk=False).get_opcodes()
+            wrong += sum(max(b - a, d - c) for kind, a, b, c, d in edits if kind != "equal")
+            total += len(wanted)
+        print(f"{texts.name}: {1 - wrong / total:.2%} of {total:,} characters, in {seconds:.0f} s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["right", "speed"])
+    parser.add_argument("what", choices=["right", "speed", "ocr"])
+    parser.add_argument("texts", nargs="*", type=Path)
+    parser.add_argument("--font", action="append")
     for project in ("docling", "pandoc", "markitdown", "mammoth"):
         parser.add_argument(f"--{project}", type=Path, metavar="DIR")
     parser.add_argument("--reader", choices=["tokenglass", "markitdown"], default="tokenglass")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write each file's verdict")
-    arguments = parser.parse_args()
-    {"right": right, "speed": speed}[arguments.what](arguments)
+    arguments = parser.parse_intermixed_args()
+    {"right": right, "speed": speed, "ocr": ocr}[arguments.what](arguments)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from statistics import median
 from threading import Event, Thread
 from time import perf_counter
 
-from tests.support.documents import pdf_of_pages
+from tests.support.documents import attach, pdf_of_pages
 from tests.support.hosts import NO_TOOLS
 from tokenglass.backends.host import ModelHost
 from tokenglass.chat.turn import Turn
@@ -28,7 +28,6 @@ from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.core.sources import Passage, Written
 from tokenglass.documents import index, library
 from tokenglass.documents.fitting import Reader, fit_documents
-from tokenglass.documents.reading import read_document
 from tokenglass.engine.passes import run_alone
 from tokenglass.text.sentences import sentences
 
@@ -212,7 +211,7 @@ class Bench:
                     pdf_of_pages(" ".join(choose(lines, k=30))[:3000] for _ in range(pages))
                 )
                 began = perf_counter()
-                document = read_document(file, file.name, Event())
+                (document,) = attach(file)
             read = perf_counter() - began
             with index.open_index() as words:
                 passages = len(words.entries(document, 0))

@@ -1,10 +1,14 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.documents import attach
 from tokenglass.cli.main import main
-from tokenglass.core.errors import TokenglassError
+from tokenglass.core.errors import EncodingInDoubt, TokenglassError
+from tokenglass.core.textfiles import decode_text
+from tokenglass.documents.reading import Reader
 
 
 def pdf(drawing, annotations=()):
@@ -33,12 +37,8 @@ def pdf(drawing, annotations=()):
 
 
 @pytest.fixture
-def read(tmp_path):
-    def text_of(data):
-        (tmp_path / "file").write_bytes(data)
-        return attach(tmp_path / "file")[0].text
-
-    return text_of
+def read(read_document):
+    return lambda data: read_document(data).text
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -59,18 +59,37 @@ def read(tmp_path):
         ("\x1b[31mFailed\x1b[0m: the log of a long test run\n" + "passed, " * 30, "utf-8"),
     ],
 )
-def test_any_usual_encoding_and_line_ending_gives_the_same_text(read, text, encoding, ending):
-    assert read(f"{text}\n".replace("\n", ending).encode(encoding)) == text
+def test_any_usual_encoding_and_line_ending_is_read_rightly_or_offered(text, encoding, ending):
+    def choose(doubt):
+        assert not encoding.startswith("utf")
+        return next(name for name, line in doubt.samples.items() if line in text)
+
+    data = f"{text}\n".replace("\n", ending).encode(encoding)
+    with Reader(choose_encoding=choose) as reader:
+        assert reader.read(data, "a.txt").text == text
+
+
+@pytest.mark.parametrize("cell", ["5 €", "21 °C"])
+def test_a_table_with_one_odd_sign_is_never_guessed_wrongly(read, cell):
+    rows = "\n".join(f"Row {n},{cell}" for n in range(500))
+    try:
+        assert read(rows.encode("cp1252")) == rows
+    except EncodingInDoubt as doubt:
+        assert doubt.samples["Windows-1252"] == f"Row 0,{cell}"
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=30))
+def test_utf8_is_never_in_doubt(text):
+    assert decode_text(text.encode(), "a") == text
 
 
 def test_a_pdf_gives_its_text(read):
     assert read(pdf(b"BT /F 12 Tf 10 100 Td (Gr\xf6\xdfe) Tj 0 -20 Td (two) Tj ET")) == "Größe\ntwo"
 
 
-def test_a_stray_byte_in_utf8_costs_one_character(read):
-    assert (
-        read("Größe, Maße ".encode() + b"\x92" + " für Äpfel".encode()) == "Größe, Maße � für Äpfel"
-    )
+def test_utf8_with_a_stray_byte_is_offered_as_such(read):
+    with pytest.raises(EncodingInDoubt, match="“Größe, Maße � für Äpfel” in utf-8"):
+        read("Größe, Maße ".encode() + b"\x92" + " für Äpfel".encode())
 
 
 def test_a_pdf_gives_what_was_typed_into_it(read):
@@ -101,7 +120,7 @@ def test_words_broken_at_a_line_end_are_whole_and_compounds_keep_their_hyphen(re
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (pdf(b"0 0 50 50 re f"), "probably a scan"),
+        (pdf(b"0 0 50 50 re f"), "no text, even by OCR"),
         (b"%PDF-1.4 and no more", "damaged PDF"),
         (bytes(range(256)) * 9, "binary"),
         (bytes(range(1, 100)) * 9, "binary"),

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.chats import add_turn, all_chats, by_id, files_holding, opened
+from tests.support.documents import attach
 from tokenglass.chat.session import Session
 from tokenglass.chat.trash import Trash
 from tokenglass.cli.main import main
@@ -27,7 +28,6 @@ from tokenglass.core.messages import (
     ToolResult,
     make_parts,
 )
-from tokenglass.documents.reading import read_document
 from tokenglass.store import salvage, schema
 from tokenglass.store.backups import list_backups
 from tokenglass.store.erasing import erase_deleted
@@ -107,7 +107,7 @@ def test_typing_and_streaming_neither_hash_nor_write_files(home, monkeypatch, is
 def test_a_document_knows_its_path_but_no_export_or_prompt_does(home, tmp_path, capsys):
     (folder := tmp_path / "private-folder").mkdir()
     (file := folder / "notes.txt").write_text("Hello")
-    document = read_document(file, file.name, Event())
+    (document,) = attach(file)
     assert document == Document("notes.txt", "Hello") and document.path == str(file)
     assert document.read_at >= int(file.stat().st_mtime)
     assert "private-folder" not in document.prompt_text

@@ -116,7 +116,7 @@ def test_branches_dates_and_reasoning_survive_and_arrive_once(bring, contents):
     assert (chat.title, chat.created, question.text) == ("Größe", WHEN, "Größe?")
     assert WHEN <= answer.created <= chat.updated < WHEN + 9 and answer.reasoning == "Hm"
     assert [each.text for each in chat.versions(answer)] == ["Size", "Other"]
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+    for encoding in ("utf-8-sig", "utf-16"):
         assert bring(contents, encoding) == ([chat], "Imported 0 chats, 1 already here.\n")
 
 

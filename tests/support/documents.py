@@ -1,5 +1,6 @@
 """Writes small documents of each kind."""
 
+import re
 import textwrap
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -9,18 +10,14 @@ from tokenglass.documents.reading import Reader
 
 
 def pdf_of_pages(pages):
-    """A page without text gets a black square, as a scan would have a picture."""
+    """A page is its text, or the bytes that draw it. One without text gets a black square."""
     objects = [
         b"",
         b"",
         b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>",
     ]
     for text in pages:
-        lines = (
-            line.encode("cp1252", "replace").hex().encode() for line in textwrap.wrap(text, 90)
-        )
-        shown = b"".join(b"<%s> Tj 0 -13 Td " % line for line in lines)
-        drawing = b"BT /F 10 Tf 40 800 Td %sET" % shown if text else b"0 0 50 50 re f"
+        drawing = text if isinstance(text, bytes) else _drawing_of(text)
         objects.append(b"<</Length %d>>stream\n%s\nendstream" % (len(drawing), drawing))
         objects.append(
             b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 595 842]/Contents %d 0 R"
@@ -31,6 +28,37 @@ def pdf_of_pages(pages):
     objects[1] = b"<</Type/Pages/Kids[%s]/Count %d>>" % (b" ".join(kids), len(kids))
     body = b"".join(b"%d 0 obj%s endobj\n" % pair for pair in enumerate(objects, 1))
     return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>"
+
+
+def _drawing_of(text):
+    lines = (line.encode("cp1252", "replace").hex().encode() for line in textwrap.wrap(text, 90))
+    shown = b"".join(b"<%s> Tj 0 -13 Td " % line for line in lines)
+    return b"BT /F 10 Tf 40 800 Td %sET" % shown if text else b"0 0 50 50 re f"
+
+
+def saved(document):
+    document.save(data := BytesIO())
+    return data.getvalue()
+
+
+def scan_of(text, font=None, degrees=1.0, size=(1240, 1754)):
+    """Return a picture of an A4 page at 150 dpi, and as much of the text as it had room for."""
+    from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+    font = ImageFont.truetype(font, 23) if font else ImageFont.load_default(23)
+    lines = []
+    for paragraph in text.splitlines():
+        lines.append("")
+        for word in re.findall(r"[!-\u2000]+ ?|.", paragraph):
+            if font.getlength(lines[-1] + word) > size[0] - 240:
+                lines.append("")
+            lines[-1] += word
+    del lines[(size[1] - 200) // 32 :]
+    page = Image.new("L", size, 240)
+    for number, line in enumerate(lines):
+        ImageDraw.Draw(page).text((120, 100 + 32 * number), line, 30, font)
+    page = page.rotate(degrees, Image.Resampling.BICUBIC, fillcolor=240)
+    return page.filter(ImageFilter.GaussianBlur(0.5)), "\n".join(lines)
 
 
 def attach(path, problems=None, **options):

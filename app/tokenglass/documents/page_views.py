@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import accumulate, islice
 from pathlib import Path
 from threading import Event as CancelFlag
@@ -16,7 +16,7 @@ from tokenglass.core.pictures import frames_of
 from tokenglass.documents.page_marks import Box, Letters, boxes_of, letters_of
 from tokenglass.documents.readers.kinds import PICTURE_HEADER
 from tokenglass.documents.readers.pieces import OCR_MARK
-from tokenglass.documents.reading import MOST_MEMORY, Reader
+from tokenglass.documents.reading import Reader
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -83,11 +83,6 @@ def _opened(path: str, number: int) -> Iterator[Any]:
     """In the child, yield a page: pdfium's for a PDF, and otherwise an image."""
     import pypdfium2
 
-    if sys.platform == "linux":
-        import resource
-
-        with suppress(ValueError):  # the limit is lower already
-            resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     try:
         with Path(path).open("rb") as file:
             is_picture = PICTURE_HEADER.match(file.read(16)) or path.lower().endswith(".bmp")

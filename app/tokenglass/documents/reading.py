@@ -4,6 +4,7 @@ Any file but plain text is read in a child process. The libraries that parse it 
 which a damaged file could crash, hang or make take all memory.
 """
 
+import gc
 import stat
 import sys
 import time
@@ -45,6 +46,7 @@ from tokenglass.documents.readers.pieces import (
 
 PATIENCE_S = 120  # for a file, or for each page of one that tells its progress
 MOST_MEMORY = 4 * 2**30
+GC_AFTER_OBJECTS = 2_000_000  # at Python's default, collecting takes a third of a sheet's time
 REPORT_EVERY_S = 0.1
 
 Warn = Callable[[str], object]
@@ -99,14 +101,15 @@ class Reader:
     def in_child(self, name: str, function: Callable[..., T], *arguments: object) -> T:
         """Call a function that parses the file of this name."""
         try:
-            return self._worker.call(
-                PATIENCE_S, function, *arguments, cancel=self.cancel, report=self.report
+            answer: T = self._worker.call(
+                PATIENCE_S, _capped, function, *arguments, cancel=self.cancel, report=self.report
             )
         except NoAnswer as error:
             raise TokenglassError(
                 f"{name} can't be read: it is damaged in a way that stopped or hung its reader. "
                 "Save a new copy, and attach that."
             ) from error
+        return answer
 
     def _converted(self, data: bytes, name: str, kind: Kind | None) -> "_Converted":
         if not (kind or data.startswith((ZIP_HEADER, OLD_OFFICE_HEADER))):
@@ -121,12 +124,17 @@ class _Converted(NamedTuple):
     remarks: list[str]  # each follows the file's name
 
 
-def _convert_in_child(data: bytes, name: str, kind: Kind | None) -> _Converted:
+def _capped(function: Callable[..., T], *arguments: object) -> T:
+    gc.set_threshold(GC_AFTER_OBJECTS)
     if sys.platform == "linux":
         import resource
 
         with suppress(ValueError):  # the limit is lower already
             resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+    return function(*arguments)
+
+
+def _convert_in_child(data: bytes, name: str, kind: Kind | None) -> _Converted:
     return _convert(data, name, kind, worker_process.report)
 
 

@@ -166,7 +166,10 @@ class Writer:
 
     def _flat(self, blocks: "list[anydoc.Block]") -> str:
         if len(blocks) == 1 and blocks[0].kind == "paragraph":  # most cells of a sheet
-            return self._inlines(blocks[0].content)
+            runs = blocks[0].content or ()
+            if len(runs) == 1 and runs[0].kind == "text":
+                return self.finished(self._restyle(runs[0].text or "", runs[0].style))
+            return self._inlines(runs)
         text = "".join(self._blocks(blocks))
         return re.sub(r"(?m)^\| | \|$", "", text.replace(" |\n| ", "; ")).replace(" | ", ", ")
 

@@ -7,7 +7,7 @@ row, rows under one another make a table, and a cell's column is told by where i
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tokenglass.documents.readers.pieces import table
 
@@ -17,9 +17,13 @@ PARAGRAPH_GAP = 0.7
 TABLE_GAP = 2.5
 MOST_CELL_LINES = 12
 MOST_LONE_LINES = 3  # between two rows of a table
+MOST_PAGE_HEAD_LINES = 3  # above a table that goes on from the page before
+MOST_HEADER_LINES = 40
 SHORTEST_WRAPPED = 20  # characters of a line that goes on in the next
+SURELY_PROSE = 50  # a shorter line may be one of a list or an address
 LIST_MARK = re.compile(r"[^\w\s]|\(?(\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|o")
-LIST_START = re.compile(r"([-–•●▪■◦➢*]|\(?(\d{1,2}|[a-z])[.)]|\[\d+\]) ")
+LIST_START = re.compile(r"([-–•●▪■□☐☒◦➢*]|\(?(\d{1,2}|[a-z])[.)]|\[\d+\]) ")
+RIGHT_TO_LEFT = re.compile("[\u0590-\u06ff]")
 FIGURE = re.compile(r"\W{0,3}\d[\d\W]*")
 NO_SPACES = re.compile("[\u0e00-\u0e7f\u3000-\u9fff\uff00-\uffef]")
 BROKEN = "\ufffe"  # ends the first part of a word that is broken at a line's end
@@ -82,7 +86,8 @@ class Layout:
         prose: list[Block] = []
         may_go_on = bool(self._columns)
         for rows in _groups(_rows(_lines(words))):
-            if not (cells := self._table(rows, may_go_on)):
+            may_go_on = may_go_on and len(prose) <= MOST_PAGE_HEAD_LINES
+            if not (cells := self._table(rows, prose, may_go_on)):
                 prose += [line for row in rows for cell in row for line in cell.lines]
                 continue
             parts += [_prose(prose), table(cells)]
@@ -91,22 +96,58 @@ class Layout:
             self._columns = []
         return "\n\n".join(filter(None, (part.strip("\n") for part in [*parts, _prose(prose)])))
 
-    def _table(self, rows: list[Row], may_go_on: bool) -> list[list[str]]:
-        """Return the rows' cells by column; nothing if they are no table."""
+    def _table(self, rows: list[Row], above: list[Block], may_go_on: bool) -> list[list[str]]:
+        """Return the rows' cells by column; nothing if they are no table.
+
+        Lines that belong to its header are taken out of `above`.
+        """
         rows = [each for row in rows for each in _unfolded(row)]
         full = [row for row in rows if len(row) > 1]
         if not full:
             return []
-        if may_go_on and len(self._columns) > 2 and all(_fits(r, self._columns) for r in full):
+        is_as_wide = 2 * max(map(len, full)) > len(self._columns) > 2 and max(map(len, full)) > 2
+        if may_go_on and is_as_wide and all(_fits(row, self._columns) for row in full):
             cells = [_placed(row, self._columns) for row in rows]
             if any(map(FIGURE.fullmatch, cells[0])):  # it has no header of its own
                 return [self._header, *cells]
         columns = _columns(full)
         if len(full) < (2 if len(columns) > 2 else 3):
             return []
+        if upper := _take_header(above, rows[0], columns):
+            columns = _columns([upper, *full])  # a column may have only its name
         cells = [_placed(row, columns, is_header=row is rows[0]) for row in rows]
+        if upper:
+            is_data = cells[0][0] or any(map(FIGURE.fullmatch, cells[0]))
+            own = [""] * len(columns) if is_data else cells.pop(0)
+            names = zip(_placed(upper, columns, is_header=True), own, strict=True)
+            cells.insert(0, [" ".join(pair).strip() for pair in names])
         self._columns, self._header = columns, cells[0]
         return cells
+
+
+def _take_header(above: list[Block], first: Row, columns: list[Column]) -> Row:
+    """Take out the lines just over a table that name its columns, on several levels or turned."""
+    top, bottom = min(cell.top for cell in first), max(cell.bottom for cell in first)
+    reach = TABLE_GAP * first[0].height
+    taken: Row = []
+
+    def names_most() -> bool:
+        named = sum(any(_overlap(column, line) for line in taken) for column in columns)
+        return 2 * named > len(columns) > 2 and len(taken) > 1
+
+    for line in reversed(above[-MOST_HEADER_LINES:]):
+        spanned = sum(_overlap(column, line) for column in columns)
+        is_near = top - reach - line.height < line.bottom <= bottom
+        is_caption = len(line.text) >= SURELY_PROSE or (line.bottom <= top and names_most())
+        if is_caption or not is_near or spanned > (len(columns) + 1) // 2:
+            break
+        taken.insert(0, line)
+        top = min(top, line.top)
+    has_names = len(first) >= len(columns) and not any(FIGURE.fullmatch(c.text) for c in first)
+    if has_names or not names_most():
+        return []
+    del above[-len(taken) :]
+    return taken
 
 
 def _lines(words: Sequence[Word]) -> Iterator[Block]:
@@ -187,13 +228,15 @@ def _groups(rows: list[Row]) -> Iterator[list[Row]]:
             gap = min(cell.top for cell in row) - max(cell.bottom for cell in last)
             belongs = -row[0].height < gap < TABLE_GAP * row[0].height
             if len(row) == 1:
-                is_narrow = sum(_overlap(cell, row[0]) for cell in max(group, key=len)) < 2
+                fullest = max(group[:5] + group[-20:], key=len)
+                spanned = sum(_overlap(cell, row[0]) for cell in fullest)
+                is_narrow = spanned < 2 or 2 * spanned < len(fullest)
                 belongs = belongs and is_narrow and len(lone) < MOST_LONE_LINES
             elif lone or gap > 1.5 * row[0].height:
                 recent = _columns([each for each in group[:5] + group[-20:] if len(each) > 1])
                 belongs = belongs and _fits(row, recent)
             if not belongs:
-                yield from [group, *([each] for each in lone)]
+                yield from _ended(group, lone)
                 group, lone = [], []
         if len(row) > 1:
             group, lone = [*group, *lone, row], []
@@ -201,7 +244,13 @@ def _groups(rows: list[Row]) -> Iterator[list[Row]]:
             lone.append(row)
         else:
             yield [row]
-    yield from filter(None, [group, *([each] for each in lone)])
+    yield from _ended(group, lone) if group else ()
+
+
+def _ended(group: list[Row], lone: list[Row]) -> list[list[Row]]:
+    """A lone figure under a table is a last row. Other lines there are prose."""
+    figures = [*takewhile(lambda row: FIGURE.fullmatch(row[0].text), lone)]
+    return [group + figures, *([each] for each in lone[len(figures) :])]
 
 
 def _columns(rows: list[Row]) -> list[Column]:
@@ -314,10 +363,20 @@ def _is_wrapped(lines: list[Block], place: int, text: str, upcoming: str) -> boo
     if not 0.9 < following.height / line.height < 1.1:
         return False
     near = [each for each in lines[max(place - 2, 0) : place + 3] if _overlap(each, line)]
+    if length < SURELY_PROSE and not any(map(_is_in_a_sentence, near)):
+        return False
     word = following.words[0]
     needed = line.height if NO_SPACES.match(upcoming) else word.right - word.left
     room = max(each.right for each in near) - line.right
+    if RIGHT_TO_LEFT.search(text):
+        room = line.left - min(each.left for each in near)
     return room < needed + line.height / 2
+
+
+def _is_in_a_sentence(line: Block) -> bool:
+    """Tell whether it begins with a word that has no capital."""
+    word = line.words[0].text.rstrip(",.;")
+    return word.isalpha() and word == word.lower() and len(line.words) > 2
 
 
 def _space_between(text: str, upcoming: str) -> str:

@@ -15,7 +15,8 @@ from tokenglass.documents.readers.web_page import as_markdown
 
 HEADERS = ("From", "To", "Cc", "Date", "Subject")
 # Outlook's numbers for a message's properties.
-OUTLOOK_HEADERS = {"From": ("0C1A", "5D01"), "To": ("0E04",), "Cc": ("0E03",), "Subject": ("0037",)}
+OUTLOOK_HEADERS = {"From": "0C1A", "To": "0E04", "Cc": "0E03", "Subject": "0037"}
+SENDER_ADDRESSES = "5D01", "0C1F", "0065"
 BODY, HTML_BODY, FILE_NAME, FILE_DATA = "1000", "1013", "3707", "3701"
 SENT_AT, CODE_PAGE = 0x00390040, 0x3FFD0003
 
@@ -93,7 +94,10 @@ def _from_outlook(data: bytes) -> _Mail:
             wide, narrow = (content(f"{folder}__substg1.0_{number}001{kind}") for kind in "FE")
             return (wide.decode("utf-16-le", "replace") or narrow.decode(code_page)).strip("\0")
 
-        headers = {key: " ".join(map(text, ids)).strip() for key, ids in OUTLOOK_HEADERS.items()}
+        headers = {key: text(number) for key, number in OUTLOOK_HEADERS.items()}
+        address = next((each for each in map(text, SENDER_ADDRESSES) if "@" in each), "")
+        if address not in headers["From"]:
+            headers["From"] = f"{headers['From']} <{address}>".lstrip()
         if sent := numbers.get(SENT_AT):  # in tenths of a microsecond
             date = datetime(1601, 1, 1, tzinfo=UTC) + timedelta(microseconds=sent // 10)
             headers["Date"] = f"{date:%Y-%m-%d %H:%M} UTC"

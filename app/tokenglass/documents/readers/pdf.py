@@ -35,6 +35,8 @@ MOST_STAMP_CHARACTERS = 120
 LEAST_DRAWN = 30  # shapes on a page without text, whose letters may have been turned into outlines
 MOST_OBJECTS = 5000  # looked at on a page
 UNMAPPED = re.compile("[\x01-\x08\x0e-\x1f\ufffd\ue000-\uefff]")  # from fonts that name no letters
+# pdfium puts a space and an Arabic vowel sign before the letter that bears the sign.
+EARLY_VOWEL = re.compile("(?<=\\w) ([\u064b-\u0652]+)(\\w)")
 BROKEN_WORD = re.compile(rf"(?<!\w)(\w*){BROKEN} ?(?=(\w*))")
 COMPOUND = re.compile(r"(?<!\w)(\w+)-(?=(\w+))")
 
@@ -83,6 +85,7 @@ def _page_text(page: Any, layout: Layout, form: Any) -> tuple[str, bool]:
     with closing(page.get_textpage()) as text_page:
         text = layout.text(PageWords(page, text_page).words())
         unmapped = len(UNMAPPED.findall(text_page.get_text_range()))
+    text = text if text.isascii() else EARLY_VOWEL.sub(r"\2\1", text)
     shares = [*_picture_shares(page)]
     if text.strip():
         is_stamped = len(text) < MOST_STAMP_CHARACTERS and sum(shares) > LEAST_SCAN

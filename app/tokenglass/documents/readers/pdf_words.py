@@ -15,8 +15,11 @@ from tokenglass.documents.readers.pieces import lowered, raised
 from tokenglass.documents.readers.symbols import PRIVATE, in_unicode, without_private
 
 WORD = re.compile(f"[^\\s\0{BROKEN}]+{BROKEN}?")
+SYMBOL_FONT = re.compile("(wingdings|symbol)[ -]?([23])?")
 DIGIT = re.compile(r"\d")
 ARABIC = re.compile("[\u0621-\u06d3]{2,}")
+LATIN_THEN_ARABIC = re.compile("(?<=[A-Za-z])(?=[\u0621-\u06d3])")  # pdfium moves the space away
+WIDEST_LETTER = 1.1  # in heights of the line
 LEAST_SHIFT, MOST_SHIFT = 0.12, 0.7  # of a superscript's baseline, in heights of the line
 # Fonts draw a radical and its ideograph with one glyph, and a PDF may name either.
 RADICALS = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0x2F00, 0x2FD6)}
@@ -40,8 +43,9 @@ class PageWords:
             codes = (raw.FPDFText_GetUnicode(self._page, place) for place in range(count))
             text = "".join(chr(code) if code < 0x110000 else "\ufffd" for code in codes)
         self.text = re.sub("[\x01\x03-\x08\x0e-\x1f]", " ", text.replace("\x02", BROKEN))
-        samples = range(count // 6, count, count // 3 + 1)
-        angles = [raw.FPDFText_GetCharAngle(self._page, place) for place in samples] or [0]
+        samples = (WORD.search(self.text, at) for at in range(0, count, count // 7 + 1))
+        starts = [found.start() for found in samples if found]  # a space has no angle
+        angles = [raw.FPDFText_GetCharAngle(self._page, place) for place in starts] or [0]
         self._turns = round(sorted(angles)[len(angles) // 2] / (math.pi / 2)) % 4
         left, bottom, right, top = page.get_bbox()
         self._visible = self._upright(left, right, top, bottom)
@@ -54,6 +58,9 @@ class PageWords:
         for start, end, is_spaced in self._runs():
             first, last = self._box(start), self._box(end - 1)
             box = min(first[0], last[0]), max(first[1], last[1]), first[2], first[3]
+            if box[1] - box[0] > WIDEST_LETTER * (end - start) * (box[3] - box[2]) > 0:
+                words += self._parted(start, end)
+                continue
             if box[1] < left or box[0] > right or box[3] < top or box[2] > bottom:
                 continue
             word = Word(self._mended(start, end), *box, is_spaced)
@@ -74,8 +81,19 @@ class PageWords:
             for first, last in pairwise(cuts):
                 yield first, last, first == start
 
+    def _parted(self, start: int, end: int) -> Iterator[Word]:
+        """Cut what pdfium gives as one word at its gaps, such as the ticks of two cells."""
+        boxes = [self._box(place) for place in range(start, end)]
+        gaps = (n for n, (a, b) in enumerate(pairwise(boxes), 1) if b[0] - a[1] > a[3] - a[2])
+        for first, last in pairwise([0, *gaps, len(boxes)]):
+            left, _, top, bottom = boxes[first]
+            text = self._mended(start + first, start + last)
+            yield Word(text, left, boxes[last - 1][1], top, bottom)
+
     def _mended(self, start: int, end: int) -> str:
         text = self.text[start:end]
+        if len(text) == 1 and "ingdings" in (font := self._symbol_font(start)):
+            return without_private(in_unicode(text, font))  # a tick or a bullet
         if text.isascii():
             return text
 
@@ -86,13 +104,10 @@ class PageWords:
             return "".join(self.text[place] for glyph in glyphs for place in reversed(glyph))
 
         def symbol(sign: re.Match[str]) -> str:
-            font = self._font(start + sign.start()).lower()
-            known = ("wingdings2", "wingdings3", "wingdings", "symbol")
-            name = next((each for each in known if each in font.replace(" ", "")), "")
-            return in_unicode(sign[0], re.sub(r"(\d)", r" \1", name))
+            return in_unicode(sign[0], self._symbol_font(start + sign.start()))
 
         text = PRIVATE.sub(symbol, ARABIC.sub(in_order, text))
-        return without_private(text).translate(RADICALS)
+        return without_private(LATIN_THEN_ARABIC.sub(" ", text)).translate(RADICALS)
 
     def _box(self, place: int) -> Box:
         rect = self._rect
@@ -115,10 +130,12 @@ class PageWords:
         )
         return turned[self._turns - 1]
 
-    def _font(self, place: int) -> str:
+    def _symbol_font(self, place: int) -> str:
+        """Return the usual name of a character's font, if that is a font of symbols."""
         name = ctypes.create_string_buffer(256)
         raw.FPDFText_GetFontInfo(self._page, place, name, len(name), None)
-        return name.value.decode(errors="replace")
+        found = SYMBOL_FONT.search(name.value.decode(errors="replace").lower())
+        return " ".join(filter(None, found.groups())) if found else ""
 
 
 def _join_if_shifted(base: Word, word: Word, rise: float) -> bool:

@@ -22,6 +22,7 @@ SYMBOL = dict(
 WINGDINGS = dict(zip(b" (*JKLlnoqruv", " ☎✉☺😐☹●■☐☐☐◆❖", strict=True))
 WINGDINGS |= dict(zip(b"\x9f\xa7\xa8\xab\xd8\xdf\xe0\xe1\xe2", "•▪☐★➢←→↑↓", strict=True))
 WINGDINGS |= dict(zip(b"\xe7\xe8\xef\xf0\xfb\xfc\xfd\xfe\x78", "←→⇦⇨✗✓☒☑☒", strict=True))
+WINGDINGS |= dict.fromkeys(b"mpstwyz\x9e\xa0\xa1", "•")
 WINGDINGS_2 = dict(zip(b" OPQRST\xa3", " ✗✓☒☑☒☒☐", strict=True))
 FONTS = {"symbol": SYMBOL, "wingdings": WINGDINGS, "wingdings 2": WINGDINGS_2}
 FONTS |= {"wingdings 3": {}, "webdings": {}}
