@@ -67,7 +67,7 @@ def test_a_schema_from_a_file(ask, tmp_path, wrapped):
     assert code == 1 and "schema.json is not a JSON Schema" in err
 
 
-def test_a_picture_or_a_scan_goes_only_to_a_model_that_sees(ask, tmp_path):
+def test_pictures_go_as_such_to_a_model_that_sees_and_as_their_text_to_another(ask, tmp_path):
     save_seeing(seeing := tmp_path / "model", "mistral3")
     (picture := tmp_path / "photo").write_bytes(encoded(sign("A"), "JPEG"))
     scan = tmp_path / "scan.pdf"
@@ -80,5 +80,6 @@ def test_a_picture_or_a_scan_goes_only_to_a_model_that_sees(ask, tmp_path):
     plain = prompt_tokens()
     each = prompt_tokens("--attach", picture) - plain
     assert each > 10 and prompt_tokens("--attach", scan) == plain + 2 * each
+    assert ask("Hi", "--attach", scan, "--max-tokens", 1)[0] == 0
+    picture.write_bytes(encoded(sign(""), "JPEG"))
     assert "photo can't be sent. This model can't see" in ask("Hi", "--attach", picture)[2]
-    assert "Run OCR" in ask("Hi", "--attach", scan)[2]

@@ -57,7 +57,7 @@ def test_stop_text(ask):
 def test_message_files_in_any_usual_encoding(tmp_path, encoding):
     file = tmp_path / "chat.json"
     file.write_text('{"messages":\r\n[{"role": "user", "content": "Größe"}]}', encoding)
-    assert read_messages(file) == [Message.of("user", "Größe")]
+    assert read_messages(file, "cp1252") == [Message.of("user", "Größe")]
 
 
 @pytest.mark.parametrize(

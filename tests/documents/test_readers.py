@@ -135,7 +135,8 @@ def test_word_keeps_numbers_superscripts_formulas_headers_and_a_break_in_mid_par
     mixed._p.append(parse_xml(f"<m:oMath {nsdecls('m')}><m:f>{parts}</m:f></m:oMath>"))
     mixed._p.append(parse_xml(f"<w:r {nsdecls('w')}><w:lastRenderedPageBreak/><w:t>On</w:t></w:r>"))
     assert read(saved(document)).text == (
-        "[Page 1]\nInvoice 77\n\n1. Pay\n\n2. Deliver\n\n10^(6)~~$50~~$\\frac{1}{2}$\n\n[Page 2]\nOn"
+        "[Page 1]\nInvoice 77\n\n1. Pay\n\n2. Deliver\n\n10^(6)~~$50~~$\\frac{1}{2}$\n\n"
+        "[Page 2]\nOn"
     )
 
 

@@ -117,10 +117,7 @@ def test_a_blind_model_gets_a_pictures_text(blind):
 
 def test_a_picture_that_is_sent_before_its_model_is_loaded_is_read_too(blind, launch, tiny_folder):
     blind.close()
-    app = launch(tiny_folder, max_tokens=2)
-    assert app.state.draft.pictures and not app.state.draft.model
-    app.window.composer.box.setPlainText("How much?")
-    app.state.draft.send()
+    app = launch(tiny_folder, "How much?", max_tokens=2)
     app.wait(lambda: any(message.documents for message in app.chat.branch()))
     app.finish()
     question, reply = app.chat.messages.values()

@@ -1,13 +1,15 @@
 """Reads what the user attaches: a picture, a scan, a document or a folder."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tokenglass.core.errors import NoText, TokenglassError
-from tokenglass.core.messages import MAX_PICTURES, Attachment, Picture
+from tokenglass.core.messages import MAX_PICTURES, Attachment, Document, Picture
 from tokenglass.core.pictures import (
     SUFFIXES,
     check_file_size,
@@ -19,23 +21,27 @@ from tokenglass.core.pictures import (
 from tokenglass.core.textfiles import well_formed
 from tokenglass.documents.folders import read_path
 from tokenglass.documents.readers.kinds import PICTURE_HEADER, SCAN
+from tokenglass.documents.readers.pieces import OCR_MARK
 from tokenglass.documents.reading import Reader
 
 PAGE_PIXELS = 1600  # along the longer side of a page that a model is shown
+LEAST_PAGE_CHARACTERS = 20
+ALL_SCANNED = re.compile(rf"(\[Page \d+\]\s+|\[Picture.*\s+)*{re.escape(OCR_MARK)}")
 
 
 def read_attachments(path: Path, reader: Reader) -> list[Attachment]:
-    """Read a file or a folder. Pages in which OCR finds no text become pictures."""
+    """Read a file or a folder. Pages in which OCR finds hardly any text become pictures."""
     name = well_formed(path.name)
     try:
         if _is_picture(path):
             check_file_size(path.stat().st_size, name)
             if count_pages(data := path.read_bytes(), name) == 1:
                 return [replace(read_picture(data, name), path=str(path.absolute()))]
-        try:
-            return [*read_path(path, reader)]
-        except NoText:
-            return [*reader.in_child(name, _page_pictures, path.read_bytes(), name)]
+        with suppress(NoText):
+            documents = read_path(path, reader)
+            if path.is_dir() or not _is_only_pictures(documents[0]):
+                return [*documents]
+        return [*reader.in_child(name, _page_pictures, path.read_bytes(), name)]
     except OSError as error:
         raise TokenglassError(f"{name} can't be read: {error.strerror}.") from error
 
@@ -53,6 +59,14 @@ def with_pictures_read(attachments: Sequence[Attachment], reader: Reader) -> lis
             pass
         found.append(each)
     return found
+
+
+def _is_only_pictures(document: Document) -> bool:
+    """Tell whether OCR read all of it, and found no more than a photograph has on a sign."""
+    pages = max(len(document.pages), 1)
+    if pages > MAX_PICTURES or not ALL_SCANNED.match(document.text):
+        return False
+    return len(re.sub(r"\[.*\]|\s", "", document.text)) < LEAST_PAGE_CHARACTERS * pages
 
 
 def _is_picture(path: Path) -> bool:
