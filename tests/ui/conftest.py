@@ -28,12 +28,13 @@ def launch(qtbot, home):
     """Opens the real window, with its real thread, as the command line does."""
     drivers = []
 
-    def start(model=None, prompt=None, **given):
+    def start(model=None, prompt=None, at_once=bool, **given):
         home.mkdir(exist_ok=True)
         if model:
             given = {"model": str(model), "device": "cpu", "greedy": True} | given
         window = open_window(home, given, prompt)
         window.resize(1200, window.height())  # the offscreen screen is too narrow for all panes
+        at_once(window)  # before any of the thread's signals has arrived
         drivers.append(Driver(qtbot, window))
         return drivers[-1]
 

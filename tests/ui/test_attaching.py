@@ -117,7 +117,13 @@ def test_a_blind_model_gets_a_pictures_text(blind):
 
 def test_a_picture_that_is_sent_before_its_model_is_loaded_is_read_too(blind, launch, tiny_folder):
     blind.close()
-    app = launch(tiny_folder, "How much?", max_tokens=2)
+
+    def send(window):
+        assert window.state.draft.pictures and not window.state.draft.model
+        window.composer.box.setPlainText("How much?")
+        window.state.draft.send()
+
+    app = launch(tiny_folder, at_once=send, max_tokens=2)
     app.wait(lambda: any(message.documents for message in app.chat.branch()))
     app.finish()
     question, reply = app.chat.messages.values()
