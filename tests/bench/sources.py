@@ -1,23 +1,20 @@
-"""Measures retrieval and sources, on a question-answering set in SQuAD's format.
+"""Measures answers and their sources, on a question-answering set in SQuAD's format.
 
-python tests/bench/sources.py SQUAD.json [retrieval] [sources] [hard] [unheld] [time] [size]
+python tests/bench/sources.py SQUAD.json [sources] [hard] [unheld] [time]
 
 The first four articles guided the tuning, so `sources` and `unheld` leave out their questions.
 """
 
 import argparse
 import json
-import random
 import re
-import tempfile
 import tomllib
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from threading import Event, Thread
+from threading import Thread
 from time import perf_counter
 
-from tests.support.documents import attach, pdf_of_pages
 from tests.support.hosts import NO_TOOLS
 from tokenglass.backends.host import ModelHost
 from tokenglass.chat.turn import Turn
@@ -26,21 +23,18 @@ from tokenglass.core.messages import Document, Message, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.core.sources import Passage, Written
-from tokenglass.documents import index, library
-from tokenglass.documents.fitting import Reader, fit_documents
 from tokenglass.engine.passes import run_alone
 from tokenglass.text.sentences import sentences
 
-CONTEXT = 2048
 TUNED_ON = 4
-QUIET = lambda progress: None, Event()
 
 
 class Bench:
-    def __init__(self, data, model, every, verbose):
+    def __init__(self, data, model, context, every, verbose):
         self.every = every
         self.verbose = verbose
         self.articles = []
+        self.waits = []
         self.questions = []  # the article's number, the question, its answer, and its paragraph
         for number, article in enumerate(json.loads(data.read_text())["data"]):
             text = ""
@@ -54,7 +48,7 @@ class Bench:
             self.articles.append(Document(f"{number + 1}.txt", text.rstrip()))
         self.host = ModelHost()
         Thread(target=self.host.run, daemon=True).start()
-        self.model = self.host.load(ModelOptions(model=model, context=CONTEXT)).result()
+        self.model = self.host.load(ModelOptions(model=model, context=context)).result()
         self.backend = self.model.backend
         run_alone(self.backend._analyst.heads(bool))
 
@@ -62,41 +56,17 @@ class Bench:
         asked = Message("user", make_parts(question, others=documents))
         decoding = Decoding(greedy=True, max_tokens=limit)
         request = Request((asked,), decoding, traced=True, chat_id=chat)
+        began = perf_counter()
         reply = Turn(self.host, self.model.options, request, NO_TOOLS, bool).run()
+        self.waits.append(perf_counter() - began - reply.ending.stats.decode_s)
         text, passages = reply.message.text, reply.given.passages
         return Written(reply.prompt_ids, reply.token_ids, text, documents, passages, question)
 
     def sources_of(self, reply):
-        return run_alone(self.backend.find_sources(reply, Channel()))
+        return run_alone(self.backend.find_sources(reply, Channel())) if reply.passages else ()
 
     def held_out(self):
         return [each for each in self.questions if each[0] >= TUNED_ON][:: self.every]
-
-    def retrieval(self):
-        backend = self.backend
-        reader = Reader(
-            CONTEXT, backend.count_tokens, lambda m: backend.count_prompt(m, True), None
-        )
-        began = perf_counter()
-        self.host.library.index(self.articles, *QUIET)
-        print(f"Indexing took {perf_counter() - began:.1f} s")
-        offline = library.Library()
-        offline._open_embedder = lambda *_: "offline"
-        for title, shelf in {
-            "words and meaning": self.host.library,
-            "words alone": offline,
-        }.items():
-            answers = paragraphs = 0
-            for _, question, answer, paragraph in self.questions:
-                asked = Message("user", make_parts(question, others=self.articles))
-                _, given = fit_documents([asked], Decoding().max_tokens, reader, shelf, *QUIET)
-                answers += covers(given.passages, answer, self.articles)
-                paragraphs += covers(given.passages, paragraph, self.articles)
-            total = len(self.questions)
-            print(
-                f"{title}: the answer {share(answers, total)}; "
-                f"all of its paragraph {share(paragraphs, total)}"
-            )
 
     def sources(self):
         right = first = by_overlap = confirmed = 0
@@ -108,15 +78,17 @@ class Bench:
                 continue
             right += 1
             found = self.sources_of(reply)
-            sentence = next(each for each in found if each.end > at)
+            if not (sentence := next((each for each in found if each.end > at), None)):
+                continue
             first += any(overlaps(each.passage, answer) for each in sentence.sources[:1])
-            confirmed += sentence.verdict == "confirmed"
+            confirmed += sentence.verdict == "taken from"
             by_overlap += overlaps(
                 best_overlap(reply, reply.text[sentence.start : sentence.end]), answer
             )
         print(
             f"Right answers: {share(right, len(asked))}. First source right: {share(first, right)}"
         )
+        print(f"  the first word came after {median(self.waits):.2f} s")
         print(
             f"  by word overlap: {share(by_overlap, right)}; confirmed: {share(confirmed, right)}"
         )
@@ -161,9 +133,9 @@ class Bench:
                 if answer.text(self.articles).lower() not in text.lower():
                     reply = self.ask(question, [Document("notes.txt", text)], 40, chat=title)
                     found = self.sources_of(reply)
-                    verdicts.append(any(each.verdict == "confirmed" for each in found))
+                    verdicts.append(any(each.verdict == "taken from" for each in found))
                     for each in found if self.verbose else ():
-                        if each.verdict == "confirmed":
+                        if each.verdict == "taken from":
                             print(
                                 "   ",
                                 question,
@@ -200,50 +172,11 @@ class Bench:
             f"ranking {ranking:.0%}, with confirming {whole:.0%}"
         )
 
-    def size(self):
-        """Pages of 3,000 characters, of the articles' sentences in random order."""
-        lines = [a.text[start:end] for a in self.articles for start, end in sentences(a.text)]
-        choose = random.Random(0).choices
-        for pages in (100, 1000):
-            with tempfile.TemporaryDirectory() as folder:
-                file = Path(folder, "book.pdf")
-                file.write_bytes(
-                    pdf_of_pages(" ".join(choose(lines, k=30))[:3000] for _ in range(pages))
-                )
-                began = perf_counter()
-                (document,) = attach(file)
-            read = perf_counter() - began
-            with index.open_index() as words:
-                passages = len(words.entries(document, 0))
-            ready = perf_counter() - began
-            self.host.library.index([document], *QUIET)
-            meaning = perf_counter() - began - ready
-            searches = []
-            for _, question, _, _ in self.questions[::30]:
-                began = perf_counter()
-                self.host.library.rank([document], [question], *QUIET)
-                searches.append(1000 * (perf_counter() - began))
-            index.forget_documents([document])
-            print(
-                f"{pages} pages, {passages} passages: read in {read:.2f} s, ready by words in "
-                f"{ready:.2f} s, by meaning {meaning:.0f} s later; "
-                f"a search {median(searches):.0f} ms, "
-                f"at most {max(searches):.0f}"
-            )
-
 
 def overlaps(first, second):
     return (
         first.document == second.document and first.start < second.end and second.start < first.end
     )
-
-
-def covers(passages, wanted, documents):
-    text = documents[wanted.document].text
-    given = {
-        at for each in passages if overlaps(each, wanted) for at in range(each.start, each.end)
-    }
-    return all(at in given or text[at].isspace() for at in range(wanted.start, wanted.end))
 
 
 def best_overlap(reply, text):
@@ -275,9 +208,12 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--context", type=int, default=8192)
     parser.add_argument("--every", type=int, default=4, help="ask every Nth question")
     parser.add_argument("--verbose", action="store_true", help="list what `unheld` confirms")
     arguments = parser.parse_args()
-    bench = Bench(arguments.data, arguments.model, arguments.every, arguments.verbose)
-    for part in arguments.parts or ("retrieval", "sources", "hard", "unheld", "time", "size"):
+    bench = Bench(
+        arguments.data, arguments.model, arguments.context, arguments.every, arguments.verbose
+    )
+    for part in arguments.parts or ("sources", "hard", "unheld", "time"):
         getattr(bench, part)()

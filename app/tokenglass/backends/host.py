@@ -47,7 +47,7 @@ class ModelHost:
     @cached_property
     def temporary_library(self) -> "Library":
         """As `library`, but it writes nothing to disk."""
-        return type(self.library)(in_memory=True)
+        return type(self.library)(in_memory=True, model=self.library.model)
 
     @property
     def loaded(self) -> tuple[Model, ...]:

@@ -6,7 +6,7 @@ from threading import Event as CancelFlag
 
 from tokenglass.core.backend import Channel, ProgressCallback
 from tokenglass.core.errors import ModelError, PromptError
-from tokenglass.core.events import Compression, Speeds
+from tokenglass.core.events import Compression, Finished, Speeds
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.insight import TokenInsight
 from tokenglass.core.kv import PACKINGS
@@ -25,8 +25,13 @@ from tokenglass.models.locate import locate_model
 from tokenglass.runners.choice import refuse_missing_gpu
 from tokenglass.runners.fast import FastRunner
 from tokenglass.runners.releasing import release_memory
+from tokenglass.runners.threads import default_threads
 
 PREDICTIONS_COMPARED = 512
+LEAST_TIMED_TOKENS = 200  # of a prompt, for its speed to stand for the model's
+# Until such a prompt has been read: the bytes of weights that a core gets through for one token.
+CORE_BYTES_S = 6e10
+GPU_IN_CORES = 40
 
 
 class LocalBackend:
@@ -44,6 +49,9 @@ class LocalBackend:
         files = None if random_weights else locate_model(options.model, report, cancel)
         self._threads = options.threads
         self._engine, self.info = load_engine(files, options, report, cancel, with_bandwidth)
+        threads = options.threads or default_threads()
+        cores = GPU_IN_CORES if self.info.gpu_weight_bytes else threads
+        self.prefill_tok_s: float | None = CORE_BYTES_S * cores / max(self.info.weight_bytes, 1)
         self._analyst = Analyst(self._engine)
         self._chat = self._engine.chat
         runner = self._engine.model.runner
@@ -52,7 +60,10 @@ class LocalBackend:
             runner.report = report  # of the CPU's taking over from a GPU
 
     def reply(self, request: Request, channel: Channel) -> Steps[None]:
-        yield from self._engine.reply(request, channel)
+        ending = yield from self._engine.reply(request, channel)
+        stats = ending.stats if isinstance(ending, Finished) else None
+        if stats and stats.prefilled_tokens >= LEAST_TIMED_TOKENS:
+            self.prefill_tok_s = stats.prefill_tok_s
         if self._engine.model.runner.placement is not self._placement:  # its GPU has failed
             self._placement = self._engine.model.runner.placement
             self._engine.bandwidth_bytes_s = None

@@ -1,5 +1,7 @@
 """Short texts that the app asks of the model for itself. They are no part of any chat."""
 
+from collections.abc import Sequence
+
 from tokenglass.core.backend import Backend, Channel
 from tokenglass.core.errors import Cancelled, TokenglassError
 from tokenglass.core.events import Event, Failed, Token, written
@@ -22,6 +24,15 @@ def tokens_for(request: Request, backend: Backend, channel: Channel) -> Steps[li
     if channel.cancelled.is_set():
         raise Cancelled
     return [event for event in events if isinstance(event, Token)]
+
+
+def write_exactly(
+    messages: Sequence[Message], limit: int, grammar: str, backend: Backend, channel: Channel
+) -> Steps[str]:
+    """Have the model write something formal, such as a query."""
+    decoding = Decoding(greedy=True, max_tokens=limit, thinking=False)
+    request = Request(tuple(messages), decoding, scratch=True, grammar=grammar)
+    return written((yield from tokens_for(request, backend, channel)))[0]
 
 
 def write_note(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.session import Session
-from tokenglass.core.messages import make_parts
+from tokenglass.core.messages import Document, make_parts
 from tokenglass.core.requests import Prompt
 from tokenglass.core.settings import Decoding
 from tokenglass.core.trace import Candidate
@@ -69,7 +69,7 @@ def keep_beam(session: Session, reply: ChatMessage, place: int) -> None:
     stats = replace(generation.stats, reply_tokens=len(records) - (ending.reason == "stop"))
     kept = ChatMessage(
         role="assistant",
-        parts=make_parts(ending.text, ending.reasoning),
+        parts=make_parts(ending.text, ending.reasoning, _kept_files(reply)),
         parent_id=reply.parent_id,
         generation=replace(
             generation, status=ending.reason, stats=stats, beam=place + 1, sources=None
@@ -77,6 +77,10 @@ def keep_beam(session: Session, reply: ChatMessage, place: int) -> None:
         trace=replace(trace, tokens=trace.tokens[: generation.taken_tokens or 0] + records),
     )
     session.add(kept)
+
+
+def _kept_files(reply: ChatMessage) -> tuple[Document, ...]:
+    return tuple(each for each in reply.documents if each.linked)
 
 
 def _resume(
@@ -92,6 +96,7 @@ def _resume(
     assert trace and stats and reply.generation, "offered only for replies that have a trace"
     branch = session.regenerate(reply, decoding)
     branch.generation.given = reply.generation.given
+    branch.message.parts = _kept_files(reply)
     branch.generation.summarised = reply.generation.summarised
     branch.set_schema(reply.generation.schema)
     branch.generation.taken_tokens = taken

@@ -12,6 +12,7 @@ from tokenglass.core.backend import Channel
 from tokenglass.core.errors import Cancelled, ContextError
 from tokenglass.core.messages import Document, Message, documents_in
 from tokenglass.core.settings import ModelOptions
+from tokenglass.core.sources import Given, Passage
 from tokenglass.store.records import Chat, ChatMessage
 
 INTRODUCTION = "A summary of the earlier part of this conversation:"
@@ -30,6 +31,12 @@ class HistorySummary(NamedTuple):
     text: str
     messages: int  # that it stands in for; 0 if there is none
     last_id: str  # of those
+
+
+class History(NamedTuple):
+    messages: tuple[Message, ...]  # to send
+    summarised: int  # the chat's first messages, for which a summary stands in
+    given: dict[int, Given]  # by the places of the replies that were given it
 
 
 def summary_in(chat: Chat, path: Sequence[ChatMessage]) -> HistorySummary:
@@ -55,18 +62,20 @@ def first_seen(path: Sequence[ChatMessage], summary: HistorySummary) -> int:
     return summary.messages
 
 
-def history_for(chat: Chat, question_id: str | None) -> tuple[tuple[Message, ...], int]:
-    """Return the messages to send, and the number that a summary stands in for."""
+def history_for(chat: Chat, question_id: str | None, instructions: str = "") -> History:
+    """`instructions` are a project's, and come before the chat's own system prompt."""
     path = chat.path_to(question_id)
     summary = summary_in(chat, path)
-    system = [chat.system_prompt] if chat.system_prompt.strip() else []
+    system = [each for each in (instructions, chat.system_prompt) if each.strip()]
     system += [f"{INTRODUCTION}\n{summary.text}"] if summary.messages else []
     messages = [Message(each.role, each.parts) for each in path[summary.messages :]]
     if documents := documents_in(path[: summary.messages]):  # they can still be asked about
         first = next(place for place, each in enumerate(messages) if each.role == "user")
         messages[first] = Message("user", (*documents, *messages[first].parts))
     opening = [Message.of("system", "\n\n".join(system))] if system else []
-    return (*opening, *messages), summary.messages
+    replies = enumerate((each.generation for each in path[summary.messages :]), len(opening))
+    given = {at: each.given for at, each in replies if each and each.given}
+    return History((*opening, *messages), summary.messages, given)
 
 
 def as_transcript(earlier: HistorySummary, messages: Sequence[ChatMessage]) -> str:
@@ -81,6 +90,7 @@ def summarise(transcript: str, host: ModelHost, options: ModelOptions, channel: 
 
 
 def _summarise(transcript: str, host: ModelHost, model: Model, channel: Channel) -> str:
+    from tokenglass.documents.passages import split
     from tokenglass.documents.summaries import take_notes
 
     if not (backend := model.backend):
@@ -102,7 +112,8 @@ def _summarise(transcript: str, host: ModelHost, model: Model, channel: Channel)
 
     documents = [Document("conversation", transcript)]
     count = backend.count_tokens
-    return take_notes(documents, [0], part_tokens, room, count, write, channel.report).notes
+    passages = [Passage(0, *extent) for extent in split(documents[0])]
+    return take_notes(documents, passages, part_tokens, room, count, write, channel.report).notes
 
 
 def tidy_note(note: str) -> str:

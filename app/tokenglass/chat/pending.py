@@ -87,6 +87,7 @@ class PendingReply:
                 trace.drafted.append(len(trace.tokens))
         if isinstance(event, DocumentsGiven):
             generation.given = event.given
+            self.message.parts = make_parts(self.message.text, self.message.reasoning, event.kept)
         elif isinstance(event, PromptTokens):
             trace.prompt_ids = event.token_ids
             trace.prompt_pieces = event.pieces

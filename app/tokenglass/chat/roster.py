@@ -135,6 +135,16 @@ class Roster:
         if moved:
             self.autosave.note_write(lambda store: store.set_folder(moved, folder))
 
+    def ids_in(self, folder: str) -> list[str]:
+        return [each.id for each in self._summaries.values() if each.folder == folder]
+
+    def replace_system_prompt(self, folder: str, old: str, new: str) -> None:
+        """Change it in those of a folder's chats that have the old one. It reads no chat."""
+        for chat in filter(None, map(self._in_memory, self.ids_in(folder))):
+            if chat.system_prompt == old:
+                chat.system_prompt = new
+        self.autosave.note_write(lambda store: store.replace_system_prompt(folder, old, new))
+
     def restore(self, chat_id: str) -> Chat | None:
         """Take a chat out of the bin."""
         if chat := self.find(chat_id):

@@ -2,6 +2,7 @@
 
 from tokenglass.chat.history import history_for
 from tokenglass.chat.pending import PendingReply
+from tokenglass.chat.projects import Projects
 from tokenglass.chat.roster import Roster
 from tokenglass.chat.tool_calls import STOPPED, awaits_results
 from tokenglass.chat.turn import Began, Called, Calling, Continued, TurnEvent
@@ -26,6 +27,7 @@ from tokenglass.store.records import Chat, ChatMessage, GenerationInfo, title_fr
 class Session(Roster):
     def __init__(self, store: ChatStore) -> None:
         super().__init__(store)
+        self.projects = Projects(store)
         self.pending: dict[str, PendingReply] = {}  # by request id, oldest first
         self.calling: dict[str, PendingReply] = {}  # by chat id: its tool calls are being run
 
@@ -43,6 +45,8 @@ class Session(Roster):
         question = _question(text, chat.draft_attachments, chat.leaf_id)
         if chat is self.new_chat:
             self.new_chat = Chat(system_prompt=self.usual_system_prompt)
+        if not (chat.messages or chat.temporary) and (project := self.projects.of(chat)):
+            chat.folder = project.name
         if not chat.title:
             chat.title = title_from(question)
             chat.setup = chat.setup.changed(needs_title=True)
@@ -168,7 +172,8 @@ class Session(Roster):
         leaf_before: str | None,
         request_id: str = "",
     ) -> PendingReply:
-        messages, summarised = history_for(chat, question_id)
+        instructions = self.projects.instructions_for(chat)
+        messages, summarised, given = history_for(chat, question_id, instructions)
         generation = GenerationInfo(settings=[(0, decoding)], summarised=summarised)
         trace = Trace(vocabulary="")
         message = ChatMessage(
@@ -183,6 +188,8 @@ class Session(Roster):
             chat_id=chat.cache_id,
             temporary=chat.temporary,
             traced=True,
+            given=given,
+            read_all=chat.setup.read_all,
         )
         reply = PendingReply(chat, message, generation, trace, request, question, leaf_before)
         reply.set_schema(chat.setup.answer_schema())
@@ -209,7 +216,7 @@ class Session(Roster):
         if not chat.messages and chat.temporary:
             chat.title = ""
         elif not chat.messages and chat is self.chat and not is_used:
-            chat.title = ""
+            chat.title = chat.folder = ""
             chat.setup = chat.setup.changed(
                 model=chat.setup.model if chat.setup.assistant else None
             )

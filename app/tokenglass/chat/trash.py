@@ -71,7 +71,7 @@ class Trash:
                 *documents_in(chat.messages.values()),
                 *only_documents(chat.draft_attachments),
             ]
-        return found
+        return [each for each in found if not each.linked]  # their project still has those
 
     def delete_chats(self, chat_ids: Iterable[str]) -> None:
         self.purge()

@@ -4,7 +4,7 @@ The window and `ask` both run it. It waits for the model, the user and the tools
 thread that is neither the scheduler's nor the window's.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Protocol
 from tokenglass.backends.host import ModelHost
 from tokenglass.backends.jobs import WAKE_EVERY_S, Job
 from tokenglass.backends.pool import Model
-from tokenglass.backends.side_requests import Overflow, write_note
+from tokenglass.backends.side_requests import Overflow, write_exactly, write_note
 from tokenglass.chat import tool_calls
 from tokenglass.core.backend import Backend, Channel
 from tokenglass.core.errors import Cancelled, PromptError
@@ -33,6 +33,7 @@ from tokenglass.core.events import (
 )
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.messages import (
+    Document,
     Message,
     ToolCall,
     ToolResult,
@@ -46,9 +47,12 @@ from tokenglass.core.settings import Decoding, ModelOptions, ModelRef
 from tokenglass.core.sources import Given
 
 if TYPE_CHECKING:
+    from tokenglass.documents.fitting import Fitted
+    from tokenglass.documents.linked import LinkedFiles
     from tokenglass.tools.toolbox import Entry
 
 SMALLEST_CONTEXT_TRIED = 512  # of a server's
+LARGE_MODEL_BYTES = 2 * 10**9
 SET_AT_THE_START = ("beams", "length_penalty", "cache")
 
 
@@ -108,11 +112,12 @@ class Reply:
     tokens: list[Token] = field(default_factory=list)
     prompt_ids: tuple[int, ...] = ()  # only of a traced request
     given: Given | None = None
+    kept: tuple[Document, ...] = ()  # the linked files that `given` names
 
     @property
     def message(self) -> Message:
         calls = [call for token in self.tokens for call in token.calls]
-        return Message("assistant", make_parts(*written(self.tokens), calls))
+        return Message("assistant", make_parts(*written(self.tokens), [*self.kept, *calls]))
 
     @property
     def token_ids(self) -> list[int]:
@@ -137,6 +142,7 @@ class Turn:
         tools: Tools,
         listener: Callable[[TurnEvent], object],
         may_drop_beams: bool = False,
+        linked: "LinkedFiles | None" = None,
     ) -> None:
         """`may_drop_beams` uses one beam where a search is impossible, in place of a refusal."""
         self._host = host
@@ -145,6 +151,7 @@ class Turn:
         self._tools = tools
         self._tell = listener
         self._may_drop_beams = may_drop_beams
+        self._linked = linked
         self._channel = Channel(listener, id=request.id)
         self._decisions: SimpleQueue[bool] = SimpleQueue()
         self._decoding = request.decoding  # as the user last set it
@@ -157,7 +164,7 @@ class Turn:
         while (reply := self._reply(request)).calls_tools:
             assert reply.model
             answered = self._run_calls(reply.message, reply.model.info.context)
-            request = request.followed_by(answered)
+            request = request.followed_by(answered, reply.given)
             self._tell(Continued(request.id))
         return reply
 
@@ -191,7 +198,7 @@ class Turn:
                 doing = "reading the files"
                 refuse_unseen(pictures_in(request.messages), model.info.why_blind)
                 self._tell(Began(request.id, request, model.info, model.ref))
-                if request.prompt or not documents_in(request.messages):
+                if request.prompt or not (self._linked or documents_in(request.messages)):
                     self._generate(model, request, reply)
                 else:
                     self._generate_with_documents(model, reply)
@@ -212,8 +219,10 @@ class Turn:
         while True:
             sent = context
             try:
-                request, reply.given = self._fit_documents(model, backend, reply.request, context)
-                self._tell(DocumentsGiven(request.id, reply.given))
+                fitted = self._fit_documents(model, backend, reply.request, context)
+                messages, reply.given, reply.kept = fitted
+                request = replace(reply.request, messages=messages)
+                self._tell(DocumentsGiven(request.id, reply.given, reply.kept))
                 self._generate(model, request, reply)
                 ending = reply.ending
                 has_written = len(reply.tokens) > bool(request.prefix_text[0])
@@ -230,8 +239,10 @@ class Turn:
 
     def _fit_documents(
         self, model: Model, backend: Backend, request: Request, context: int
-    ) -> tuple[Request, Given]:
-        from tokenglass.documents.fitting import Reader, fit_documents
+    ) -> "Fitted":
+        from tokenglass.documents.choosing import Reader
+        from tokenglass.documents.fitting import fit_documents
+        from tokenglass.documents.linked import Linked
         from tokenglass.text.prompt import refuse_oversized
 
         host, channel, decoding = self._host, self._channel, request.decoding
@@ -242,18 +253,25 @@ class Turn:
             work = partial(write_note, question, limit)
             return host.submit(model, work, cancelled=channel.cancelled).result()
 
+        def write_query(messages: Sequence[Message], limit: int, grammar: str) -> str:
+            work = partial(write_exactly, messages, limit, grammar)
+            return host.submit(model, work, cancelled=channel.cancelled).result()
+
+        is_large = model.info.weight_bytes > LARGE_MODEL_BYTES
         count = partial(backend.count_prompt, thinking=decoding.thinking, tools=request.offer.tools)
-        reader = Reader(context, backend.count_tokens, count, take_note)
-        library = host.temporary_library if request.temporary else host.library
-        messages, given = fit_documents(
-            request.messages,
-            decoding.max_tokens,
-            reader,
-            library,
-            channel.report,
-            channel.cancelled,
+        reader = Reader(
+            context,
+            backend.count_tokens,
+            count,
+            take_note,
+            write_query,
+            backend.prefill_tok_s,
+            is_large,
         )
-        return replace(request, messages=messages), given
+        library = host.temporary_library if request.temporary else host.library
+        progress = channel.report, channel.cancelled
+        linked = self._linked.refresh(*progress) if self._linked else Linked()
+        return fit_documents(request, linked, reader, library, *progress)
 
     def _generate(self, model: Model, request: Request, reply: Reply) -> None:
         """Have the model write, and pass on every event but the last, which is kept in `reply`."""

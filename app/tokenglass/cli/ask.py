@@ -69,6 +69,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sources", action="store_true", help="show where in the files each sentence came from"
     )
     parser.add_argument(
+        "--read-all", action="store_true", help="read the files whole, however long that takes"
+    )
+    parser.add_argument(
         "--full-index",
         action="store_true",
         help="index the files by meaning first, however long that takes",
@@ -106,7 +109,9 @@ def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> 
         if arguments.full_index and documents_in(messages):
             host.library.index(documents_in(messages), status.loading, CancelFlag())
         traced = arguments.sources and not loaded.info.is_server
-        request = Request(messages, decoding, schema=schema, traced=traced)
+        request = Request(
+            messages, decoding, schema=schema, traced=traced, read_all=arguments.read_all
+        )
         answer = run_turn(host, options, request, tools, status, echo=not arguments.json)
     status.clear()
     request = answer.request
@@ -128,7 +133,7 @@ def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> 
         report = _report(answer, ending.reason, ending.stats, model) | calls
         if arguments.sources:
             found = () if ending.reason == "cancelled" else _sources(host, answer, status)
-            report |= sources.as_json(documents, answer.given, found)
+            report |= sources.as_json(documents, answer.given, found, _unfounded(answer))
             lines = sources.as_lines(documents, answer.given, found, answer.message.text)
             for line in () if arguments.json else lines:
                 say(line, sys.stdout)
@@ -162,6 +167,8 @@ def _sources(host: ModelHost, answer: Reply, status: StatusLine) -> tuple[Source
         answer.given.obstacle(is_remote=not answer.request.traced) if answer.given else NO_FILES
     )
     try:
+        if answer.given and not answer.given.passages:
+            return ()
         if not reason:
             return find_sources(host, answer, status)
     except TokenglassError as error:
@@ -266,11 +273,24 @@ def _summary(reason: str, stats: Stats, info: ModelInfo) -> str:
     )
 
 
+def _unfounded(answer: Reply) -> list[tuple[int, int]]:
+    if not answer.given:
+        return []
+    from tokenglass.documents.unfounded import not_in_files
+
+    request = answer.request
+    given = [*request.given.values(), answer.given]
+    return not_in_files(answer.message.text, request.messages, given)
+
+
 def _notes(answer: Reply, stats: Stats, info: ModelInfo) -> Iterator[str]:
     yield from info.notes
     if (given := answer.given) and given.how != "whole":
-        told = f"The files don't fit the context, so the model was given {given.summary}."
-        yield f"{told} {given.caveat}".strip()
+        yield f"The model was given {given.summary}. {given.caveat}".strip()
+    if given and given.query:
+        yield from given.query.lines(documents_in(answer.request.messages))
+    if unfounded := dict.fromkeys(answer.message.text[a:b] for a, b in _unfounded(answer)):
+        yield f"Not in what the model was given: {'; '.join(unfounded)}"
     if stats.unsent:
         yield f"This server doesn't take: {stats.unsent}."
     if stats.left_out_turns:

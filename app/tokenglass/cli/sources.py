@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from tokenglass.core.messages import Document
-from tokenglass.core.sources import Given, Passage, SourcedSentence, warning
+from tokenglass.core.sources import Given, Passage, Query, SourcedSentence, warning
+from tokenglass.text.sentences import Extent
 
 
 def as_json(
-    documents: Sequence[Document], given: Given | None, sentences: Sequence[SourcedSentence]
+    documents: Sequence[Document],
+    given: Given | None,
+    sentences: Sequence[SourcedSentence],
+    unfounded: Sequence[Extent],
 ) -> dict[str, object]:
     def described(passage: Passage) -> dict[str, object]:
         document = documents[passage.document]
@@ -24,6 +28,19 @@ def as_json(
             for source in sentence.sources
         ],
         "passages": [*map(described, given.passages)] if given and was_searched else [],
+        "not_in_files": [{"start": start, "end": end} for start, end in unfounded],
+        "query": _query_as_json(given.query, documents) if given and given.query else None,
+    }
+
+
+def _query_as_json(query: Query, documents: Sequence[Document]) -> dict[str, object]:
+    return {
+        "file": documents[query.table.document].name,
+        "sql": query.sql,
+        "words": query.words,
+        "rows": query.rows,
+        "result": query.result,
+        "error": query.error or None,
     }
 
 
@@ -41,11 +58,11 @@ def as_lines(
     for number, sentence in enumerate(sentences, 1):
         yield f"{number}. {_one_line(text[sentence.start : sentence.end])}"
         for source in sentence.sources:
-            yield f"   {'confirmed' if source.confirmed else 'likely'}: {quoted(source.passage)}"
+            yield f"   {source.verdict} {quoted(source.passage)}"
         if not sentence.sources:
             yield f"   {sentence.verdict}"
     yield from filter(None, [warning(sentences)])
-    if given and given.how == "passages":
+    if given and given.how == "passages" and given.passages:
         yield "\nRetrieved passages, which the model was given:"
         yield from (f"- {quoted(passage)}" for passage in given.passages)
     elif given and given.how == "notes":

@@ -49,6 +49,7 @@ class Backend(Protocol):
     """A model that is open. Any thread may count its tokens."""
 
     info: ModelInfo  # replaced when a reply shows what a server can do, or that a GPU has failed
+    prefill_tok_s: float | None  # as last measured, or an estimate; None for a server
 
     def reply(self, request: Request, channel: Channel) -> Steps[None]:
         """Write a reply, and tell its events. The last is Finished or Failed."""

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from tokenglass.core.errors import ContextError, PromptError
 from tokenglass.core.kv import CacheShape
-from tokenglass.core.messages import ToolCall
+from tokenglass.core.messages import Document, ToolCall
 from tokenglass.core.settings import Decoding
 from tokenglass.core.sources import Given
 from tokenglass.core.trace import BeamEnding, BeamNode, TokenRecord
@@ -191,6 +191,7 @@ def on_progress(report: Callable[[LoadProgress], object]) -> "Callable[[Event], 
 class DocumentsGiven:
     request_id: str
     given: Given
+    kept: tuple[Document, ...] = ()  # linked files that it names, which the reply keeps
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,9 @@ class Document:
     # Where and when it was read, if from a file on this machine. No model or export gets them.
     path: str = field(default="", compare=False, repr=False)
     read_at: float = field(default=0.0, compare=False, repr=False)  # in Unix seconds
+    stamp: str = field(default="", compare=False, repr=False)  # it changes when the file does
+    # It is a project's. A reply keeps it for its sources, and it is no part of that reply's text.
+    linked: bool = field(default=False, compare=False, repr=False)
 
     @property
     def data(self) -> bytes:
@@ -177,7 +180,7 @@ class HasParts:
 
     @property
     def attachments(self) -> list[Attachment]:
-        return [part for part in self.parts if isinstance(part, Attachment)]
+        return [p for p in self.parts if isinstance(p, Attachment) and not _is_linked(p)]
 
     @property
     def pictures(self) -> list[Picture]:
@@ -223,7 +226,7 @@ class HasParts:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.other_parts or self.text.strip())
+        return all(map(_is_linked, self.other_parts)) and not self.text.strip()
 
     def result_of(self, call: ToolCall) -> ToolResult | None:
         return next((each for each in self.tool_results if each.call_id == call.id), None)
@@ -245,6 +248,18 @@ class Message(HasParts):
 
 def documents_in(messages: Iterable[HasParts]) -> list[Document]:
     return [document for message in messages for document in message.documents]
+
+
+def latest_versions(attachments: Sequence[Attachment]) -> list[int]:
+    """List the places of those that no later one replaces, as a file attached again does."""
+    kept = []
+    seen: set[object] = set()  # later attachments, and the paths and names of later files
+    for place, each in reversed([*enumerate(attachments)]):
+        is_file = isinstance(each, Document)
+        if each not in seen and not (is_file and (each.path or each.name) in seen):
+            kept.append(place)
+        seen |= {each, each.path, each.name} if is_file and each.path else {each}
+    return kept[::-1]
 
 
 def only_documents(attachments: Iterable[Attachment]) -> list[Document]:
@@ -282,8 +297,12 @@ def _joined(run: list[Message]) -> Message:
 
 
 def _prompt_text(parts: Sequence[Part]) -> str:
-    documents = [part.prompt_text for part in parts if isinstance(part, Document)]
+    documents = [p.prompt_text for p in parts if isinstance(p, Document) and not p.linked]
     return _paragraphs([*documents, "\n".join(p.text for p in parts if isinstance(p, Text))])
+
+
+def _is_linked(part: Part) -> bool:
+    return isinstance(part, Document) and part.linked
 
 
 def _suffix(name: str) -> str:

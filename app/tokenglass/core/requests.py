@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tokenglass.core.messages import Message
 from tokenglass.core.settings import Decoding
+from tokenglass.core.sources import Given
 from tokenglass.core.steps import Priority
 from tokenglass.core.tools import Schema, ToolOffer
 
@@ -36,6 +37,10 @@ class Request:
     logit_bias: Mapping[int, float] = field(default_factory=dict)  # added to logits, by token id
     offer: ToolOffer = field(default_factory=ToolOffer)
     schema: Schema | None = None  # the answer is JSON that fits it
+    grammar: str = ""  # Lark rules, of which the answer fits `answer`; a server doesn't get them
+    # What earlier replies were given of the chat's documents, by their places among the messages.
+    given: Mapping[int, Given] = field(default_factory=dict)
+    read_all: bool = False  # the model reads the documents whole, however long that takes
     allow_truncation: bool = True  # leave out the oldest messages of a chat that doesn't fit
     raw_prompt: str | Sequence[int] | None = None  # in place of messages; it gets no template
 
@@ -45,7 +50,8 @@ class Request:
     next_token: int | None = None
     prefix_text: tuple[str, str] = ("", "")  # text and reasoning, where the tokens are not known
 
-    def followed_by(self, message: Message) -> "Request":
+    def followed_by(self, message: Message, given: Given | None) -> "Request":
         """Return the request for the reply after `message`, which was this one's."""
         afresh = replace(self, prompt=None, prefix_tokens=(), next_token=None, prefix_text=("", ""))
-        return replace(afresh, messages=(*self.messages, message))
+        latest = {len(self.messages): given} if given else {}
+        return replace(afresh, messages=(*self.messages, message), given={**self.given, **latest})

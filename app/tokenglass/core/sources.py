@@ -30,6 +30,37 @@ class Passage:
 
 
 @dataclass(frozen=True)
+class Query:
+    """A query that the model wrote, and that was run over all rows of a table."""
+
+    table: Passage
+    sql: str = ""
+    words: str = ""  # what it does, for people
+    rows: int = 0  # of the table
+    result: str = ""  # empty if no row matched
+    notes: str = ""  # on how the table was read
+    error: str = ""
+
+    @property
+    def outcome(self) -> str:
+        if self.error:
+            return f"The query failed: {self.error}. Nothing was computed."
+        return self.result or "No row matches."
+
+    def heading(self, documents: Sequence[Document]) -> str:
+        place = self.table.place(documents)
+        return (
+            f"Query on {place}"
+            if self.error
+            else f"Computed from {count_of(self.rows, 'row')} of {place}"
+        )
+
+    def lines(self, documents: Sequence[Document]) -> list[str]:
+        opening = ": ".join(filter(None, [self.heading(documents), self.words]))
+        return [opening, *self.outcome.splitlines(), *filter(None, [self.notes])]
+
+
+@dataclass(frozen=True)
 class Given:
     """The model got the documents whole, passages found by a search, or its own notes on them."""
 
@@ -37,16 +68,27 @@ class Given:
     passages: tuple[Passage, ...]  # with notes, those that they were written from
     notes: str = ""
     caveat: str = ""  # for the user
+    briefing: str = ""  # what the model was told with them, such as which files there are
+    query: Query | None = None
+
+    @property
+    def places(self) -> list[Passage]:
+        """The passages, and any table that was queried."""
+        return [*self.passages, *([self.query.table] if self.query else ())]
 
     @property
     def summary(self) -> str:
+        if not self.passages:
+            return "a query's result" if self.query and self.query.result else "no passage"
         files = count_of(len({passage.document for passage in self.passages}), "file")
         if self.how == "passages":
             return f"{count_of(len(self.passages), 'passage')} of {files}"
         return f"its own notes on {files}" if self.how == "notes" else f"all of {files}"
 
     def obstacle(self, is_remote: bool) -> str:
-        """Say why the reply can have no sources; empty if it can."""
+        """Say why the reply can have no sources; empty if it can, or was given no passage."""
+        if not self.passages:
+            return ""
         if self.how == "notes":
             return "This reply has no sources: the model wrote it from its notes."
         if is_remote:
@@ -75,6 +117,11 @@ class Source:
     confirmed: bool
     off_topic: bool = False  # the reply rests on it, but it couldn't be tied to the question
 
+    @property
+    def verdict(self) -> str:
+        """It tells where a sentence came from, and never whether it is true."""
+        return "taken from" if self.confirmed else "perhaps from"
+
 
 @dataclass(frozen=True)
 class SourcedSentence:
@@ -86,7 +133,7 @@ class SourcedSentence:
     def verdict(self) -> str:
         if not self.sources:
             return "no source found"
-        return "confirmed" if self.sources[0].confirmed else "likely"
+        return self.sources[0].verdict
 
 
 def warning(sentences: Sequence[SourcedSentence]) -> str:

@@ -1,190 +1,245 @@
-"""Chooses what a model gets of a chat's documents: all, the best passages, or notes."""
+"""Puts a chat's documents into its messages, as far as the context and the wait allow.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+What an earlier turn was given stays where it was, so each prompt begins with the one before it,
+and the KV cache holds. Only a file that has changed is taken out.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from threading import Event as CancelFlag
+from typing import NamedTuple
 
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import ContextError
 from tokenglass.core.messages import (
-    MAX_MESSAGE_CHARACTERS,
     Document,
     Message,
+    Part,
     Text,
     ToolResult,
     documents_in,
+    latest_versions,
 )
+from tokenglass.core.requests import Request
 from tokenglass.core.sources import Given, Passage
+from tokenglass.documents import briefing
+from tokenglass.documents.choosing import NO_MATCH, SLACK, Chooser, Question, Reader
 from tokenglass.documents.library import Library
+from tokenglass.documents.linked import Linked
 from tokenglass.documents.passages import excerpts
-from tokenglass.documents.summaries import Write, take_notes
-from tokenglass.documents.summary_requests import names_file, wants_summary
 from tokenglass.text.prompt import reply_budget
 
-MOST_CHARACTERS_PER_TOKEN = 12  # longer documents aren't even counted
-MOST_PASSAGE_TOKENS = 3000  # more would lengthen the wait, and rarely hold the answer
 LEAST_ROOM = 64
-SLACK = 8  # tokens, for the joins between texts that were counted apart
-MOST_MISSES = 3  # passages in a row that don't fit
-ANSWER_CHARACTERS = 300  # of the last one, that join a follow-up's query
+BRIEFING_SHARE = 16  # of the context, at most, for the list of files
+BRIEFING_TOKENS = 40  # for the rest of the briefing
 
 
-@dataclass(frozen=True)
-class Reader:
-    """The model that will read the documents."""
-
-    context: int
-    count_text: Callable[[str], int]
-    count_prompt: Callable[[Sequence[Message]], int]
-    write: Write
+class Fitted(NamedTuple):
+    messages: tuple[Message, ...]  # to send
+    given: Given
+    kept: tuple[Document, ...]  # linked files that it names, which the reply must keep
 
 
 def fit_documents(
-    messages: Sequence[Message],
-    reply_limit: int,
+    request: Request,
+    linked: Linked,
     reader: Reader,
     library: Library,
     report: ProgressCallback,
     cancel: CancelFlag,
-) -> tuple[tuple[Message, ...], Given]:
-    """Return the chat to send. Unless it all fits, its documents move to the last message."""
-    documents = documents_in(messages)
-    whole = Given("whole", tuple(Passage(n, 0, len(each.text)) for n, each in enumerate(documents)))
-    budget = reply_budget(reader.context, reply_limit)
-    length = sum(len(each.text) + len(each.opening_tag) + 12 for each in documents)
-    longest = MAX_MESSAGE_CHARACTERS - max(len(message.text) for message in messages)
-    may_fit = length <= min(MOST_CHARACTERS_PER_TOKEN * reader.context, longest)
-    system = [message for message in messages[:-1] if message.role == "system"]
-    is_first = len(messages) == len(system) + 1  # so no earlier turn can be pushed out
-    limit = reader.context - min(reply_limit, reader.context // 8) if is_first else budget
-    if may_fit and reader.count_prompt(messages) <= limit:
-        return tuple(messages), whole
-
-    bare = [*map(_without_documents, messages)]
-    asked = max((at for at, each in enumerate(bare) if each.role == "user"), default=0)
-    room = _room_for_files([*system, *bare[asked:]], bare, budget, reader)
-
-    # A short file that came after a long one goes in whole, and the search gets what is left.
-    latest = _attached_last(messages)
-    share = room if messages[-1].documents else room // 2
-    taken = _tokens_if_within(documents[latest.start :], share, reader)
-    short = whole.passages[latest.start :] if taken else ()
-    question = messages[asked].text
-    if may_fit and _tokens(documents, reader) <= room:
-        given = whole
-        parts = documents
-    elif wants_summary(question) and (question.strip() or messages[asked].documents) and not short:
-        given = _summarise(messages, question, reader, room, report)
-        parts = [Document("Notes on the attached files, in order", given.notes)]
-    else:
-        ranking = library.rank(documents, _queries(messages[: asked + 1]), report, cancel)
-        ranked = [each for each in ranking.passages if not (short and each.document in latest)]
-        ranked = _favouring(ranked, latest) if messages[-1].documents else ranked
-        left = min(room - taken, MOST_PASSAGE_TOKENS)
-        passages = (*_best(documents, ranked if left >= LEAST_ROOM else [], left, reader), *short)
-        given = Given("passages", passages, caveat=ranking.caveat)
-        parts = excerpts(documents, passages)
-    return (*bare[:-1], _with_documents(bare[-1], parts)), given
-
-
-def _room_for_files(
-    needed: Sequence[Message], chat: Sequence[Message], budget: int, reader: Reader
-) -> int:
-    """Count the tokens left by the `needed` messages, and by a share for the rest of the chat."""
-    fixed = reader.count_prompt(needed)
-    room = budget - fixed - min(reader.count_prompt(chat) - fixed, budget // 4) - SLACK
-    if room < LEAST_ROOM:
-        raise ContextError(
-            f"This message takes {fixed:,} tokens with the system prompt, which leaves its files "
-            f"no room in the context of {reader.context:,}. Shorten it, or use a larger context."
-        )
-    return room
-
-
-def _favouring(ranked: list[Passage], documents: range) -> list[Passage]:
-    """Give these documents at least every second passage."""
-    theirs = (each for each in ranked if each.document in documents)
-    return [*dict.fromkeys(filter(None, chain(*zip_longest(theirs, ranked))))]
-
-
-def _without_documents(message: Message) -> Message:
-    parts = [
-        replace(part, documents=()) if isinstance(part, ToolResult) else part
-        for part in message.parts
-        if not isinstance(part, Document)
-    ]
-    if message.documents and message.role == "user" and not message.text.strip():
-        parts.append(Text("Summarise the attached files."))
-    return Message(message.role, tuple(parts))
-
-
-def _with_documents(message: Message, documents: Sequence[Document]) -> Message:
-    if not message.tool_results:
-        return Message(message.role, (*documents, *message.parts))
-    last = message.tool_results[-1]
-    given = replace(last, documents=tuple(documents))
-    return Message(message.role, tuple(given if part is last else part for part in message.parts))
-
-
-def _tokens(documents: Sequence[Document], reader: Reader) -> int:
-    return reader.count_text("\n\n".join(each.prompt_text for each in documents))
-
-
-def _tokens_if_within(documents: Sequence[Document], most: int, reader: Reader) -> int:
-    """Return 0 if they take more."""
-    length = sum(len(each.text) for each in documents)
-    if length > min(MOST_CHARACTERS_PER_TOKEN * most, MAX_MESSAGE_CHARACTERS // 2):
-        return 0
-    tokens = _tokens(documents, reader) + SLACK
-    return tokens if tokens <= most else 0
-
-
-def _attached_last(messages: Sequence[Message]) -> range:
-    latest = next(message.documents for message in reversed(messages) if message.documents)
-    count = len(documents_in(messages))
-    return range(count - len(latest), count)
-
-
-def _queries(messages: Sequence[Message]) -> list[str]:
-    """A follow-up, such as "And who built it?", may name its subject only in the turns before."""
-    *earlier, question = (message.text for message in messages if message.role == "user")
-    if not earlier:
-        return [question]
-    answer = messages[-2].text[:ANSWER_CHARACTERS] if messages[-2].role == "assistant" else ""
-    return [question, "\n".join([question, *earlier[:-3:-1], answer])]
-
-
-def _best(
-    documents: Sequence[Document], ranked: Sequence[Passage], room: int, reader: Reader
-) -> tuple[Passage, ...]:
-    chosen: list[Passage] = []
-    misses = 0
-    left = room
-    for passage in ranked:
-        size = _tokens(excerpts(documents, [passage]), reader)
-        while not chosen and size > room and passage.end - passage.start > 1:  # a tiny context
-            end = passage.start + max((passage.end - passage.start) * room // size - 20, 1)
-            passage = Passage(passage.document, passage.start, end)
-            size = _tokens(excerpts(documents, [passage]), reader)
-        if size <= left:
-            chosen.append(passage)
-            left -= size
-        elif (misses := misses + 1) == MOST_MISSES:
-            break
-    return tuple(sorted(chosen))
-
-
-def _summarise(
-    messages: Sequence[Message], question: str, reader: Reader, room: int, report: ProgressCallback
-) -> Given:
-    """ "This" means the files that the question names, or else those attached last."""
-    documents = documents_in(messages)
-    named = [n for n, each in enumerate(documents) if names_file(question, each.name)]
-    wanted = named or _attached_last(messages)
-    overhead = reader.count_prompt([Message.of("user", "Summarise.")]) + 40
-    part_tokens = min(
-        reader.context - overhead - min(200, reader.context // 4), MOST_PASSAGE_TOKENS
+) -> Fitted:
+    chat = _Chat(request, linked.documents)
+    files = [*chat.current.values()]
+    listed = briefing.listing(
+        files, min(briefing.MOST_LISTED, reader.context // BRIEFING_SHARE * 3)
     )
-    room = min(room, MOST_PASSAGE_TOKENS) - 24  # for the tags around the notes
-    return take_notes(documents, wanted, part_tokens, room, reader.count_text, reader.write, report)
+    budget = reply_budget(reader.context, request.decoding.max_tokens)
+    whole = Given("whole", tuple(Passage(n, 0, len(chat.documents[n].text)) for n in chat.in_order))
+    lines = [*linked.missing, *[listed] * (len(files) > 1 and not chat.was_told(listed))]
+    is_quick = request.read_all or not chat.unread
+    is_quick = is_quick or reader.tokens_if_within(chat.unread, reader.quick_tokens) is not None
+    fits_in_place = is_quick and chat.fits_whole(reader, budget)
+    extra = reader.count_text("\n".join([*linked.missing, listed])) + BRIEFING_TOKENS
+    room = 0 if fits_in_place else chat.room(reader, budget) - extra
+    among = chat.found_by_tools if chat.follows_tools else chat.current
+    chooser = Chooser(chat.documents, among, chat.question, room, reader, library, report, cancel)
+
+    if not fits_in_place and room < LEAST_ROOM - extra:
+        raise ContextError(
+            f"This message and the system prompt leave its files no room in the context of "
+            f"{reader.context:,} tokens. Shorten it, or use a larger context."
+        )
+    if fits_in_place or (is_quick and reader.tokens_if_within(files, room) is not None):
+        given = replace(whole, query=None if chat.follows_tools else chooser.query())
+    elif chat.follows_tools and not among:  # the question's own passages are still in place
+        given = chat.last_given or Given("passages", ())
+    else:
+        given = chooser.best_passages() if chat.follows_tools else chooser.choose()
+        if not (given.passages or given.query):
+            lines = [*linked.missing, listed, *[briefing.NO_MATCH] * (NO_MATCH in given.caveat)]
+    if not chat.follows_tools:
+        lines += briefing.briefing(given, chat.documents, chat.question.text)
+        caveat = " ".join([*linked.missing, *linked.problems, given.caveat]).strip()
+        given = replace(given, briefing="\n".join(lines), caveat=caveat)
+    is_in_place = fits_in_place or given.how != "whole"
+    messages = chat.whole(given) if fits_in_place else chat.with_excerpts(given, is_in_place)
+    return Fitted(messages, *chat.as_stored(given))
+
+
+class _Chat:
+    """A request's documents: those of its messages, and then the linked ones that are new to it."""
+
+    def __init__(self, request: Request, linked: Sequence[Document]) -> None:
+        self._request = request
+        messages = self._messages = request.messages
+        self.documents = documents_in(messages)
+        self._stored = len(self.documents)
+        ends = [*accumulate(len(each.documents) for each in messages)]
+        self._owned = [range(a, b) for a, b in zip([0, *ends], ends, strict=False)]
+        own = [n for n, each in enumerate(self.documents) if not each.linked]
+        places = {each: n for n, each in enumerate(self.documents) if each.linked}
+        for document in linked:
+            if document not in places:
+                places[document] = len(self.documents)
+                self.documents.append(document)
+        # A linked file is as it is on the disk now, so it replaces an attached copy.
+        candidates = [*own, *map(places.__getitem__, linked)]
+        latest = latest_versions([self.documents[each] for each in candidates])
+        self.current = {candidates[at]: self.documents[candidates[at]] for at in latest}
+        self._linked = [n for n, each in self.current.items() if each.linked]
+        self.in_order = [*self._linked, *(n for n in self.current if not self.documents[n].linked)]
+        self._asked = max(
+            (at for at, each in enumerate(messages) if each.role == "user"), default=0
+        )
+        self.follows_tools = bool(messages[-1].tool_results)
+        self.found_by_tools = {n: self.documents[n] for n in self._attached(len(messages) - 1)}
+        self._given: Mapping[int, Given] = {
+            at: given
+            for at, given in request.given.items()
+            if all(each.is_in(self.documents[: self._stored]) for each in given.places)
+        }
+        self.last_given = self._given[max(self._given)] if self._given else None
+
+    @property
+    def unread(self) -> list[Document]:
+        """Those that were not all in the last prompt, and so would have to be waited for."""
+        last = self.last_given
+        read = {each.document for each in last.passages} if last and last.how == "whole" else ()
+        return [each for number, each in self.current.items() if number not in read]
+
+    @property
+    def question(self) -> Question:
+        messages, asked = self._messages, self._asked
+        questions = [at for at in range(asked) if messages[at].role == "user"]
+        earlier = [
+            (messages[at].text, messages[asked - 1].text, given.query if given else None)
+            for at in questions[-1:]
+            for given in [self._given.get(at + 1)]
+        ]
+        latest = next(filter(None, map(self._attached, range(asked, -1, -1))), [])
+        has_files = bool(self._attached(asked))
+        return Question(messages[asked].text, earlier, latest, has_files, self._request.read_all)
+
+    def was_told(self, line: str) -> bool:
+        return any(line in each.briefing for each in self._given.values())
+
+    def fits_whole(self, reader: Reader, budget: int) -> bool:
+        if reader.tokens_if_within([*self.current.values()], reader.context) is None:
+            return False
+        if all(each.role == "system" for each in self._messages[:-1]):  # no turn can be pushed out
+            budget = reader.context - min(self._request.decoding.max_tokens, reader.context // 8)
+        return reader.count_prompt(self.whole(Given("whole", ()))) <= budget
+
+    def room(self, reader: Reader, budget: int) -> int:
+        """Count the tokens left by this turn, and by a share for the rest of the chat."""
+        sent = self.with_excerpts(Given("passages", ()), True)
+        system = [each for each in sent[: self._asked] if each.role == "system"]
+        fixed = reader.count_prompt([*system, *sent[self._asked :]])
+        return budget - fixed - min(reader.count_prompt(sent) - fixed, budget // 4) - SLACK
+
+    def whole(self, given: Given) -> tuple[Message, ...]:
+        """Leave each document in its message. Linked ones go into the first question."""
+        sent = []
+        for at, message in enumerate(self._messages):
+            earlier = given if at == len(self._messages) - 1 else self._given.get(at + 1)
+            told = self._briefing(earlier) if earlier and earlier.how == "whole" else ""
+            sent.append(_holding(message, [*self._read_whole(at)], told))
+        return tuple(sent)
+
+    def with_excerpts(self, given: Given, is_in_place: bool) -> tuple[Message, ...]:
+        """Give each message what its reply was given. Unless `is_in_place`, the last gets all."""
+        sent = []
+        last = len(self._messages) - 1
+        for at, message in enumerate(self._messages):
+            own = given if at == last else self._given.get(at + 1) if is_in_place else None
+            if not own or not (
+                own.briefing or own.how == "whole" or message.tool_results or at == last
+            ):
+                documents = []  # such as the 3,000 tokens that release 0.2 gave
+            elif own.how == "whole" and is_in_place:
+                documents = [*self._read_whole(at)]
+            elif own.how == "notes":
+                notes = Document("Notes on the attached files, in order", own.notes)
+                documents = [notes] * self._is_current(own)
+            else:
+                wanted = (
+                    self._attached(at) if message.tool_results and is_in_place else self.current
+                )
+                documents = excerpts(
+                    self.documents, [p for p in own.passages if p.document in wanted]
+                )
+            sent.append(_holding(message, documents, self._briefing(own) if own else ""))
+        return tuple(sent)
+
+    def as_stored(self, given: Given) -> tuple[Given, tuple[Document, ...]]:
+        """Number the linked files that are new to the chat as its reply will keep them."""
+        new = sorted({each.document for each in given.places if each.document >= self._stored})
+        numbers = {old: number for number, old in enumerate(new, self._stored)}
+
+        def moved(passage: Passage) -> Passage:
+            return replace(passage, document=numbers.get(passage.document, passage.document))
+
+        query = given.query and replace(given.query, table=moved(given.query.table))
+        stored = replace(given, passages=tuple(map(moved, given.passages)), query=query)
+        return stored, tuple(self.documents[each] for each in new)
+
+    def _attached(self, at: int) -> list[int]:
+        return [n for n in self._owned[at] if n in self.current and not self.documents[n].linked]
+
+    def _read_whole(self, at: int) -> Iterator[Document]:
+        is_first = all(each.role != "user" for each in self._messages[:at])
+        for number in self._linked if is_first and self._messages[at].role == "user" else ():
+            yield replace(self.documents[number], linked=False)
+        yield from map(self.documents.__getitem__, self._attached(at))
+
+    def _is_current(self, given: Given) -> bool:
+        return all(each.document in self.current for each in given.places)
+
+    def _briefing(self, given: Given) -> str:
+        return given.briefing if self._is_current(given) else ""
+
+
+def _holding(message: Message, documents: Sequence[Document], told: str) -> Message:
+    """Return a message with these documents in place of its own, and with a briefing."""
+    if message.tool_results:
+        own = {each for result in message.tool_results for each in result.documents}
+        rest = tuple(each for each in documents if each not in own)
+        last = message.tool_results[-1]
+
+        def fitted(part: Part) -> Part:
+            if not isinstance(part, ToolResult):
+                return part
+            kept = tuple(each for each in part.documents if each in documents)
+            return replace(part, documents=kept + rest * (part is last))
+
+        parts = [fitted(each) for each in message.parts if not isinstance(each, Document)]
+        return Message(message.role, tuple(parts))
+    if message.role != "user":
+        told = ""
+    if not told and [*documents] == message.documents:
+        return message
+    parts = [each for each in message.parts if not isinstance(each, Document)]
+    if message.role == "user" and message.documents and not message.text.strip():
+        parts.append(Text("Summarise the attached files."))
+    return Message(message.role, (*documents, *[Text(f"{told}\n")] * bool(told), *parts))

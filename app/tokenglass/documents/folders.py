@@ -3,6 +3,7 @@
 import mimetypes
 import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -25,18 +26,17 @@ def read_path(path: Path, reader: Reader) -> list[Document]:
     if not os.path.isdir(path):  # noqa: PTH112  (pathlib's raises on a name that is too long)
         reader.report(LoadProgress(f"Reading {name}"))
         return [reader.read_file(path, name)]
-    files = _files(path, name, reader.warn)
+    files = files_under(path, name, reader.warn)
     documents = []
     length = 0
-    for done, file in enumerate(files):
+    for done, (file, inner_name) in enumerate(files):
         if reader.cancel.is_set():
             raise Cancelled
         reader.report(LoadProgress(f"Reading {name}", done, len(files)))
-        inner_name = well_formed(f"{name}/{file.relative_to(path).as_posix()}")
         try:
-            documents.append(reader.read_file(file, inner_name))
+            documents.append(reader.read_file(Path(file), inner_name))
         except TokenglassError as error:
-            if not _is_empty(file):  # such as py.typed, of which nothing is lost
+            if not is_empty(Path(file)):  # such as py.typed, of which nothing is lost
                 reader.warn(str(error))
             continue
         length += len(documents[-1].text)
@@ -49,11 +49,12 @@ def read_path(path: Path, reader: Reader) -> list[Document]:
     return documents
 
 
-def _files(folder: Path, name: str, warn: Warn) -> list[Path]:
-    entries = list(islice(_walk(folder, name, warn), MAX_ENTRIES + 1))
-    links = {each for each in entries if each.is_symlink()}
-    files = [each for each in entries if each not in links and not each.is_dir()]
-    readable = sorted(file for file in files if not _is_media(file))
+def files_under(folder: Path, name: str, warn: Warn) -> list[tuple[str, str]]:
+    """List the paths of a folder's documents, each with its name."""
+    entries = list(islice(_walk(os.path.abspath(folder), name, 0, warn), MAX_ENTRIES + 1))  # noqa: PTH100
+    links = sum(entry.is_symlink() for entry, _ in entries)
+    files = [pair for pair in entries if not (pair[0].is_symlink() or pair[0].is_dir())]
+    readable = [(e.path, inner) for e, inner in files if not _is_media(e.name.rpartition(".")[2])]
     if len(entries) > MAX_ENTRIES or len(readable) > MAX_DOCUMENTS:
         raise TokenglassError(
             f"{name} has too many files: the limit is {MAX_DOCUMENTS:,} documents, among "
@@ -62,20 +63,23 @@ def _files(folder: Path, name: str, warn: Warn) -> list[Path]:
     if media := len(files) - len(readable):
         warn(f"Left out of {name}: {count_of(media, 'picture, sound or video file')}.")
     if links:
-        warn(f"Left out of {name}: {count_of(len(links), 'link')} to files elsewhere.")
+        warn(f"Left out of {name}: {count_of(links, 'link')} to files elsewhere.")
     return readable
 
 
-def _walk(folder: Path, name: str, warn: Warn) -> Iterator[Path]:
-    def report(error: OSError) -> None:
+def _walk(folder: str, name: str, depth: int, warn: Warn) -> Iterator[tuple[os.DirEntry[str], str]]:
+    try:
+        with os.scandir(folder) as listed:
+            entries = sorted(islice(listed, MAX_ENTRIES + 1), key=lambda entry: entry.name)
+    except OSError as error:
         warn(well_formed(f"{error.filename} can't be read: {error.strerror}."))
-
-    for parent, folders, files in os.walk(folder, onerror=report):
-        folders[:] = filter(_is_the_users, folders)
-        if folders and len(Path(parent).parts) - len(folder.parts) == MAX_DEPTH:
-            warn(f"Left out of {name}: folders that lie over {MAX_DEPTH} deep.")
-            folders.clear()
-        yield from (Path(parent, each) for each in (*folders, *filter(_is_the_users, files)))
+        return
+    for entry in (each for each in entries if _is_the_users(each.name)):
+        yield entry, (inner := f"{name}/{well_formed(entry.name)}")
+        if entry.is_dir(follow_symlinks=False) and depth < MAX_DEPTH:
+            yield from _walk(entry.path, inner, depth + 1, warn)
+        elif entry.is_dir(follow_symlinks=False):
+            warn(f"Left out of {name.partition('/')[0]}: folders that lie over {MAX_DEPTH} deep.")
 
 
 def _is_the_users(name: str) -> bool:
@@ -83,13 +87,14 @@ def _is_the_users(name: str) -> bool:
     return not name.startswith((".", "~$")) and name not in NOT_THE_USERS
 
 
-def _is_media(file: Path) -> bool:
+@cache
+def _is_media(suffix: str) -> bool:
     """Tell whether it is a picture, a sound or a video. A TIFF is mostly a scan, and so is none."""
-    kind, _ = MEDIA_TYPES.guess_type(f"file{file.suffix}")
+    kind, _ = MEDIA_TYPES.guess_type(f"file.{suffix}")
     return (kind or "").startswith(("image/", "audio/", "video/")) and kind != "image/tiff"
 
 
-def _is_empty(file: Path) -> bool:
+def is_empty(file: Path) -> bool:
     try:
         return file.is_file() and file.stat().st_size < 100 and not file.read_bytes().strip()
     except OSError:

@@ -15,36 +15,44 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.messages import Document
 from tokenglass.core.paths import cache_folder
 from tokenglass.core.private_files import create_private
 from tokenglass.core.sources import Passage
 from tokenglass.documents.passages import for_search, split
+from tokenglass.documents.tables.finding import long_tables_in, table_at
+from tokenglass.text.sentences import Extent
 
-SPLITTING = 2  # raise it when passages are cut anew; entries of other numbers expire unused
-VERSION = 1  # raise it when the splitting, the words or the embedding model change
+VERSION = 2  # raise it when the splitting, the words or the embedding model change
 KEPT_UNUSED_S = 30 * 24 * 3600
 WAIT_FOR_OTHERS_S = 60
 MOST_TERMS = 64
+EMBEDDED_ROWS = 30_000  # characters of a table. Its later rows are found by their words.
 IN_MEMORY = "file:/documents?vfs=memdb"  # shared by this process's connections
 SCHEMA = """
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS documents (id INTEGER PRIMARY KEY, digest TEXT UNIQUE, used REAL);
 CREATE TABLE IF NOT EXISTS passages (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, document INTEGER, start INTEGER, end INTEGER
+    id INTEGER PRIMARY KEY AUTOINCREMENT, document INTEGER, start INTEGER, end INTEGER,
+    has_meaning INTEGER
 );
 CREATE INDEX IF NOT EXISTS by_document ON passages (document);
 CREATE TABLE IF NOT EXISTS vectors (passage INTEGER PRIMARY KEY, vector BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize = 'porter unicode61');
 """
+WORD = re.compile(r"[^\s!-/:-@\[-`{-~\x00\u2010-\u206f\u3000-\u3003\uff01-\uff0f\uff1a-\uff1f]+")
 # Scripts that put no spaces between words: Thai, Japanese and Chinese; and Korean, for its endings.
 UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{2,}")
 
 
 class Entry(NamedTuple):
     id: int
-    passage: Passage
+    passage: Passage  # an empty one stands for the table that begins there
+    has_meaning: bool  # it gets a vector
     vector: bytes | None
 
 
@@ -68,11 +76,10 @@ class Index:
         """List a document's passages, and index its words if it is new."""
         digest = _digest(document)
         if not (found := self._find(digest)):
-            extents = list(split(document))
-            texts = [_spaced(for_search(document, extent)) for extent in extents]
+            passages = [*_searched(document)]
             with self._writing() as database:
                 if not self._find(digest):  # another thread or process may have been quicker
-                    _insert(database, digest, zip(extents, texts, strict=True))
+                    _insert(database, digest, passages)
             found = self._find(digest)
         assert found
         if time.time() - found[1] > 24 * 3600:
@@ -81,19 +88,26 @@ class Index:
                     "UPDATE documents SET used = ? WHERE id = ?", (time.time(), found[0])
                 )
         rows = self._database.execute(
-            "SELECT id, start, end, vector FROM passages LEFT JOIN vectors ON passage = id "
-            "WHERE document = ? ORDER BY id",
+            "SELECT id, start, end, has_meaning, vector FROM passages "
+            "LEFT JOIN vectors ON passage = id WHERE document = ? ORDER BY id",
             found[:1],
         )
-        return [Entry(row, Passage(number, start, end), vector) for row, start, end, vector in rows]
+        return [Entry(row, Passage(number, start, end), *rest) for row, start, end, *rest in rows]
 
-    def word_scores(self, query: str) -> dict[int, float]:
-        """Return the BM25 score of each passage that has any of the words, by its entry's id."""
-        words = [*dict.fromkeys(re.findall(r"[^\s!-/:-@\[-`{-~\x00]+", _spaced(query).lower()))]
+    def having_words(self, query: str) -> list[NDArray[np.int64]]:
+        """Return, for each word of the query, the ids of the entries that have it."""
+        words = [*dict.fromkeys(WORD.findall(_spaced(query).lower()))]
         if len(words) > MOST_TERMS:  # a long message tends to ask at one of its ends
             words = words[: MOST_TERMS // 2] + words[-MOST_TERMS // 2 :]
-        match = " OR ".join(f'"{word}"' for word in words) or '""'
-        return dict(self._database.execute("SELECT rowid, -rank FROM words(?)", (match,)))
+        listing = "SELECT json_group_array(rowid) FROM words(?)"
+        found = (self._database.execute(listing, (f'"{word}"',)).fetchone() for word in words)
+        return [np.array(json.loads(ids), np.int64) for (ids,) in found]
+
+    def stamp(self) -> tuple[object, ...]:
+        """Return a value that changes whenever a document is added or forgotten."""
+        return tuple(
+            self._database.execute("SELECT count(*), total(used) FROM documents").fetchone()
+        )
 
     def add_vectors(self, vectors: Iterable[tuple[int, bytes]]) -> None:
         with self._writing() as database:  # unless the document has been forgotten meanwhile
@@ -103,12 +117,9 @@ class Index:
             )
 
     def forget(self, hashes: Sequence[str]) -> None:
-        """Erase the documents whose texts have these hashes, and those that have long been unused.
-
-        Those of release 0.2 go too: nothing finds them, as they lack the hash of their text.
-        """
+        """Erase the documents whose texts have these hashes, and those that have long been unused."""
         gone = self._database.execute(
-            "SELECT id FROM documents WHERE used < ? OR digest NOT LIKE '%:%'"
+            "SELECT id FROM documents WHERE used < ?"
             " OR substr(digest, 1, 64) IN (SELECT value FROM json_each(?))",
             (time.time() - KEPT_UNUSED_S, json.dumps(hashes)),
         ).fetchall()
@@ -147,6 +158,7 @@ def open_index(in_memory: bool = False) -> Iterator[Index]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         create_private(file)
+        _delete_earlier_versions()
         with closing(sqlite3.connect(file, WAIT_FOR_OTHERS_S, isolation_level=None)) as database:
             database.execute("PRAGMA synchronous = OFF")  # it can be made again
             database.executescript(SCHEMA)
@@ -173,6 +185,7 @@ def _lasting_connection() -> sqlite3.Connection:
 
 def forget_files(hashes: Sequence[str]) -> None:
     """Erase the documents whose texts have these SHA-256 hashes."""
+    _delete_earlier_versions()
     if hashes and index_file().exists():
         try:
             with suppress(DamagedIndex), open_index() as index:
@@ -183,19 +196,36 @@ def forget_files(hashes: Sequence[str]) -> None:
                 Path(f"{index_file()}-journal").unlink()
 
 
+def _delete_earlier_versions() -> None:
+    for version in range(1, VERSION):
+        for file in cache_folder().glob(f"documents-{version}.db*"):
+            with suppress(OSError):
+                file.unlink()
+
+
+def _searched(document: Document) -> Iterator[tuple[Extent, bool, str]]:
+    """Yield each entry's extent, whether it gets a vector, and its words."""
+    tables = [(table.extent[0],) * 2 for table in long_tables_in(document)]
+    for start, end in sorted([*split(document), *tables]):
+        table = table_at(document, start)
+        if table and start - table.extent[0] > EMBEDDED_ROWS:
+            yield (start, end), False, _spaced(document.text[start:end])
+        else:
+            yield (start, end), True, _spaced(for_search(document, (start, end)))
+
+
 def _insert(
-    database: sqlite3.Connection, digest: str, passages: Iterable[tuple[tuple[int, int], str]]
+    database: sqlite3.Connection, digest: str, passages: Iterable[tuple[Extent, bool, str]]
 ) -> None:
     added = database.execute("INSERT INTO documents VALUES (NULL, ?, ?)", (digest, time.time()))
-    for extent, text in passages:
-        row = database.execute(
-            "INSERT INTO passages VALUES (NULL, ?, ?, ?)", (added.lastrowid, *extent)
-        )
+    for extent, has_meaning, text in passages:
+        values = added.lastrowid, *extent, has_meaning
+        row = database.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?)", values)
         database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row.lastrowid, text))
 
 
 def _digest(document: Document) -> str:
-    layout = hashlib.sha256(f"{SPLITTING}\0{document.name}\0{document.pages}".encode())
+    layout = hashlib.sha256(f"{document.name}\0{document.pages}".encode())
     return f"{document.digest.hex()}:{layout.hexdigest()}"
 
 

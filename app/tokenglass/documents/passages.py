@@ -1,15 +1,15 @@
 """Splits a document into passages, and writes chosen ones out for a model."""
 
-import csv
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice, pairwise
+from itertools import groupby, pairwise
 from weakref import WeakKeyDictionary
 
 from tokenglass.core.messages import Document
 from tokenglass.core.sources import Passage
+from tokenglass.documents.tables.finding import table_at
 from tokenglass.text.sentences import Extent, records, sentences
 
 LONGEST = 1100  # characters, about what the embedding model reads
@@ -17,11 +17,9 @@ SHORTEST = 300  # a shorter paragraph joins the next
 LONGEST_FUNCTION = 3000  # that is kept whole
 LONGEST_TITLE = 600
 HEADING = re.compile(r"^#{1,6} ", re.MULTILINE)
-TABLE_START = re.compile(r"^(?<!\|\n)\|", re.MULTILINE)
-ROWS_TRIED = 8  # for a table's header, which may lie under a title
-FIGURE = re.compile(r"\W{0,3}\d")
 # A line that can begin a function: after an empty line, or after the end of a block.
 CODE_START = re.compile(r"\n(?:[ \t]*\n)+(?=([ \t]*)\S)|(?<=\n[}\]]\n)(?=()\S)")
+IDEOGRAPH = re.compile("[\u3040-\u9fff]")  # it says as much as two or three letters
 GAP = "\n\n[…]\n\n"
 
 
@@ -32,15 +30,17 @@ def split(document: Document) -> Iterator[Extent]:
         units = _functions(text, 0, len(text))
     else:
         units = records(text) if document.is_csv else sentences(text)
+    sample = text[:: len(text) // 500 + 1]
+    density = 1 + 1.5 * len(IDEOGRAPH.findall(sample)) / (len(sample) or 1)
     start = end = -1
     for first, last in units:
         first = first if document.is_code else _with_list_mark(text, end, first)
         if start < 0:
             start = first
         elif (
-            last - start > LONGEST
+            last - start > LONGEST / density
             or document.page_at(first) != document.page_at(start)
-            or (end - start >= SHORTEST and text.count("\n", end, first) > 1)
+            or (end - start >= SHORTEST / density and text.count("\n", end, first) > 1)
         ):
             yield start, end
             start = first
@@ -66,19 +66,14 @@ def _functions(text: str, start: int, end: int, deeper_than: int = -1) -> Iterat
 
 
 class Outline:
-    """Where a document's headings, tables and lines begin."""
+    """Where a document's headings and lines begin."""
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.headers: dict[int, list[Extent]] = {}  # by where their tables begin
 
     @cached_property
     def headings(self) -> list[int]:
         return [found.start() for found in HEADING.finditer(self._text)]
-
-    @cached_property
-    def tables(self) -> list[int]:
-        return [found.start() for found in TABLE_START.finditer(self._text)]
 
     @cached_property
     def lines(self) -> list[int]:
@@ -101,39 +96,11 @@ def titles(document: Document, extent: Extent) -> list[str]:
         owners = _latest(outline.outer_blocks, start) if text[start] in " \t" else []
         return [*(_line(text, at) for at in owners), f"[Lines {first} to {last}]"]
     found = [] if document.is_csv else [_line(text, at) for at in _latest(outline.headings, start)]
-    if document.is_csv or text.startswith("|", start):
-        for at in [0] if document.is_csv else _latest(outline.tables, start):
-            if at not in outline.headers:
-                outline.headers[at] = _header(text, at, document.is_csv)
-            rows = (row for row in outline.headers[at] if row[0] < start)
-            found += [text[first : min(last, first + LONGEST_TITLE)] for first, last in rows]
+    if table := table_at(document, start):
+        rows = (row for row in table.header_extents if row[0] < start)
+        is_repeated = any(start == first for first, _ in table.parts)
+        found += [text[a : min(b, a + LONGEST_TITLE)] for a, b in rows if not is_repeated]
     return found
-
-
-def _header(text: str, start: int, is_csv: bool) -> list[Extent]:
-    """Find the rows that name a table's columns: the first that is about as full as the fullest.
-
-    If that has merged cells, the row under it tells their columns apart, and counts too.
-    """
-    extents = [*islice(records(text, start), ROWS_TRIED)]
-    lines = [text[first:last] for first, last in extents]
-    if is_csv:
-        delimiter = max(",;\t|", key=lambda mark: sum(mark in line for line in lines))
-        rows = [next(csv.reader([line.replace("\n", " ")], delimiter=delimiter)) for line in lines]
-    else:
-        lines = lines[: next((n for n, line in enumerate(lines) if line[0] != "|"), None)]
-        rows = [re.split(r"(?<!\\)\|", line)[1:-1] for line in lines]
-    filled = [[cell.strip() for cell in row if cell.strip(" -:")] for row in rows]
-    most = max(map(len, filled), default=0)
-    place = next((n for n, cells in enumerate(filled) if 2 * len(cells) > most), None)
-    if place is None or (
-        most == 2 and place and len(filled[place - 1]) == 1 and not rows[place - 1][0].strip()
-    ):
-        return extents[max((place or 0) - 1, 0) :][:1]  # its corner is empty
-    has_merged = any(a == b for a, b in pairwise(filled[place]))
-    below = filled[place + 1 : place + 2]
-    has_second = has_merged and below and not all(map(FIGURE.match, below[0][1:]))
-    return extents[place : place + 1 + bool(has_second)]
 
 
 def _latest(starts: list[int], place: int) -> list[int]:
@@ -147,7 +114,10 @@ def _line(text: str, start: int) -> str:
 
 
 def for_search(document: Document, extent: Extent) -> str:
+    """Return the text by which a passage is found. An empty one stands for the table there."""
     start, end = extent
+    if start == end and (table := table_at(document, start)):
+        return table.description
     name = re.sub(r"[\W_]+", " ", document.name.rpartition(".")[0] or document.name)
     above = titles(document, extent)[: -1 if document.is_code else None]  # no line numbers
     return "\n".join([name, *above, document.text[start:end]])

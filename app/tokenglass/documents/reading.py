@@ -5,6 +5,7 @@ which a damaged file could crash, hang or make take all memory.
 """
 
 import gc
+import os
 import stat
 import sys
 import time
@@ -53,6 +54,10 @@ Warn = Callable[[str], object]
 ChooseEncoding = Callable[[EncodingInDoubt], str]  # it raises TokenglassError if none is chosen
 
 
+def stamp_of(facts: os.stat_result) -> str:
+    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+
+
 def refuse_doubt(doubt: EncodingInDoubt) -> str:
     raise doubt
 
@@ -85,7 +90,8 @@ class Reader:
                 data = stream.read()
         except OSError as error:
             raise TokenglassError(f"{name} can't be read: {error.strerror}.") from error
-        return replace(self.read(data, name), path=str(file.absolute()), read_at=read_at)
+        path = os.path.abspath(file)  # noqa: PTH100  (it drops "..", but follows no link)
+        return replace(self.read(data, name), path=path, read_at=read_at, stamp=stamp_of(facts))
 
     def read(self, data: bytes, name: str, kind: Kind | None = None) -> Document:
         """Raise TokenglassError if it has no text, or can't be read."""

@@ -6,7 +6,7 @@ from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.messages import Document, Message, make_parts
 from tokenglass.core.sources import Given, Passage
-from tokenglass.documents.passages import excerpts, split
+from tokenglass.documents.passages import excerpts
 
 MOST_PARTS = 40  # bounds the wait
 NOTE_TOKENS = 60, 200
@@ -15,21 +15,22 @@ INSTRUCTION = (
     "Summarise this text in at most {} words. Keep its main facts, names and numbers, "
     "and write in its language."
 )
+FOCUS = "Above all, keep what bears on this request:"
 
 Write = Callable[[Message, int], str]  # a question and a limit in tokens, to the model's answer
 
 
 def take_notes(
     documents: Sequence[Document],
-    wanted: Sequence[int],
+    every: list[Passage],
     part_tokens: int,
     room: int,
     count: Callable[[str], int],
     write: Write,
     report: ProgressCallback,
+    focus: str = "",
 ) -> Given:
-    """Write notes of at most `room` tokens on the `wanted` documents."""
-    every = [Passage(at, *extent) for at in wanted for extent in split(documents[at])]
+    """Write notes of at most `room` tokens on these passages, for the request `focus` if any."""
     passages = _thinned(documents, every, MOST_PARTS * part_tokens, count)
     sizes = [count(excerpts(documents, [each])[0].prompt_text) for each in passages]
     parts = [excerpts(documents, passages[run]) for run in _runs(sizes, part_tokens)]
@@ -40,7 +41,8 @@ def take_notes(
         notes = []
         for done, part in enumerate(parts):
             report(LoadProgress(step, done, len(parts)))
-            question = make_parts(INSTRUCTION.format(limit // 2), others=part)
+            instruction = INSTRUCTION.format(limit // 2) + f" {FOCUS} {focus}" * bool(focus)
+            question = make_parts(instruction, others=part)
             notes.append(write(Message("user", question), limit))
         sizes = [min(count(note) + 2, part_tokens // 2) for note in notes]  # two make a part
         if len(notes) == 1 or sum(map(count, notes)) + 2 * len(notes) <= room:

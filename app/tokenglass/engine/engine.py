@@ -68,8 +68,8 @@ class Engine:
             self._chat_id = ""
             self.model.clear()
 
-    def reply(self, request: Request, channel: Channel) -> Steps[None]:
-        """Write a reply, and tell its events. The last is Finished or Failed."""
+    def reply(self, request: Request, channel: Channel) -> Steps[Finished | Failed]:
+        """Write a reply, and tell its events. The last is also returned."""
         started = perf_counter()
         ending: Finished | Failed
         try:
@@ -89,6 +89,7 @@ class Engine:
             ending = Failed(request.id, explain_failure(error, "writing the reply"))
         channel.tell(ending)
         self.store.spill()
+        return ending
 
     def know_pictures(self, pictures: Sequence[Picture]) -> Steps[None]:
         """Raise PromptError unless the model, as it is set up, can read them."""

@@ -1,4 +1,4 @@
-"""OpenAI's embeddings, from the small model that also searches documents."""
+"""OpenAI's embeddings, from a small model of their own."""
 
 import base64
 from threading import Event as CancelFlag
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from tokenglass.core.errors import ModelError
 from tokenglass.core.textfiles import well_formed
-from tokenglass.documents.library import EMBEDDING_MODEL, Library
+from tokenglass.documents.embedding_models import API_MODEL, EmbeddingModel
 from tokenglass.server.errors import ApiError
 from tokenglass.server.parts import Json
 from tokenglass.server.shapes import OPENAI_LABELS, CallBody, Text, invalid
@@ -25,10 +25,10 @@ class EmbeddingsBody(CallBody):
     encoding_format: Literal["float", "base64"] = "float"
 
 
-def embeddings(library: Library, content: bytes, cancel: CancelFlag) -> Json:
+def embeddings(model: EmbeddingModel, content: bytes, cancel: CancelFlag) -> Json:
     body = EmbeddingsBody.parse(content)
-    if body.model not in ("", EMBEDDING_MODEL, EMBEDDING_MODEL.partition("/")[2]):
-        message = f"The embedding model is {EMBEDDING_MODEL}, not {body.model[:200]}."
+    if body.model not in ("", API_MODEL, API_MODEL.partition("/")[2]):
+        message = f"The embedding model is {API_MODEL}, not {body.model[:200]}."
         raise ApiError(404, message, "model_not_found", "model")
     texts = [body.input] if isinstance(body.input, str) else body.input
     if not (isinstance(texts, list) and texts and all(type(t) is str and t for t in texts)):
@@ -38,7 +38,7 @@ def embeddings(library: Library, content: bytes, cancel: CancelFlag) -> Json:
             "input", f"the limit is {MOST_INPUTS:,} texts of {MOST_CHARACTERS:,} characters"
         )
     try:
-        vectors, tokens = library.embed([*map(well_formed, texts)], cancel)
+        vectors, tokens = model.embed([*map(well_formed, texts)], cancel)
     except ModelError as error:
         raise ApiError(503, str(error), "no_model") from error
     is_packed = body.encoding_format == "base64"
@@ -51,4 +51,4 @@ def embeddings(library: Library, content: bytes, cancel: CancelFlag) -> Json:
         for index, row in enumerate(vectors.astype("<f4"))
     ]
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return {"object": "list", "model": EMBEDDING_MODEL, "data": data, "usage": usage}
+    return {"object": "list", "model": API_MODEL, "data": data, "usage": usage}

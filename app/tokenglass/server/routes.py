@@ -18,6 +18,7 @@ from tokenglass.backends.pool import Model
 from tokenglass.core.errors import Cancelled, ContextError, PromptError, first_line
 from tokenglass.core.events import ModelInfo, PrefillProgress
 from tokenglass.core.units import format_bytes
+from tokenglass.documents.embedding_models import API_MODEL, EmbeddingModel
 from tokenglass.server.anthropic_messages import Messages
 from tokenglass.server.bodies import ChatBody, CompletionBody
 from tokenglass.server.errors import ApiError, too_long
@@ -36,6 +37,7 @@ NO_MODEL = "No local model is loaded in Tokenglass. A server's, or llama.cpp's, 
 class Routes:
     def __init__(self, host: ModelHost, queue: RequestQueue) -> None:
         self._host = host
+        self._embedding_model = EmbeddingModel(API_MODEL)
         self._queue = queue
         self._started = int(time.time())
         self._embedding = asyncio.Lock()
@@ -103,7 +105,7 @@ class Routes:
         try:
             async with self._embedding:
                 return JSONResponse(
-                    await asyncio.to_thread(lambda: embeddings(self._host.library, content, cancel))
+                    await asyncio.to_thread(embeddings, self._embedding_model, content, cancel)
                 )
         finally:
             watch.cancel()

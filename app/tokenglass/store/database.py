@@ -262,6 +262,10 @@ class ChatStore:
         query = "UPDATE chats SET folder = ? WHERE id = ?"
         self.transact(lambda db: db.executemany(query, ((folder, each) for each in chat_ids)))
 
+    def replace_system_prompt(self, folder: str, old: str, new: str) -> None:
+        query = "UPDATE chats SET system_prompt = ? WHERE folder = ? AND system_prompt = ?"
+        self.transact(lambda db: db.execute(query, [new, folder, old]))
+
     def copy_traces(self, copies: Mapping[str, str]) -> None:
         """Give messages the traces of others. The keys are the ids of the originals."""
         query = (

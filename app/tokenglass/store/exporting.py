@@ -107,6 +107,9 @@ def cited(chat: Chat, message: ChatMessage) -> Iterator[tuple[str, list[str]]]:
     if not (generation and generation.given):
         return
     documents = chat.documents_for(message)
+    if (query := generation.given.query) and query.table.is_in(documents):
+        opening, *result = query.lines(documents)
+        yield opening, result
     for sentence in generation.sources or ():
         passages = (each.passage for each in sentence.sources if each.passage.is_in(documents))
         quotes = [f"{each.place(documents)}: “{each.text(documents)}”" for each in passages]

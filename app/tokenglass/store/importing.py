@@ -32,7 +32,7 @@ class Imported:
         return (
             ("Stopped. " if self.stopped else "")
             + f"Imported {count_of(self.chats, 'chat')}"
-            + (f" and {count_of(self.assistants, 'assistant')}" if self.assistants else "")
+            + (f" and {count_of(self.assistants, 'project')}" if self.assistants else "")
             + (f", {self.known:,} already here" if self.known else "")
             + (f", {self.skipped_count:,} skipped" if self.skipped else "")
             + "."

@@ -49,7 +49,7 @@ def _stored(part: Part) -> dict[str, object]:
         case Reasoning():
             return {"kind": "reasoning", "length": len(part.text)}
         case Document():
-            fields = ("name", "pages", "page_name", "path", "read_at")
+            fields = ("name", "pages", "page_name", "path", "read_at", "stamp", "linked")
             return {"kind": "document", "file": part.digest.hex(), **_fields(part, fields)}
         case Picture():
             size = _fields(part, ("name", "width", "height"))
@@ -128,7 +128,8 @@ def _inline(part: Part) -> dict[str, object]:
     match part:
         case Document():
             pages = {"pages": list(part.pages), "page_name": part.page_name} if part.pages else {}
-            return {"name": part.name, "text": part.text, **pages}
+            linked = {"linked": True} if part.linked else {}
+            return {"name": part.name, "text": part.text, **pages, **linked}
         case Picture():
             size = {"width": part.width, "height": part.height}
             data = base64.b64encode(part.data).decode()
@@ -157,9 +158,10 @@ class _Inline(BaseModel):
 class _InlineDocument(_Inline):
     pages: tuple[int, ...] = ()
     page_name: CleanText = "page"
+    linked: bool = False
 
     def read(self) -> Document:
-        return Document(self.name, self.text, self.pages, self.page_name)
+        return Document(self.name, self.text, self.pages, self.page_name, linked=self.linked)
 
 
 class _InlinePicture(_Inline):

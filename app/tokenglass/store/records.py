@@ -132,7 +132,7 @@ class Chat:
 
 @dataclass(frozen=True, kw_only=True)
 class Assistant:
-    """What a chat can begin with."""
+    """What a project's chats begin with, and share. Its documents are as they were last read."""
 
     name: str = ""
     system_prompt: str = ""

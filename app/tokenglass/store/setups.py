@@ -19,6 +19,8 @@ class Setup(BaseModel):
     json_schema: CleanText | None = None  # as the user wrote it; empty means any object
     use_tools: bool = True
     tool_sources: tuple[CleanText, ...] | None = None  # by name; None means all
+    read_all: bool = False  # the model reads the documents whole, however long that takes
+    links: tuple[CleanText, ...] = ()  # a project's files and folders, which are kept current
     assistant: CleanText = ""  # the name of the one that the chat began with
     # Each stands in for the messages up to the one whose id is its key.
     history_summaries: dict[CleanText, CleanText] = {}

@@ -95,14 +95,14 @@ class ChatFormat:
         return token_ids + self._encode_pieces(self._reasoning.prompt_end(thinking or bool(tools)))
 
     def constraint(self, request: Request, prompt_ids: Sequence[int]) -> "Constraint | None":
-        if request.schema is None and not request.offer.needs_grammar:
+        if request.schema is None and not (request.offer.needs_grammar or request.grammar):
             return None
         rules = partial(
             self._reasoning.rules,
             prompt_ids=text_tokens(prompt_ids),
             thinking=request.decoding.thinking,
         )
-        return self._grammars.constraint(request.schema, request.offer, rules)
+        return self._grammars.constraint(request.schema, request.offer, rules, request.grammar)
 
     def call_parser(self, offer: ToolOffer) -> CallParser | None:
         return CallParser(self._calls, offer) if offer.tools else None

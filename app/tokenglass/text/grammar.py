@@ -61,11 +61,16 @@ class Grammars:
         schema: Schema | None,
         offer: ToolOffer,
         reasoning_rules: Callable[[Lark], tuple[str, str]],
+        rules: str = "",
     ) -> Constraint:
-        """Raise PromptError, naming the cause, for a schema that can't be enforced."""
+        """Raise PromptError, naming the cause, for a schema that can't be enforced.
+
+        With `rules`, the answer fits their rule `answer` instead.
+        """
         lark = Lark(self._markers)
         reasoning, heading = reasoning_rules(lark)
-        source = lark.source(f"{reasoning} {self._answer(lark, heading, schema, offer)}")
+        answer = f"{heading} answer" if rules else self._answer(lark, heading, schema, offer)
+        source = f"{lark.source(f'{reasoning} {answer}')}\n{rules}"
         if len(source) > MAX_GRAMMAR_CHARACTERS:
             raise PromptError(f"Schemas can have {MAX_GRAMMAR_CHARACTERS:,} characters in all.")
         matcher = LLMatcher(self._tokenizer, source, log_level=0)

@@ -118,10 +118,7 @@ def build_prompt(
     sizes = [_size(chat, message) + framing for message in history]
     sizes[last:] = [sum(sizes[last:])]
     fixed = len(shortest) - sizes[-1]
-    if history[-1].documents:  # they were chosen to fit beside the latest turns
-        first = max(sum(size > budget - fixed for size in accumulate(reversed(sizes))) - 2, 1)
-    else:
-        first = max(_stable_cut(history[: last + 1], sizes, budget - fixed), 1)
+    first = max(_stable_cut(history[: last + 1], sizes, budget - fixed), 1)
     for start in (at for at in questions if first <= at < last):
         token_ids = encode([*system, *history[start:]])
         if len(token_ids) <= budget:

@@ -69,6 +69,7 @@ class RemoteBackend:
         own_routes = ollama.Ollama(options.endpoint, key, name)
         self._ollama = own_routes if own_routes.is_there(models[name], cancel) else None
         self._left_out = set(ollama.IGNORED if self._ollama else ())
+        self.prefill_tok_s: float | None = None
         self.info = ModelInfo(
             id=name,
             name=name.rstrip("/").rpartition("/")[2],

@@ -37,6 +37,10 @@ class Spelling:
             return None
         return self._tokens(at, at + len(wanted)), at + len(wanted)
 
+    def last_place_of(self, text: str) -> int:
+        """Return the byte at which a text last begins, or 0."""
+        return max(self._bytes.rfind(text.encode()), 0)
+
     def find_last(self, texts: Sequence[str]) -> list[range | None]:
         """Find texts that come in order, from the end: reasoning may have the same before them."""
         found: list[range | None] = []
@@ -56,6 +60,8 @@ def sentences_in_prompt(
 ) -> Iterator[Located]:
     """Yield the passages' sentences, but for any that the tokenizer has respelled."""
     cursor = 0
+    if passages:  # earlier turns may have other passages of the same file
+        cursor = prompt.last_place_of(documents[passages[0].document].opening_tag)
     for number, own in groupby(passages, lambda passage: passage.document):
         document = documents[number]
         if not (tag := prompt.find(document.opening_tag, cursor)):

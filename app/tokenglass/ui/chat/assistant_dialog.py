@@ -1,4 +1,4 @@
-"""Makes or edits an assistant."""
+"""Makes or edits a project."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,8 @@ from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.textfiles import well_formed
 from tokenglass.store.records import NAME_LENGTH, Assistant, short_name
-from tokenglass.ui.chat.attachments import AttachmentList, list_outcome
+from tokenglass.ui.chat.attachments import list_outcome
+from tokenglass.ui.chat.link_list import LinkList
 from tokenglass.ui.chat.setup_form import SetupForm, labelled
 from tokenglass.ui.state.assistants import Assistants
 from tokenglass.ui.state.attaching import Outcome
@@ -20,7 +21,10 @@ from tokenglass.ui.widgets.controls import Button, Label, Switch, say
 from tokenglass.ui.widgets.dialogs import FormDialog
 from tokenglass.ui.widgets.layouts import Part, row
 
-ABOUT = "Changes apply to new chats. Those that you have already started stay as they are."
+ABOUT = (
+    "Every chat in its folder gets the instructions, and can ask about the files as they are at "
+    "that moment. The model, the settings and the tools are for new chats."
+)
 
 
 class AssistantDialog(FormDialog):
@@ -33,28 +37,26 @@ class AssistantDialog(FormDialog):
         tools: ToolsState,
         parent: QWidget,
     ) -> None:
-        super().__init__(
-            "Edit assistant" if assistant.name else "New assistant", ABOUT, "Save", parent
-        )
+        super().__init__("Edit project" if assistant.name else "New project", ABOUT, "Save", parent)
         self._assistant = assistant
         self._assistants = assistants
         setup = assistant.setup
         self.name = QLineEdit(assistant.name, placeholderText="Name", maxLength=NAME_LENGTH)
         self.name.setAccessibleName("Name")
         self.system_prompt = QPlainTextEdit(assistant.system_prompt, tabChangesFocus=True)
-        self.system_prompt.setPlaceholderText("System prompt: how the model should behave")
-        self.system_prompt.setAccessibleName("System prompt")
+        self.system_prompt.setPlaceholderText("Instructions: how the model should behave")
+        self.system_prompt.setAccessibleName("Instructions")
         self.system_prompt.setFixedHeight(84)
         models = {"Whichever is loaded": None} | labelled(library.choices())
         self.form = SetupForm(
             models, setup.model, decoding.presets, setup.decoding or decoding.of_new_chats
         )
-        self.files = AttachmentList(assistant.attachments)
+        self.files = LinkList(assistant.attachments, setup.links)
         self.note = Label(look="small", wrap=True)
         self.note.hide()
         self._is_closed = False
-        add_files = Button("Add files…", "paperclip", "quiet")
-        add_folder = Button("Add a folder…", "folder-plus", "quiet")
+        add_files = Button("Link files…", "paperclip", "quiet")
+        add_folder = Button("Link a folder…", "folder-plus", "quiet")
         self.tools: dict[str, Switch] = {}
         for name in dict.fromkeys([*tools.source_names, *(setup.tool_sources or ())]):
             self.tools[name] = Switch(f"Use {name}")
@@ -67,7 +69,7 @@ class AssistantDialog(FormDialog):
             self.name,
             self.system_prompt,
             self.form,
-            row(Label("Documents", "section"), None, add_files, add_folder),
+            row(Label("Files", "section"), None, add_files, add_folder),
             self.files,
             self.note,
             Label("Tools", "section"),
@@ -94,19 +96,18 @@ class AssistantDialog(FormDialog):
             say(self.note, f"{progress.step}… {progress.amount}")
 
     def _choose_files(self) -> None:
-        files, _ = QFileDialog.getOpenFileNames(self, "Add files", str(Path.home()))
+        files, _ = QFileDialog.getOpenFileNames(self, "Link files", str(Path.home()))
         if files:
             self.add_files([Path(file) for file in files])
 
     def _choose_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Add a folder", str(Path.home())):
+        if folder := QFileDialog.getExistingDirectory(self, "Link a folder", str(Path.home())):
             self.add_files([Path(folder)])
 
     def _take_files(self, outcome: Outcome) -> None:
         if self._is_closed:
             return
-        files = dict.fromkeys([*self.files.attachments, *outcome.attachments])
-        self.files.show_attachments([*files])
+        self.files.add(outcome.attachments)
         self.show_problem(Outcome(problems=outcome.problems).summary)
         say(self.note, Outcome(remarks=outcome.remarks).summary)
         if outcome.is_long:
@@ -119,6 +120,7 @@ class AssistantDialog(FormDialog):
         if self.tools:
             chosen = tuple(name for name, switch in self.tools.items() if switch.isChecked())
             setup = setup.changed(use_tools=bool(chosen), tool_sources=chosen or None)
+        setup = setup.changed(links=tuple(self.files.links))
         edited = replace(
             self._assistant,
             name=short_name(self.name.text()),

@@ -1,6 +1,6 @@
 """The files of a draft, and of a sent message."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -82,19 +82,25 @@ class AttachmentList(QWidget):
             old.deleteLater()
         self._rows = []
         self.remove_buttons = []
-        for picture in (each for each in attachments if isinstance(each, Picture)):
-            self._add_row(picture.name, [picture])
-        for group in grouped(only_documents(attachments)):
-            self._add_row(*group)
+        self._add_rows(attachments)
 
-    def _add_row(self, label: str, files: Sequence[Attachment]) -> None:
+    def _add_rows(self, attachments: Sequence[Attachment]) -> None:
+        for picture in (each for each in attachments if isinstance(each, Picture)):
+            self._add_row(picture.name, partial(self._remove, [picture]))
+        for group in grouped(only_documents(attachments)):
+            self._add_row(group.label, partial(self._remove, group.files))
+
+    def _add_row(self, label: str, on_remove: Callable[[], object], detail: str = "") -> None:
         remove = Button(symbol="x", look="quiet", name=f"Remove {label}")
-        remove.clicked.connect(
-            lambda: self.show_attachments([each for each in self.attachments if each not in files])
-        )
+        remove.clicked.connect(lambda: on_remove())
         self.remove_buttons.append(remove)
-        self._rows.append(framed(row(ElidedLabel(label, "plain"), remove, None, spacing=4)))
+        labels = ElidedLabel(label, "plain"), ElidedLabel(detail, "small")
+        self._rows.append(framed(row(*labels, remove, None, spacing=6)))
         self._list.addWidget(self._rows[-1])
+
+    def _remove(self, files: Sequence[Attachment]) -> None:
+        removed = set(files)
+        self.show_attachments([each for each in self.attachments if each not in removed])
 
 
 class DraftFile(QFrame):

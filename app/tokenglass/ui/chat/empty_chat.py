@@ -29,7 +29,7 @@ class EmptyChat(ScrollPane):
         self._about = centred_text("", "muted")
         self._about.setMinimumWidth(1)
         self.assistant = MenuButton("quiet")
-        self.assistant.show_choice("Choose an assistant", "Choose an assistant")
+        self.assistant.show_choice("Choose a project", "Choose a project")
         self._starters = [Button(starter, look="pill") for starter in STARTERS]
         buttons = (row(None, button, None) for button in (*self._starters, self.assistant))
         parts = None, logo, self.title, self._about, *buttons, None
@@ -49,7 +49,7 @@ class EmptyChat(ScrollPane):
     def _list_assistants(self) -> None:
         start = self._assistants.start
         choices = {each.name: partial(start, each) for each in self._assistants.all}
-        pop_up(self.assistant, {"No assistant": partial(start, None), **choices})
+        pop_up(self.assistant, {"No project": partial(start, None), **choices})
 
     def _refresh(self) -> None:
         chat = self._conversation.chat

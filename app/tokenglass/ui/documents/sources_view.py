@@ -1,7 +1,6 @@
 """Under a reply: its sources, and what the model was given of the chat's documents."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,9 +11,11 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 from tokenglass.core.messages import Document
 from tokenglass.core.sources import Given, Passage, SourcedSentence, warning
 from tokenglass.store.records import ChatMessage
+from tokenglass.text.sentences import Extent
+from tokenglass.ui.documents.query_view import QueryView
 from tokenglass.ui.documents.underlines import Underlines
 from tokenglass.ui.state.sources import Sources
-from tokenglass.ui.widgets.controls import Button, ElidedButton, ElidedLabel, FoldButton, Label
+from tokenglass.ui.widgets.controls import Button, ElidedButton, ElidedLabel, FoldButton, Label, say
 from tokenglass.ui.widgets.layouts import column, framed, row, stack_if
 from tokenglass.ui.widgets.text_view import TextView
 
@@ -24,15 +25,15 @@ QUOTED = 400  # characters
 PAGE_MARK = re.compile(r"\A\[\w+ \d+\]\n")
 SYMBOLS = {True: "link", False: "question"}  # by whether it is confirmed
 MEANINGS = {
-    "confirmed": "Confirmed: the model attended to this, and without it would hardly write that.",
-    "likely": "Likely: the model attended to this, but the test didn't confirm it.",
-    "no source found": "No source found: no sentence of the files drew the model's attention.",
+    "taken from": "The model took it from here: without this, it would hardly write that.",
+    "perhaps from": "The model looked here, but might write the same without it.",
+    "no source found": "No sentence of the files drew the model's attention.",
 }
 LEGEND = (
-    "A solid line is confirmed: the model attended to that source, and without it would hardly "
-    "write the sentence. A dashed line is likely: it attended, but the test didn't confirm that. "
-    "Neither says whether a sentence is true."
+    "A solid line shows that a sentence was taken from a file, and a dashed line that it perhaps "
+    "was. Neither says whether it is true."
 )
+MOST_NAMED = 8  # of the numbers and names that are not in the files
 
 
 class SourcesView(QWidget):
@@ -60,7 +61,22 @@ class SourcesView(QWidget):
         self._top.setStretch(1, 1)
         top = framed(self._top)
         top.setMinimumWidth(1)
-        self.setLayout(column(top, self.remarks, self.given_rows, self.found_rows, spacing=2))
+        self.unfounded = Label(look="error", wrap=True)
+        self._unfounded: list[Extent] | None = None
+        query = given.query if given.query and given.query.table.is_in(self._documents) else None
+        self.query = QueryView(query, self._documents, self._open) if query else None
+        above = [self.query] if self.query else []
+        self.setLayout(
+            column(
+                *above,
+                self.unfounded,
+                top,
+                self.remarks,
+                self.given_rows,
+                self.found_rows,
+                spacing=2,
+            )
+        )
 
         self.found.toggled.connect(self.refresh)
         self.given.toggled.connect(self.refresh)
@@ -80,7 +96,7 @@ class SourcesView(QWidget):
         ]
 
     def underline(self) -> None:
-        self.underlines.place(self._reply.text, self.sentences)
+        self.underlines.place(self._reply.text, self.sentences, self._unfounded or ())
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         stack_if(self.width() < ROOM_FOR_ONE_LINE, self._top)
@@ -94,11 +110,23 @@ class SourcesView(QWidget):
         is_remote = bool(generation.stats and generation.stats.remote)
         obstacle = self._given.obstacle(is_remote)
         is_done = generation.status != "writing"
-        counts = Counter(each.verdict for each in sentences)
-        tally = ", ".join(f"{counts[each]} {each}" for each in MEANINGS if counts[each])
-        self.found.set_label(f"Sources: {tally}")
+        firsts = (each.sources[0].passage for each in sentences if each.sources)
+        places = [*dict.fromkeys(each.place(self._documents) for each in firsts)]
+        more = f", and {len(places) - 1} more" * (len(places) > 1)
+        self.found.set_label(
+            f"From {_short_place(places[0])}{more}" if places else "No source found"
+        )
+        if is_done and self._unfounded is None:
+            self._unfounded = self._sources.not_in_files(reply)
+            self.underline()
+        named = [*dict.fromkeys(reply.text[start:end] for start, end in self._unfounded or ())]
+        named[MOST_NAMED:] = ["…"] * (len(named) > MOST_NAMED)
+        say(self.unfounded, f"Not in what the model was given: {' · '.join(named)}" * bool(named))
+        self.given.setVisible(bool(self._given.passages))
         self.found.setVisible(bool(sentences))
-        can_search = is_done and bool(reply.text) and generation.sources is None
+        can_search = (
+            is_done and bool(reply.text and self._given.passages) and generation.sources is None
+        )
         self.search.setVisible(can_search and not (progress or obstacle))
         self.status.setText(f"{progress.step}… {progress.amount}" if progress else "")
         remarks = self._given.caveat, self._sources.problems.get(reply.id, ""), warning(sentences)
@@ -120,8 +148,8 @@ class SourcesView(QWidget):
         for sentence in self.sentences[:MOST_ROWS]:
             yield ElidedLabel(_shortened(self._reply.text[sentence.start : sentence.end]), "plain")
             for source in sentence.sources:
-                verdict = "Confirmed" if source.confirmed else "Likely"
-                yield self._link(f"{verdict} · ", source.passage, SYMBOLS[source.confirmed])
+                verdict = source.verdict.capitalize()
+                yield self._link(f"{verdict} ", source.passage, SYMBOLS[source.confirmed])
             if not sentence.sources:
                 yield ElidedLabel("  No source found", "small")
 
@@ -166,6 +194,11 @@ def _fill(
 def _left(button: Button) -> QWidget:
     button.setMinimumWidth(60)
     return framed(row(button, None))
+
+
+def _short_place(place: str) -> str:
+    own = place.rpartition("/")[2]
+    return own if len(own) <= 36 else f"{own[:16]}…{own[-18:]}"
 
 
 def _shortened(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Lists the assistants."""
+"""Lists the projects."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +13,8 @@ from tokenglass.ui.widgets.controls import Button, Label, Page, confirm
 from tokenglass.ui.widgets.layouts import row
 
 ABOUT = (
-    "An assistant is a way of working that you can use again: a system prompt, a model, sampling "
-    "settings, documents and tools. A chat that starts from one gets its own copy of them."
+    "A project is a folder of chats that share instructions and files. Its files are linked, so a "
+    "question always gets them as they are now. It can also have its own model, settings and tools."
 )
 PROMPT_SHOWN = 140  # characters
 
@@ -23,11 +23,11 @@ class AssistantsPage(Page):
     def __init__(self, assistants: Assistants, edit: Callable[[Assistant], None]) -> None:
         self._assistants = assistants
         self._edit = edit
-        self.new = Button("New assistant…", "plus", "primary")
-        self.from_chat = Button("New from this chat…", name="New assistant from the open chat")
-        self.list = CardList("Your assistants")
+        self.new = Button("New project…", "plus", "primary")
+        self.from_chat = Button("New from this chat…", name="New project from the open chat")
+        self.list = CardList("Your projects")
         buttons = row(self.new, self.from_chat, None)
-        super().__init__("Assistants", Label(ABOUT, "small", wrap=True), buttons, self.list)
+        super().__init__("Projects", Label(ABOUT, "small", wrap=True), buttons, self.list)
         self.new.clicked.connect(lambda: edit(Assistant()))
         self.from_chat.clicked.connect(lambda: edit(assistants.from_chat()))
         assistants.changed.connect(self._refresh)
@@ -48,7 +48,8 @@ class AssistantsPage(Page):
 
     def _delete(self, assistant: Assistant) -> None:
         question = (
-            f"Delete the assistant {assistant.name} for good, from the backups too? Its chats stay."
+            f"Delete the project {assistant.name} for good, from the backups too? "
+            "Its chats stay, and so do your files."
         )
         if confirm(self, question, "Delete"):
             self._assistants.delete(assistant)

@@ -95,7 +95,7 @@ def _for_this_chat(window: MainWindow) -> list[Command]:
             "",
             lambda: window.sidebar.move_to_new_folder([chats.current.id]),
         ),
-        ("Save as an assistant…", "", lambda: window.edit_assistant(state.assistants.from_chat())),
+        ("Save as a project…", "", lambda: window.edit_assistant(state.assistants.from_chat())),
         ("Export this chat…", "Ctrl+S", lambda: window.transfers.choose_export([chats.current.id])),
         ("Delete this chat", "", lambda: chats.delete([chats.current.id])),
     ]
@@ -107,7 +107,7 @@ def _for_models(window: MainWindow) -> list[Command]:
         ("Load a model with options…", "Ctrl+O", window.open_model),
         ("Unload the model", "", window.state.chat_model.unload),
         ("Models", "Ctrl+M", partial(window.show_page, window.models)),
-        ("Assistants", "Ctrl+Shift+A", partial(window.show_page, window.assistants)),
+        ("Projects", "Ctrl+Shift+A", partial(window.show_page, window.assistants)),
         ("Tools", "", partial(window.show_page, window.tools)),
     ]
 
@@ -144,9 +144,7 @@ def _open_palette(window: MainWindow) -> None:
     commands = (command for command in _all(window) if command[0] != PALETTE)
     entries = [Entry(name, run, keys_in_words(keys)) for name, keys, run in commands]
     for assistant in state.assistants.all:
-        entries.append(
-            Entry(assistant.name, partial(state.assistants.start, assistant), "assistant")
-        )
+        entries.append(Entry(assistant.name, partial(state.assistants.start, assistant), "project"))
     for ref in state.library.choices():
         kind = "remote model" if ref.endpoint else "model"
         entries.append(Entry(ref.name, partial(state.library.load, ref), kind))

@@ -44,7 +44,7 @@ class HelpPage(Page):
     def showEvent(self, event: QShowEvent) -> None:
         keyboard = (
             f"\n## Keyboard\n\n{keys_in_words('Ctrl+Shift+P')} opens the command palette, which "
-            f"finds any command, chat, model or assistant. "
+            f"finds any command, chat, model or project. "
             f"{keys_in_words('Ctrl+/')} lists the shortcuts."
         )
         self.text.show_text(asset("help.md").read_text("utf-8") + keyboard)

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFrame, QLineEdit, QListWidgetItem, QMenu
 
 from tokenglass.ui.shell.chat_rows import ChatRows, rows_of
 from tokenglass.ui.shell.search_results import SearchResults
+from tokenglass.ui.state.assistants import Assistants
 from tokenglass.ui.state.chat_list import ChatList
 from tokenglass.ui.widgets.controls import Button, Label, restyle_as
 from tokenglass.ui.widgets.dialogs import ask_name
@@ -24,12 +25,14 @@ ROOM_FOR_WORDS = 600  # in a lower window, the pages' buttons are one row of sym
 class Sidebar(QFrame):
     chat_wanted = Signal()
     export_wanted = Signal(list)  # with the chats' ids
+    project_wanted = Signal(object)  # with the project to edit
 
-    def __init__(self, state: ChatList, menu: QMenu) -> None:
+    def __init__(self, state: ChatList, projects: Assistants, menu: QMenu) -> None:
         super().__init__()
         self.setObjectName("sidebar")
         self.setMinimumWidth(LEAST_WIDTH)
         self._state = state
+        self._projects = projects
         self._most = AT_A_TIME
         self._shown_id = ""
         self.new_chat = Button("New chat", "plus", "new")
@@ -51,7 +54,7 @@ class Sidebar(QFrame):
             row(self._count, None, self.selection_actions, margins=(8, 0, 0, 0))
         )
         self._typing = QTimer(self, singleShot=True, interval=TYPING_MS)
-        self.assistants = Button("Assistants", "user-circle", "row", "Assistants")
+        self.assistants = Button("Projects", "folder", "row", "Projects")
         self.models = Button("Models", "cube", "row", "Models")
         self.tools = Button("Tools", "wrench", "row", "Tools")
         self.bin = Button("Bin", "trash", "row", "Bin")
@@ -99,7 +102,8 @@ class Sidebar(QFrame):
             [self.pin, self.rename, self.duplicate] if len(targets) == 1 else [self.pin]
         )
         folders = menu.addMenu("Move to folder")
-        for name in state.folders():
+        names = {*state.folders(), *(each.name for each in self._projects.all)}
+        for name in sorted(names, key=str.casefold):
             add_choice(folders, name, partial(state.move, targets, name))
         folders.addSeparator()
         add_choice(folders, "New folder…", partial(self.move_to_new_folder, targets))
@@ -230,10 +234,14 @@ class Sidebar(QFrame):
 
         def rename() -> None:
             if name := ask_name(self, "Rename the folder", folder):
-                state.move(ids, name)
+                self._projects.rename_folder(folder, name)
 
         menu = QMenu(self)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        project = self._projects.named(folder)
+        if project in self._projects.all:
+            add_choice(menu, "New chat in this project", partial(self._projects.start, project))
+        add_choice(menu, "Instructions and files…", partial(self.project_wanted.emit, project))
         add_choice(menu, "Rename…", rename)
         add_choice(menu, "Export…", partial(self.export_wanted.emit, ids))
         add_choice(menu, "Remove the folder, and keep its chats", partial(state.move, ids, ""))

@@ -19,9 +19,9 @@ from tokenglass.ui.widgets.controls import (
 from tokenglass.ui.widgets.layouts import column, row
 
 ABOUT_BACKUPS = (
-    "Chats, assistants, settings and MCP servers are backed up every hour and when you quit, and "
+    "Chats, projects, settings and MCP servers are backed up every hour and when you quit, and "
     f"kept for {KEPT_DAYS} days. A lost or damaged file is restored at the next start. Restoring "
-    "here adds the chats, messages and assistants that are missing, and removes nothing."
+    "here adds the chats, messages and projects that are missing, and removes nothing."
 )
 ABOUT_TRACES = (
     "Each reply keeps its tokens' probabilities for the inspector. Text is never removed."

@@ -201,7 +201,7 @@ class MainWindow(QWidget):
     def _build_panes(self) -> None:
         state = self.state
         self.menu = QMenu(self)
-        self.sidebar = Sidebar(state.chat_list, self.menu)
+        self.sidebar = Sidebar(state.chat_list, state.assistants, self.menu)
         self.header = Header(state.model, state.chat_model, state.api)
         self.loading = LoadingBar(state.model)
         self.banner = Banner(state.notices)
@@ -219,7 +219,7 @@ class MainWindow(QWidget):
             state.history,
         )
         self.notes = ChatNotes(state.conversation, state.chat_model, state.history)
-        switches = Switches(state.tools, state.decoding)
+        switches = Switches(state.tools, state.decoding, state.draft)
         self.composer = Composer(state.draft, state.viewer, state.picture_costs, switches)
         self.strip = Strip(state.conversation)
         self.panel = DecodingPanel(state.decoding, self._preferences.show_decoding)
@@ -275,6 +275,7 @@ class MainWindow(QWidget):
         self.header.api.clicked.connect(lambda: self.show_page(self.settings))
         self.sidebar.chat_wanted.connect(lambda: self.show_page(None))
         self.sidebar.results.chosen.connect(self._open_hit)
+        self.sidebar.project_wanted.connect(self.edit_assistant)
         self.sidebar.export_wanted.connect(self.transfers.choose_export)
         self.sidebar.temporary.clicked.connect(self.new_temporary_chat)
         self.sidebar.new_chat.clicked.connect(self.new_chat)

@@ -89,6 +89,7 @@ class AppState(QObject):
         self.history = History(worker.host, chats, model, chat_model, tasks, notices, self)
         self.titles = Titles(chats, self.replies, worker, preferences, self)
         self.assistants = Assistants(chats, self.decoding, encodings, tasks, notices, self)
+        self.assistants.changed.connect(self.indexing.follow)
         self.servers = Servers(model, keys, tasks, notices, self)
         self.settings = SettingsState(preferences, chats, tasks, self)
         self.api = ApiState(worker.host, model, preferences, tasks, notices, self)

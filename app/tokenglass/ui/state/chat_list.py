@@ -106,7 +106,7 @@ class ChatList(QObject):
             session.move(chat_ids, folder)
 
     def ids_in(self, folder: str) -> list[str]:
-        return [each.id for each in self.summaries() if each.folder == folder]
+        return self._session.ids_in(folder)
 
     def toggle_folder(self, folder: str) -> None:
         closed = (set(self.closed_folders) ^ {folder}) & set(self.folders())

@@ -12,7 +12,15 @@ from PySide6.QtGui import QImage, QImageWriter
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import ModelInfo
-from tokenglass.core.messages import Attachment, Document, Picture, check_size, only_documents
+from tokenglass.core.messages import (
+    Attachment,
+    Document,
+    Picture,
+    check_size,
+    documents_in,
+    latest_versions,
+    only_documents,
+)
 from tokenglass.core.pictures import read_picture
 from tokenglass.ui.state.attaching import Outcome, read_all, read_pictures
 from tokenglass.ui.state.chats import Chats
@@ -61,7 +69,25 @@ class Draft(QObject):
 
     @property
     def assistant(self) -> str:
-        return self._conversation.chat.setup.assistant
+        chat = self._conversation.chat
+        project = self._chats.session.projects.of(chat)
+        return project.name if project else chat.setup.assistant
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether the chat has any to ask about."""
+        chat = self._conversation.chat
+        project = self._chats.session.projects.of(chat)
+        is_linked = project and (project.setup.links or only_documents(project.attachments))
+        return bool(is_linked or self.files or documents_in(chat.branch()))
+
+    @property
+    def read_all(self) -> bool:
+        return self._conversation.chat.setup.read_all
+
+    def set_read_all(self, is_on: bool) -> None:
+        with self._chats.changing() as session:
+            session.set_up(session.chat, read_all=is_on)
 
     @property
     def files(self) -> list[Document]:
@@ -121,7 +147,8 @@ class Draft(QObject):
         def add(outcome: Outcome) -> None:
             with self._chats.changing() as session:
                 present = session.present_copy(chat)
-                files = [*dict.fromkeys([*present.draft_attachments, *outcome.attachments])]
+                both = [*present.draft_attachments, *outcome.attachments]
+                files = [both[place] for place in latest_versions(both)]
                 try:
                     check_size(files)
                     session.attach(present, files)

@@ -17,6 +17,7 @@ from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.tasks import Tasks
 
 CHARACTERS_PER_TOKEN = 4  # shorter documents fit, or are quick to index when a question comes
+SHORT = 2000  # tokens
 
 
 class Indexing(QObject):
@@ -41,8 +42,8 @@ class Indexing(QObject):
         self._drafted: tuple[str, list[Document]] = "", []  # a chat's id, and its draft's files
         self._in_turn = Lock()  # or a deleted chat's documents could be indexed after being erased
         self._running: CancelFlag | None = None
-        chats.chat_changed.connect(self._follow)
-        model.loaded.connect(self._follow)
+        chats.chat_changed.connect(self.follow)
+        model.loaded.connect(self.follow)
 
     @property
     def is_running(self) -> bool:
@@ -55,16 +56,18 @@ class Indexing(QObject):
         self._running = None
         self.progressed.emit(None)
 
-    def _follow(self) -> None:
+    def follow(self) -> None:
         chat = self._session.chat
         documents = [*documents_in(chat.branch()), *only_documents(chat.draft_attachments)]
+        project = self._session.projects.of(chat)
+        documents += only_documents(project.attachments) if project else []
         chat_id, drafted = self._drafted
         self._drafted = chat.id, only_documents(chat.draft_attachments)
         if chat_id == chat.id and drafted:  # those that it no longer has were removed unsent
             self.forget([*set(drafted).difference(documents)])
         info = self._model.info
         context = (info and info.context) or DEFAULT_CONTEXT
-        if sum(len(each.text) for each in documents) < CHARACTERS_PER_TOKEN * context:
+        if sum(len(each.text) for each in documents) < CHARACTERS_PER_TOKEN * min(context, SHORT):
             documents = []
         if documents != self._documents:
             self.cancel()

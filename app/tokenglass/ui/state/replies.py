@@ -149,7 +149,8 @@ class Replies(QObject):
         options = self._model.options_to_use(wanted)
         tools = ChatTools(self._tools, reply.chat)
         listener = partial(self._relay.send, on_event)
-        turn = Turn(self._host, options, reply.request, tools, listener, may_drop_beams=True)
+        linked = self._session.projects.files_of(reply.chat)
+        turn = Turn(self._host, options, reply.request, tools, listener, True, linked)
         started = self.running[turn_id] = _Started(turn, wanted, options)
         self._tasks.start(lambda *_: turn.run(), lambda _: on_end(""), on_end)
 

@@ -12,6 +12,7 @@ from tokenglass.core.messages import Document, pictures_in
 from tokenglass.core.settings import ModelRef
 from tokenglass.core.sources import Passage, SourcedSentence, Written
 from tokenglass.store.records import Chat, ChatMessage
+from tokenglass.text.sentences import Extent
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.inspection import Inspection
 from tokenglass.ui.state.replies import Replies
@@ -52,6 +53,16 @@ class Sources(QObject):
     def documents_for(self, reply: ChatMessage) -> list[Document]:
         return self._session.chat.documents_for(reply)
 
+    def not_in_files(self, reply: ChatMessage) -> list[Extent]:
+        """Find the numbers and names of a finished reply that the model was not given."""
+        from tokenglass.documents.unfounded import not_in_files
+
+        chat = self._session.chat
+        path = chat.path_to(reply.id)
+        given = [each.generation.given for each in path if each.generation]
+        instructions = f"{self._session.projects.instructions_for(chat)}\n{chat.system_prompt}"
+        return not_in_files(reply.text, path, given, instructions)
+
     def find(self, reply: ChatMessage) -> None:
         model = self._inspection.model_for(reply)
         if (problem := self._inspection.why_not_inspectable(reply)) or not model:
@@ -72,7 +83,8 @@ class Sources(QObject):
 
     def _follow(self, pending: PendingReply) -> None:
         given, model = pending.generation.given, pending.generation.model_ref
-        if given and model and pending.message.text and not given.obstacle(pending.is_remote):
+        has_texts = given and given.passages and pending.message.text
+        if given and model and has_texts and not given.obstacle(pending.is_remote):
             self._add(pending.chat, pending.message, model)
 
     def _add(self, chat: Chat, reply: ChatMessage, model: ModelRef) -> None:

@@ -1,0 +1,1 @@
+"""Answers questions about tables by a query over all of their rows."""
