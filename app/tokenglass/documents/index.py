@@ -117,7 +117,7 @@ class Index:
             )
 
     def forget(self, hashes: Sequence[str]) -> None:
-        """Erase the documents whose texts have these hashes, and those that have long been unused."""
+        """Erase the documents whose texts have these hashes, and those that were long unused."""
         gone = self._database.execute(
             "SELECT id FROM documents WHERE used < ?"
             " OR substr(digest, 1, 64) IN (SELECT value FROM json_each(?))",

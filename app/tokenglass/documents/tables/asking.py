@@ -4,7 +4,9 @@ Small models mostly go wrong by adding or dropping a filter. So the grammar lets
 only with what the question names, and makes it use each of the table's values that it spells out.
 """
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tokenglass.core.messages import Message
 from tokenglass.core.tools import as_json
@@ -78,6 +80,9 @@ def grammar_for(database: Database, named: Mentions, before: Mentions) -> str:
     if periods := [rule for field in database.fields for rule in _in_period(field, named)]:
         needed.append(f"({' | '.join(periods)})")
     free = [each for each in database.fields if each not in named.spelled]
+    if periods and not named.days:  # a year that was named is no amount
+        amounts = [each for each in named.numbers if not re.fullmatch(r"(19|20)\d\d", each)]
+        named = replace(named, numbers=amounts)
     conditions = [rule for each in free for rule in _conditions(each, named)]
     conditions += [rule for each in free for rule in _conditions(each, before)]
     conditions += [_is_among(*pair) for pair in before.spelled.items() if pair[0] in free]
@@ -147,8 +152,8 @@ def _in_period(field: Field, named: Mentions) -> list[str]:
 def _conditions(field: Field, named: Mentions) -> list[str]:
     name = as_json(field.name)
     rules = [f'{name} " IS " "NOT "? "NULL"'] * field.has_gaps
-    if field.kind == "number" and (numbers := named.numbers + ["0"] * field.has_negatives):
-        number = _any_of(numbers)
+    if field.kind == "number" and named.numbers:
+        number = _any_of(named.numbers)
         rules.append(f'{name} ({COMPARED} {number} | " BETWEEN " {number} " AND " {number})')
     if field.kind == "text" and named.words and not 0 < len(field.labels) <= FEW_LABELS:
         inside = [word for word in named.words if word.lower() in field.words]

@@ -29,10 +29,6 @@ class Field:
     has_gaps: bool
     words: frozenset[str]  # of a text column, in lower case
 
-    @property
-    def has_negatives(self) -> bool:
-        return any(isinstance(each, int | float) and each <= 0 for each in self.extremes)
-
 
 class Database:
     def __init__(self, table: Table) -> None:

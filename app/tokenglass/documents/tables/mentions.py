@@ -1,7 +1,6 @@
 """Finds what a question names of a table: its values, numbers, and days, months or years."""
 
 import re
-from calendar import month_name
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -12,10 +11,23 @@ from tokenglass.documents.tables.database import Database, Field
 from tokenglass.documents.tables.values import iso_date
 
 FEW_LABELS = 12  # a column with no more has them all listed
-SAME_WORD = 0.86  # the cosine of a word and its translation, or its near synonym
+SAME_WORD = 0.85  # the cosine of a word and its translation, or its near synonym
 MOST_WORDS = 30
 FULL_DATE = re.compile(r"\d{1,4}[-./年]\d\d?[-./月]\d{1,4}")
-MONTHS = [month_name[n] for n in range(1, 13)]
+MONTHS = [  # their meanings lie too close together for the embedding model to tell them apart
+    "january|januar|janvier|enero|gennaio|janeiro|januari|январ.",
+    "february|februar|février|febrero|febbraio|fevereiro|februari|феврал.",
+    "march|märz|mars|marzo|março|maart|март.?",
+    "april|avril|abril|aprile|апрел.",
+    "(?-i:May)|mai|mayo|maggio|maio|mei|ма[йея]",
+    "june|juni|juin|junio|giugno|junho|июн.",
+    "july|juli|juillet|julio|luglio|julho|июл.",
+    "august|août|agosto|augustus|август.?",
+    "september|septembre|septiembre|settembre|setembro|сентябр.",
+    "october|oktober|octobre|octubre|ottobre|outubro|октябр.",
+    "november|novembre|noviembre|novembro|ноябр.",
+    "december|dezember|décembre|diciembre|dicembre|dezembro|декабр.",
+]
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
@@ -36,10 +48,13 @@ def mentions_in(question: str, database: Database, embed: Embed | None) -> Menti
     for written in FULL_DATE.findall(rest):
         found.days += filter(None, dict.fromkeys(iso_date(written, way) for way in (True, False)))
     rest = FULL_DATE.sub(" ", rest)
+    for number, names in enumerate(MONTHS, 1):
+        rest, count = re.subn(rf"(?<!^)\b({names})\b|(?<!\d){number}[月월]", " ", rest, flags=re.I)
+        found.months += [number] * bool(count)
     for written in re.findall(r"-?[0-9]+(?:[.,][0-9]+)*", rest):
         ways = dict.fromkeys([written.replace(",", ""), written.replace(".", "").replace(",", ".")])
         found.numbers += [each for each in ways if each.count(".") < 2]
-    found.words = [*dict.fromkeys(re.findall(r"[^\W\d]{3,}|\d\d?月", rest))][:MOST_WORDS]
+    found.words = [*dict.fromkeys(re.findall(r"[^\W\d]{3,}", rest))][:MOST_WORDS]
     _add_meanings(found, database, embed)
     return found
 
@@ -70,20 +85,14 @@ def _take_values(question: str, database: Database, found: Mentions) -> str:
 
 
 def _add_meanings(found: Mentions, database: Database, embed: Embed | None) -> None:
-    """Pair each word with the month, value or heading that is nearest to it in meaning."""
-    targets: list[tuple[Field | None, str]] = [(None, each) for each in MONTHS]
-    targets += [(None, each.heading) for each in database.fields]
+    """Pair each word with the value or heading that is nearest to it in meaning."""
+    targets: list[tuple[Field | None, str]] = [(None, each.heading) for each in database.fields]
     for column in database.fields:
         if column not in found.spelled and len(column.labels) <= FEW_LABELS:
             targets += [(column, label) for label in column.labels]
-    texts = [text.lower() for _, text in targets]
-    words = [each for each in found.words if each != "may"]
-    likeness = np.array([[word.lower() == text for text in texts] for word in words], np.float32)
-    if embed and words:
-        likeness = embed([each.lower() for each in words]) @ embed(texts).T
-    for place in (int(row.argmax()) for row in likeness if row.max() >= SAME_WORD):
-        owner, text = targets[place]
-        if owner:
-            found.meant.setdefault(owner, []).append(text)
-        elif place < len(MONTHS):
-            found.months.append(place + 1)
+    if embed and found.words:
+        words = embed([each.lower() for each in found.words])
+        for row in words @ embed([text.lower() for _, text in targets]).T:
+            owner, text = targets[int(row.argmax())]
+            if owner and row.max() >= SAME_WORD:
+                found.meant.setdefault(owner, []).append(text)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Event as CancelFlag
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from tokenglass.documents.tables.wording import in_words
 MOST_TOKENS = 160
 LONGEST_QUESTION = 600  # characters
 PATIENCE_S = 10
+FEW_NUMBERS = 6
 LONGEST_CELL = 200
 LONGEST_RESULT = 2000  # characters
 SELECT = re.compile(r"\bSELECT\b(?:'[^']*'|[^;`])*", re.IGNORECASE)
@@ -67,12 +69,26 @@ class Querier:
         query = Query(place, sql, in_words(sql, database.fields), database.rows)
         try:
             with closing(Worker()) as worker:
-                result = worker.call(PATIENCE_S, run_query, database.image, sql, cancel=self.cancel)
+                run = partial(
+                    worker.call, PATIENCE_S, run_query, database.image, cancel=self.cancel
+                )
+                result = run(sql)
+                if result[2] > FEW_NUMBERS and (summed := _summed(sql, database)):
+                    query = replace(query, sql=summed, words=in_words(summed, database.fields))
+                    result = run(summed)
         except (NoAnswer, QueryError) as error:
             return replace(query, error=str(error) or "it took too long")
         used = {"", *(each.heading for each in database.fields if each.name in sql)}
         notes = [note for heading, note in database.notes.items() if heading in used]
         return replace(query, result=_result(*result, database), notes=" ".join(notes))
+
+
+def _summed(sql: str, database: Database) -> str:
+    """Turn a query for a list of numbers into one for their total. No model should add them."""
+    found = re.fullmatch(r"SELECT (\w+)( FROM (?:(?! ORDER BY | GROUP BY | LIMIT ).)*)", sql)
+    if found and any(each.name == found[1] and each.kind == "number" for each in database.fields):
+        return f"SELECT SUM({found[1]}), AVG({found[1]}){found[2]}"
+    return ""
 
 
 def _result(
