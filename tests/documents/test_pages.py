@@ -58,6 +58,23 @@ def test_a_table_that_goes_on_gets_its_header_on_each_page(read_document):
     assert document.text.endswith(f"[Page 2]\n{as_table([head, *rows[3:]])}")
 
 
+def test_a_header_of_years_is_not_taken_for_a_row_that_goes_on(read_document):
+    first, second = ([[name, "2025", "2026"], ["Tea", "1", "2"]] for name in ("Sales", "Costs"))
+    document = read_document(pdf_of_pages([placed(*grid(first)), placed(*grid(second))]))
+    assert document.text.endswith(f"[Page 2]\n{as_table(second)}")
+
+
+def test_headings_left_of_their_figures_beside_an_empty_corner(read_document):
+    rows = [["", "North", "South"], ["Tea", "5", "7"], ["Jam", "", "9"], ["Oil", "3", "4"]]
+    page = placed(*((x + 60 * text.isdigit(), y, text) for x, y, text in grid(rows)))
+    assert read_document(pdf_of_pages([page])).text == as_table(rows)
+
+
+def test_a_note_that_begins_with_a_number_is_apart_from_its_mark(read_document):
+    page = placed((40, 504, "1", 7), (44, 500, "12 months"))
+    assert read_document(pdf_of_pages([page])).text == "^(1) 12 months"
+
+
 def test_a_note_mark_does_not_become_a_digit(read_document):
     page = placed((40, 500, "1,250"), (65, 504, "3", 7), (72, 500, "staff"))
     assert read_document(pdf_of_pages([page])).text == "1,250^(3) staff"

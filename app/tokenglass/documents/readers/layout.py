@@ -5,7 +5,7 @@ row, rows under one another make a table, and a cell's column is told by where i
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
@@ -25,6 +25,7 @@ LIST_MARK = re.compile(r"[^\w\s]|\(?(\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|o"
 LIST_START = re.compile(r"([-–•●▪■□☐☒◦➢*]|\(?(\d{1,2}|[a-z])[.)]|\[\d+\]) ")
 RIGHT_TO_LEFT = re.compile("[\u0590-\u06ff]")
 FIGURE = re.compile(r"\W{0,3}\d[\d\W]*")
+YEAR = re.compile(r"(19|20)\d\d")
 NO_SPACES = re.compile("[\u0e00-\u0e7f\u3000-\u9fff\uff00-\uffef]")
 BROKEN = "\ufffe"  # ends the first part of a word that is broken at a line's end
 
@@ -108,7 +109,9 @@ class Layout:
         is_as_wide = 2 * max(map(len, full)) > len(self._columns) > 2 and max(map(len, full)) > 2
         if may_go_on and is_as_wide and all(_fits(row, self._columns) for row in full):
             cells = [_placed(row, self._columns) for row in rows]
-            if any(map(FIGURE.fullmatch, cells[0])):  # it has no header of its own
+            figures = [*filter(FIGURE.fullmatch, cells[0])]
+            are_years = len(figures) > 1 and all(map(YEAR.fullmatch, figures))
+            if figures and not are_years and cells[0] != self._header:  # it has none of its own
                 return [self._header, *cells]
         columns = _columns(full)
         if len(full) < (2 if len(columns) > 2 else 3):
@@ -193,7 +196,9 @@ def _join_beside(rows: list[Row], line: Block) -> bool:
         if others or not is_level or _overlap(earlier, line):
             break
         first, taken = earlier.above(first), taken + 1
-    if line.bottom < min(cell.top for cell in (first, *row)) - line.height:
+    before = rows[-1 - taken] if taken < len(rows) else []
+    is_in_table = len(before) > 1 and all(cell.bottom < line.bottom for cell in before)
+    if line.bottom < min(cell.top for cell in (first, *row)) - line.height and not is_in_table:
         return False  # the top of the page's next column
     rows[-taken:] = [[first, *row[1:], line]]
     return True
@@ -234,7 +239,9 @@ def _groups(rows: list[Row]) -> Iterator[list[Row]]:
                 belongs = belongs and is_narrow and len(lone) < MOST_LONE_LINES
             elif lone or gap > 1.5 * row[0].height:
                 recent = _columns([each for each in group[:5] + group[-20:] if len(each) > 1])
-                belongs = belongs and _fits(row, recent)
+                # A column's first figure need not stand under its heading.
+                known = [cell for cell in row if any(_overlap(cell, each) for each in recent)]
+                belongs = belongs and _fits(known if len(known) > 2 else row, recent)
             if not belongs:
                 yield from _ended(group, lone)
                 group, lone = [], []
@@ -267,19 +274,28 @@ def _columns(rows: list[Row]) -> list[Column]:
                     max(column.right, cell.right),
                 )
     columns.sort(key=lambda column: column.left)
+    return _mended(columns, rows)
 
-    # A heading at a column's left may not reach the figures at its right.
-    def users(column: Column) -> set[int]:
-        return {n for n, row in enumerate(rows) if any(_overlap(column, cell) for cell in row)}
 
-    used = [users(column) for column in columns]
-    place = 0
-    while place < len(columns) - 1:
-        first, second = used[place : place + 2]
-        if {0} in (first, second) and not first & second:
-            columns[place].right = columns.pop(place + 1).right
-            used[place] |= used.pop(place + 1)
-        place += 1
+def _mended(columns: list[Column], rows: list[Row]) -> list[Column]:
+    """Join neighbours that are one column, whose heading is not aligned as its cells are."""
+    used = [
+        {n: cell for n, row in enumerate(rows) for cell in row if _overlap(column, cell)}
+        for column in columns
+    ]
+
+    def join(belong_together: Callable[[dict[int, Block], dict[int, Block]], bool]) -> None:
+        for place in reversed(range(len(columns) - 1)):
+            first, second = used[place : place + 2]
+            shared = first.keys() & second.keys()
+            if all(first[n] is second[n] for n in shared) and belong_together(first, second):
+                columns[place].right = columns.pop(place + 1).right
+                used[place] |= used.pop(place + 1)
+
+    join(lambda first, second: any(first.keys() & second.keys()))  # a cell of the body spans both
+    if [*used[-1]] != [0]:  # a heading is more often left of its figures than right of them
+        join(lambda first, second: [*first] == [0] and 0 not in second)
+    join(lambda first, second: [0] in ([*first], [*second]) and not (0 in first and 0 in second))
     return columns
 
 

@@ -19,6 +19,7 @@ from tokenglass.documents.readers.pieces import (
     NewPage,
     Pieces,
     comment,
+    encrypted_error,
     paragraph,
     too_long_error,
     unread,
@@ -67,8 +68,11 @@ def read(data: bytes, name: str) -> Pieces:
                 with closing(document[number]) as page:
                     pages[number] = scanned_text(page_image(page), layout) or pages[number]
     except pypdfium2.PdfiumError as error:
-        cause = "needs a password" if "password" in first_line(error) else "is a damaged PDF"
-        raise TokenglassError(f"{name} {cause}. Save a new copy, and attach that.") from error
+        if "password" in first_line(error):
+            raise encrypted_error(name) from error
+        raise TokenglassError(
+            f"{name} is a damaged PDF. Save a new copy, and attach that."
+        ) from error
     for text in _with_whole_words("\f".join(pages)).split("\f"):
         yield NewPage()
         yield paragraph(text)

@@ -37,6 +37,7 @@ class PageWords:
         self._page = text_page.raw
         self._rect = raw.FS_RECTF()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
+        self._sizes: dict[float, float] = {}  # of the type, by the height of its boxes
         count = text_page.count_chars()
         text = text_page.get_text_range()
         if len(text) != count:  # a place in the text must be the number of its character
@@ -63,9 +64,11 @@ class PageWords:
                 continue
             if box[1] < left or box[0] > right or box[3] < top or box[2] > bottom:
                 continue
-            word = Word(self._mended(start, end), *box, is_spaced)
             y = self._baseline(start)
+            word = Word(self._mended(start, end), *self._full(box, start, y), is_spaced)
             if not (words and y != base_y and _join_if_shifted(words[-1], word, base_y - y)):
+                if words and y != base_y and not is_spaced:
+                    _part_numbers(words[-1], word, base_y - y)
                 words.append(word)
                 base_y = y
         return words
@@ -88,7 +91,8 @@ class PageWords:
         for first, last in pairwise([0, *gaps, len(boxes)]):
             left, _, top, bottom = boxes[first]
             text = self._mended(start + first, start + last)
-            yield Word(text, left, boxes[last - 1][1], top, bottom)
+            box = left, boxes[last - 1][1], top, bottom
+            yield Word(text, *self._full(box, start + first, self._baseline(start + first)))
 
     def _mended(self, start: int, end: int) -> str:
         text = self.text[start:end]
@@ -114,6 +118,17 @@ class PageWords:
         raw.FPDFText_GetLooseCharBox(self._page, place, rect)
         return self._upright(rect.left, rect.right, rect.top, rect.bottom)
 
+    def _full(self, box: Box, place: int, baseline: float) -> Box:
+        """Make a box as tall as its type. It is flatter if the font misstates its descent."""
+        left, right, top, bottom = box
+        if (size := self._sizes.get(height := round(bottom - top, 2))) is None:
+            raw.FPDFText_GetMatrix(self._page, place, matrix := raw.FS_MATRIX())
+            size = raw.FPDFText_GetFontSize(self._page, place) * math.hypot(matrix.c, matrix.d)
+            self._sizes[height] = size
+        if not size / 2 < height < 0.9 * size:
+            return box
+        return left, right, min(top, baseline - 0.7 * size), max(bottom, baseline + 0.2 * size)
+
     def _baseline(self, place: int) -> float:
         raw.FPDFText_GetCharOrigin(self._page, place, self._x, self._y)
         x, y = self._x.value, self._y.value
@@ -136,6 +151,17 @@ class PageWords:
         raw.FPDFText_GetFontInfo(self._page, place, name, len(name), None)
         found = SYMBOL_FONT.search(name.value.decode(errors="replace").lower())
         return " ".join(filter(None, found.groups())) if found else ""
+
+
+def _part_numbers(first: Word, second: Word, rise: float) -> None:
+    """Keep digits of two sizes from becoming one number, such as a note's mark and its text."""
+    if not (first.text[-1:].isdigit() and second.text[:1].isdigit()):
+        return
+    ratio = (first.bottom - first.top) / max(second.bottom - second.top, 1e-3)
+    if rise < 0 and ratio < 0.9:
+        first.text, second.is_spaced = raised(first.text), True
+    elif rise < 0 and ratio > 1.1:
+        second.text = lowered(second.text, first.text)
 
 
 def _join_if_shifted(base: Word, word: Word, rise: float) -> bool:
