@@ -9,6 +9,8 @@ import docx
 import openpyxl
 import pptx
 import pytest
+from docx.enum.table import WD_ALIGN_VERTICAL
+from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from openpyxl.comments import Comment
@@ -59,6 +61,52 @@ def ledger():
     return saved(book)
 
 
+def losses():
+    book = openpyxl.Workbook()
+    book.active.append([-1250, -7, -8, -9, 5, "secret"])
+    red = "#,##0.00;[Red]#,##0.00"
+    forms = red, '"$"0_);[Blue]"$"0_)', "0;[Red](0)", "0;[Red]-0", red
+    for cell, form in zip(book.active[1], forms, strict=False):
+        cell.number_format = form
+    book.active.column_dimensions["F"].hidden = True
+    return saved(book)
+
+
+def marks():
+    document = docx.Document()
+    document.add_paragraph("Quoted", "Quote")
+    line = document.add_paragraph()
+    line.add_run("Not").font.strike = True
+    line.add_run(" in vitro").italic = True
+    line.add_run(": 10")
+    line.add_run("4").font.superscript = True
+    line.add_run(" or 10")
+    lifted = '<w:rPr><w:position w:val="8"/><w:sz w:val="16"/></w:rPr><w:t>5</w:t>'
+    line._p.append(parse_xml(f"<w:r {nsdecls('w')}>{lifted}</w:r>"))
+    return saved(document)
+
+
+STATEMENT = [
+    ["Date", "Description", "Paid in", "Paid out", "Balance"],
+    ["2 May", "Direct debit to the Northern Water Company no. 88213", "", "4.10", "1,154.90"],
+    ["3 May", "Salary", "2,400.00", "", "3,554.90"],
+    ["5 May", "Tax", "9.00", "", "3,563.90"],
+]
+
+
+def statement():
+    document = docx.Document()
+    document.styles["Normal"].font.name = "Liberation Serif"
+    for level in (WD_ALIGN_VERTICAL.TOP, WD_ALIGN_VERTICAL.CENTER, WD_ALIGN_VERTICAL.BOTTOM):
+        document.add_paragraph("The statement follows, with every payment that was made in May.")
+        for row, texts in zip(document.add_table(4, 5).rows, STATEMENT, strict=True):
+            for place, (cell, text) in enumerate(zip(row.cells, texts, strict=True)):
+                cell.text, cell.vertical_alignment = text, level
+                side = "CENTER" if texts is STATEMENT[0] else "RIGHT" if place > 1 else "LEFT"
+                cell.paragraphs[0].alignment = WD_ALIGN_PARAGRAPH[side]
+    return saved(document)
+
+
 def talk():
     deck = pptx.Presentation()
     for title in ("Catch", "Costs"):
@@ -72,7 +120,8 @@ def talk():
 def read_as(tmp_path_factory):
     """Read a file, as it is or after LibreOffice has saved it in another format."""
     folder = tmp_path_factory.mktemp("office")
-    for name, make in {"a.docx": letter, "a.xlsx": ledger, "a.pptx": talk}.items():
+    makers = {"a.docx": letter, "a.xlsx": ledger, "a.pptx": talk, "losses.xlsx": losses}
+    for name, make in (makers | {"marks.docx": marks, "statement.docx": statement}).items():
         (folder / name).write_bytes(make())
 
     def read(name, suffix, problems=None):
@@ -81,7 +130,7 @@ def read_as(tmp_path_factory):
             profile = f"-env:UserInstallation={(folder / 'profile').as_uri()}"
             command = [office, profile, "--headless", "--convert-to", suffix, name]
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        return attach(folder / f"a.{suffix}", problems)[0]
+        return attach((folder / name).with_suffix(f".{suffix}"), problems)[0]
 
     return read
 
@@ -188,3 +237,53 @@ def test_hidden_html_is_left_out(read_document):
     page = b'<p>Shown<p hidden>secret<p style="display: none">secret'
     text = read_document(page, "a.html").text
     assert "Shown" in text and "secret" not in text
+
+
+@pytest.mark.parametrize("suffix", ["docx", "doc", "rtf"])
+def test_an_exponent_is_told_from_italic_and_struck_text(read_as, suffix):
+    assert read_as("marks.docx", suffix).text == "Quoted\n\n~~Not~~ in vitro: 10^(4) or 10^(5)"
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "ods", "xls"])
+def test_a_loss_that_is_only_red_gets_its_minus_and_a_hidden_column_is_named(read_as, suffix):
+    text = read_as("losses.xlsx", suffix, problems := []).text
+    assert "| -1,250.00 | -$7 | (8) | -9 | 5.00 |" in text
+    assert "secret" not in text
+    assert "hidden columns" in "".join(problems)
+
+
+def test_a_time_keeps_its_fractions_of_a_second(read_document):
+    book = openpyxl.Workbook()
+    book.active.append([datetime.time(0, 1, 2, 340_000), datetime.time(0, 0, 9, 500_000)])
+    book.active["A1"].number_format, book.active["B1"].number_format = "mm:ss.00", "mmss.0"
+    assert read_document(saved(book)).text.endswith("| 0:01:02.34 | 0:00:09.5 |")
+
+
+@pytest.mark.parametrize(
+    ("stated", "encoding"),
+    [("iso-8859-1", "cp1252"), ("us-ascii", "utf-8"), ("unknown-8bit", "utf-8")],
+)
+def test_mail_whose_sender_misstates_its_encoding(read_document, stated, encoding):
+    mail = f"Content-Type: text/plain; charset={stated}\n\n50 µg cost 5 €"
+    assert read_document(mail.encode(encoding), "a.eml").text == "50 µg cost 5 €"
+
+
+def test_mail_keeps_every_text_part_but_another_version_of_its_body(read_document):
+    mail = EmailMessage()
+    mail.set_content("Hello")
+    mail.add_alternative("<p>Hello", subtype="html")
+    mail.add_attachment("The code is 77", disposition="inline")
+    mail.add_attachment("Tea;5 €", filename="a.csv", charset="cp1252")
+    text = read_document(mail.as_bytes(), "a.eml").text
+    assert [text.count(each) for each in ("Hello", "The code is 77", "Tea;5 €")] == [1, 1, 1]
+
+
+def test_rtf_that_is_cut_short_says_so(tmp_path):
+    (file := tmp_path / "a.rtf").write_bytes(rb"{\rtf1\ansi The rent is 1,2")
+    attach(file, problems := [])
+    assert problems == ["a.rtf is cut short, so its end is missing."]
+
+
+def test_printed_cells_that_wrap_under_centred_headings_keep_their_rows_and_columns(read_as):
+    rows = "\n".join(f"| {' | '.join(row)} |" for row in STATEMENT)
+    assert read_as("statement.docx", "pdf").text.count(rows) == 3

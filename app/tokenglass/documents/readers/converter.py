@@ -61,6 +61,11 @@ def keeping_strikes(text: str, style: Any) -> str:
     return struck_out(text) if style.strike else text
 
 
+def raising_italics(text: str, style: Any) -> str:
+    """For a file that was edited so that italic stands for raised text."""
+    return keeping_strikes(as_raised(text) if style.italic else text, style)
+
+
 class Writer:
     """Writes one document's tree as text."""
 

@@ -15,7 +15,13 @@ from tokenglass.documents.readers.package import (
     text_in,
 )
 from tokenglass.documents.readers.pieces import Pieces, comment, paragraph, unread
-from tokenglass.documents.readers.sheets import Rows, rows_by_sheet, sheet
+from tokenglass.documents.readers.sheets import (
+    Rows,
+    rows_by_sheet,
+    sheet,
+    signed,
+    without_zero_seconds,
+)
 from tokenglass.documents.readers.symbols import in_unicode
 
 # A sheet can be far too large to parse here, so it is edited as bytes. Its tags may have a prefix.
@@ -27,6 +33,8 @@ HIDDEN = re.compile(rb'<(?:\w+:)?(row|col) [^<>]*hidden="(?:1|true)"')
 UNSAVED_RESULT = re.compile(
     rb'<c ((?:(?!t="str")[^<>])*)><f\b[^<>/]*>([^<]+)</f>(?:<v ?/>|<v></v>)?</c>'
 )
+SPLIT_SECONDS = re.compile(r"(?i)[][hms:\\]*s]?\\?\.0+(;@)?")  # the converter rounds them
+DAYS = rb"(?:<f\b[^<>]*(?:/>|>[^<]*</f>))?<v>(\d{1,3}(?:\.\d+)?(?:[Ee]-\d+)?)</v>"
 ANCHOR = "\U0010ff10"  # fills a last row of each slice, so that all begin at the same column
 MOST_ANCHORS = 26
 
@@ -42,11 +50,14 @@ def read(data: bytes, name: str) -> Pieces:
     hidden = [each for each, _ in sheets if each.get("state", "visible") != "visible"]
     visible = [(each.get("name", ""), part) for each, part in sheets if each not in hidden and part]
     extras = [[*_extras(package, part)] for _, part in visible]
+    for styles in map(package.tree, package.related(main, "styles")):
+        _mend_formats(package, styles, [part for _, part in visible])
     slices = [[*_slices(package, part)] for _, part in visible]
     _list_as_sheets(package, listed, [part for parts in slices for part in parts])
     found = rows_by_sheet(parse(package.saved(), name, "xlsx"), writer)
     for (title, _), parts, texts in zip(visible, slices, extras, strict=True):
-        yield from sheet(title, _joined([found.get(part, []) for part in parts]))
+        rows = _joined([found.get(part, []) for part in parts])
+        yield from sheet(title, without_zero_seconds(rows))
         yield from (paragraph(writer.finished(text)) for text in texts)
     yield from (paragraph(unread("Hidden sheet")) for _ in hidden)
 
@@ -61,6 +72,26 @@ def _mark_rich_text(package: Package, part: str) -> None:
         shown = in_unicode(text.text or "", attribute(run.find("*/{*}rFont"), "val"))
         text.text = shifts.get(attribute(run.find("*/{*}vertAlign"), "val"), str)(shown)
     package.settle(part)
+
+
+def _mend_formats(package: Package, styles: Element, sheets: list[str]) -> None:
+    """Keep the signs that only a colour shows, and fractions of seconds."""
+    fine = {"47"}  # the built-in mm:ss.0
+    for form in styles.iterfind("{*}numFmts/*"):
+        form.set("formatCode", code := signed(form.get("formatCode", "")))
+        if SPLIT_SECONDS.fullmatch(code):
+            fine.add(form.get("numFmtId"))
+    listed = enumerate(styles.iterfind("{*}cellXfs/*"))
+    if used := b"|".join(b"%d" % n for n, style in listed if style.get("numFmtId") in fine):
+        cell = re.compile(rb'<c (r="\w+") s="(?:%b)"(?: t="n")?>%b' % (used, DAYS))
+        for part in sheets:
+            package.parts[part] = cell.sub(_time_as_text, package.parts[part])
+
+
+def _time_as_text(cell: re.Match[bytes]) -> bytes:
+    minutes, milliseconds = divmod(round(float(cell[2]) * 86_400_000), 60_000)
+    time = b"%d:%02d:%06.3f" % (*divmod(minutes, 60), milliseconds / 1000)
+    return b'<c %b t="str"><v>%b</v>' % (cell[1], time.removesuffix(b"0").removesuffix(b"0"))
 
 
 def _extras(package: Package, part: str) -> Iterator[str]:

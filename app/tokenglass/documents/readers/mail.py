@@ -1,5 +1,6 @@
 """Reads an e-mail, as .eml or as Outlook's .msg: its headers, its text and its attachments."""
 
+import codecs
 import email
 import email.policy
 import struct
@@ -8,12 +9,13 @@ from datetime import UTC, datetime, timedelta
 from email.message import MIMEPart
 from typing import NamedTuple, cast
 
-from tokenglass.core.errors import TokenglassError
+from tokenglass.core.textfiles import as_utf8, decode_text
 from tokenglass.documents.readers.kinds import OLD_OFFICE_HEADER, kind_of
 from tokenglass.documents.readers.pieces import NewPage, Pieces, heading, paragraph, unread
 from tokenglass.documents.readers.web_page import as_markdown
 
 HEADERS = ("From", "To", "Cc", "Date", "Subject")
+SUPERSETS = {"ascii": "", "iso8859-1": "cp1252", "gb2312": "gb18030"}  # which senders mean
 # Outlook's numbers for a message's properties.
 OUTLOOK_HEADERS = {"From": "0C1A", "To": "0E04", "Cc": "0E03", "Subject": "0037"}
 SENDER_ADDRESSES = "5D01", "0C1F", "0065"
@@ -28,7 +30,7 @@ class _Mail(NamedTuple):
 
 
 def read(data: bytes, name: str) -> Pieces:
-    mail = _from_outlook(data) if data.startswith(OLD_OFFICE_HEADER) else _from_mime(data)
+    mail = _from_outlook(data) if data.startswith(OLD_OFFICE_HEADER) else _from_mime(data, name)
     yield paragraph("\n".join(f"{key}: {value}" for key, value in mail.headers.items() if value))
     yield paragraph(mail.text.replace("\r\n", "\n"))
     for file_name, content in mail.files:
@@ -47,35 +49,47 @@ def _attached(content: bytes, name: str) -> Pieces:
     yield "\n\n"
 
 
-def _from_mime(data: bytes) -> _Mail:
+def _from_mime(data: bytes, name: str) -> _Mail:
     message = email.message_from_bytes(
         data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default
     )
     body = message.get_body(("html", "plain"))  # the plain version has lost any tables
-    text = _text_of(body) if body else ""
+    text = _text_of(body, name) if body else ""
     if body and body.get_content_subtype() == "html":
         plain = message.get_body(("plain",))
-        text = as_markdown(text) or (_text_of(plain) if plain else "")
+        text = as_markdown(text) or (_text_of(plain, name) if plain else "")
     headers = {key: str(message.get(key, "")) for key in HEADERS}
     return _Mail(headers, text, [*_files_in(message, body)])
 
 
-def _text_of(part: MIMEPart) -> str:
+def _text_of(part: MIMEPart, name: str) -> str:
     content = cast(bytes, part.get_payload(decode=True))
+    charset = _charset(part)
+    return content.decode(charset, "replace") if charset else decode_text(content, name)
+
+
+def _charset(part: MIMEPart) -> str:
+    """Return the encoding that a part states. ASCII is also stated by senders that don't know."""
     try:
-        return content.decode(part.get_content_charset("utf-8"), "replace")
-    except LookupError as error:
-        raise TokenglassError(f"This e-mail is in an unknown encoding: {error}.") from error
+        stated = codecs.lookup(part.get_content_charset("ascii")).name
+    except LookupError:
+        return ""
+    return SUPERSETS.get(stated, stated)
 
 
 def _files_in(part: MIMEPart, body: MIMEPart | None) -> Iterator[tuple[str, bytes]]:
     if part.get_content_type() == "message/rfc822":
         yield part.get_filename("forwarded.eml"), part.get_content().as_bytes()
     elif part.is_multipart():
+        has_body = any(each is body for each in part.walk())
+        are_versions = has_body and part.get_content_subtype() == "alternative"
         for each in part.iter_parts():
-            yield from _files_in(each, body)
-    elif part is not body and (part.get_filename() or part.get_content_maintype() != "text"):
-        yield part.get_filename(part.get_content_type()), cast(bytes, part.get_payload(decode=True))
+            if not (are_versions and each.get_content_type() in ("text/plain", "text/html")):
+                yield from _files_in(each, body)
+    elif part is not body and (content := cast(bytes, part.get_payload(decode=True))).strip():
+        name = part.get_filename(f"part.{part.get_content_subtype()}")
+        charset = _charset(part) if part.get_content_maintype() == "text" else ""
+        yield name, as_utf8(content, charset, name) if charset else content
 
 
 def _from_outlook(data: bytes) -> _Mail:

@@ -2,27 +2,31 @@
 
 The converter passes over hidden, deleted and raised text, and symbol fonts. They are properties of
 runs, in the pages that [MS-DOC] calls ChpxFkp, so they are mended there before it reads the file.
+We have no use for italic, so it is made to stand for raised text.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from io import BytesIO
-from typing import Any
 
 import olefile
 
-from tokenglass.documents.readers.converter import Writer, as_raised, keeping_strikes, parse
+from tokenglass.documents.readers.converter import Writer, keeping_strikes, parse, raising_italics
 from tokenglass.documents.readers.pieces import Pieces, paragraph, unread
 from tokenglass.documents.readers.symbols import in_unicode, is_symbol_font
 
 # Places in the file's header, the FIB.
-FLAGS, RUN_PAGES, FONT_TABLE, PIECE_TABLE = 0x0A, 0xFA, 0x112, 0x1A2
+FLAGS, STYLES, RUN_PAGES, FONT_TABLE, PIECE_TABLE = 0x0A, 0xA2, 0xFA, 0x112, 0x1A2
 SECOND_TABLE, ENCRYPTED = 0x0200, 0x0100
 WORD_97 = 0xC0
 LEFT_OUT = {0x54: "Headers and footers", 0x5C: "Comments", 0x64: "Text boxes"}  # their lengths
 EMPTY_HEADERS = 24  # characters, since the notes' separator lines are kept with them
 # The properties of a run, or sprms.
-DELETED, STRUCK, HIDDEN, POSITION, FONT, SYMBOL = 0x0800, 0x0837, 0x083C, 0x2A48, 0x4A4F, 0x6A09
+DELETED, HIDDEN, POSITION, FONT, SYMBOL = 0x0800, 0x083C, 0x2A48, 0x4A4F, 0x6A09
+RISE, ITALIC, OUTLINED = 0x4845, 0x0836, 0x0838  # the converter passes over the last
+LEAST_RISE = 5  # half points
+ITALIC_ON = re.compile(rb"\x36(?=\x08[\x01\x81])")
 OPERAND_BYTES = (1, 1, 2, 4, 2, 2, None, 3)
 ON = (b"\x01", b"\x81")
 PAGE = 512
@@ -33,32 +37,38 @@ def read(data: bytes, name: str) -> Pieces:
     with olefile.OleFileIO(file := BytesIO(data), write_mode=True) as storage:
         stream = bytearray(storage.openstream("WordDocument").read())
         flags = _number(stream, FLAGS, "H")
-        strike_means_raised = False
+        restyle = keeping_strikes
         if _number(stream, 2, "H") >= WORD_97 and not flags & ENCRYPTED:
-            tables = storage.openstream("1Table" if flags & SECOND_TABLE else "0Table").read()
-            strike_means_raised = _mend_runs(stream, tables)
+            table_name = "1Table" if flags & SECOND_TABLE else "0Table"
+            tables = storage.openstream(table_name).read()
+            _mend_runs(stream, tables)
             storage.write_stream("WordDocument", bytes(stream))
+            styles = _part(stream, tables, STYLES)
+            plain = ITALIC_ON.sub(bytes([OUTLINED % 256]), styles)
+            storage.write_stream(table_name, tables.replace(styles, plain, 1))
+            restyle = raising_italics
         data = file.getvalue()
-
-    def restyled(text: str, style: Any) -> str:
-        is_raised = style.strike and strike_means_raised
-        return as_raised(text) if is_raised else keeping_strikes(text, style)
-
-    yield from Writer(restyle=restyled).write(parse(data, name, "doc"))
+    yield from Writer(restyle=restyle).write(parse(data, name, "doc"))
     for place, kind in LEFT_OUT.items():
         if _number(stream, place) > EMPTY_HEADERS * (place == min(LEFT_OUT)):
             yield paragraph(unread(kind))
 
 
-def _mend_runs(stream: bytearray, tables: bytes) -> bool:
-    """Edit the runs in place. Raised ones are struck out; tell whether no others are."""
+def _mend_runs(stream: bytearray, tables: bytes) -> None:
+    """Edit the runs in place."""
     fonts, wide_texts = _fonts(_part(stream, tables, FONT_TABLE)), _wide_texts(stream, tables)
-    runs = [(text, dict(_properties(stream, at))) for text, at in _runs(stream, tables)]
-    has_strikes = any(stream[found[STRUCK]] in ON for _, found in runs if STRUCK in found)
-    for text, found in runs:
-        values = {sprm: bytes(stream[operand]) for sprm, operand in found.items()}
-        if values.get(POSITION) == b"\x01":
-            struct.pack_into("<H", stream, found[POSITION].start - 2, STRUCK)
+    runs = [(text, at, dict(_properties(stream, at))) for text, at in _runs(stream, tables)]
+    for text, at, values in runs:
+        kept = {
+            sprm: value for sprm, value in values.items() if sprm not in (ITALIC, POSITION, RISE)
+        }
+        if (
+            values.get(POSITION) == b"\x01"
+            or _number(values.get(RISE, b"\0\0"), 0, "h") >= LEAST_RISE
+        ):
+            kept[ITALIC] = b"\x01"
+        written = b"".join(struct.pack("<H", sprm) + value for sprm, value in kept.items())
+        stream[at : at + 1 + len(written)] = bytes([len(written)]) + written
         is_wide = any(text.start in each for each in wide_texts)
         encoding = "utf-16-le" if is_wide else "cp1252"
         before = shown = stream[text].decode(encoding, "replace")
@@ -73,7 +83,6 @@ def _mend_runs(stream: bytearray, tables: bytes) -> bool:
             shown = shown if is_wide else shown.replace("μ", "µ").replace("−", "-")
             length = text.stop - text.start
             stream[text] = shown.encode(encoding, "replace").ljust(length, b"\0")[:length]
-    return not has_strikes
 
 
 def _runs(stream: bytearray, tables: bytes) -> Iterator[tuple[slice, int]]:
@@ -88,12 +97,12 @@ def _runs(stream: bytearray, tables: bytes) -> Iterator[tuple[slice, int]]:
                 yield slice(*edges[number : number + 2]), page + 2 * offset
 
 
-def _properties(stream: bytearray, start: int) -> Iterator[tuple[int, slice]]:
+def _properties(stream: bytearray, start: int) -> Iterator[tuple[int, bytes]]:
     place, end = start + 1, start + 1 + stream[start]
     while place + 2 < end:
         sprm = _number(stream, place, "H")
         size = OPERAND_BYTES[sprm >> 13] or stream[place + 2] + 1
-        yield sprm, slice(place + 2, place + 2 + size)
+        yield sprm, bytes(stream[place + 2 : min(place + 2 + size, end)])
         place += 2 + size
 
 

@@ -1,7 +1,9 @@
 """Reads an OpenDocument text, spreadsheet or presentation."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+
+from lxml import etree
 
 from tokenglass.documents.readers.converter import PAGE_BREAK, Writer, as_lowered, as_raised, parse
 from tokenglass.documents.readers.package import Element, Package, attribute, local_name
@@ -13,11 +15,16 @@ from tokenglass.documents.readers.pieces import (
     table,
     unread,
 )
-from tokenglass.documents.readers.sheets import rows_by_sheet, sheet
+from tokenglass.documents.readers.sheets import SIGN, rows_by_sheet, sheet
 from tokenglass.documents.readers.symbols import in_unicode
 
 TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
+REPEATED = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}number-columns-repeated"
+NEGATIVE = etree.XPath(
+    ".//*[starts-with(@office:value, '-')]/text:p[1]",
+    namespaces={"office": "urn:oasis:names:tc:opendocument:xmlns:office:1.0", "text": TEXT[1:-1]},
+)
 SHAPES = tuple(DRAW + each for each in ("custom-shape", "rect", "ellipse", "caption"))
 
 
@@ -45,6 +52,10 @@ def read(data: bytes, name: str) -> Pieces:
         if text := _chart(package, frame):
             frame[:] = [_text_box(frame, writer.insert(text))]
     if kind == "presentation":
+        for preview in body.findall(f".//{DRAW}frame[{{*}}table]/{DRAW}image"):
+            preview.getparent().remove(preview)
+        for number in body.iterfind(f".//{{*}}notes//{TEXT}page-number"):
+            number.text = ""
         for slide in body.iterfind(f"{DRAW}page"):
             slide.insert(0, frame := slide.makeelement(f"{DRAW}frame"))
             frame.set("{urn:oasis:names:tc:opendocument:xmlns:presentation:1.0}class", "title")
@@ -77,12 +88,40 @@ def _read_sheets(package: Package, body: Element, looks: dict[str, Element], nam
             cell = note.getparent()
             cell.remove(note)
             texts.append(f"Cell “{_text_of(cell)}”:{_comment(note)}")
+        if _empty_hidden_columns(found):
+            texts.append(unread("Hidden columns"))
+        for line in NEGATIVE(found):
+            shown = "".join(line.itertext())
+            if any(digit in shown for digit in "123456789") and not SIGN.search(shown):
+                line.text = f"-{line.text or ''}"  # only its colour said so
         extras[attribute(found, "name")] = texts
     cells = rows_by_sheet(parse(package.saved(), name, "ods"), writer)
     for title, texts in extras.items():
         yield from sheet(title, cells.get(title) or cells.get("", []))
         yield from map(paragraph, texts)
     yield paragraph(unread("Hidden sheet")) * hidden_sheets
+
+
+def _empty_hidden_columns(found: Element) -> bool:
+    """Tell whether any of them had text."""
+
+    def placed(elements: Iterable[Element]) -> Iterator[tuple[Element, range]]:
+        start = 0
+        for each in elements:
+            end = start + int(each.get(REPEATED, 1))
+            yield each, range(start, end)
+            start = end
+
+    columns = placed(found.iter("{*}table-column"))
+    hidden = [span for each, span in columns if attribute(each, "visibility") == "collapse"]
+    had_text = False
+    for row in found.iter("{*}table-row") if hidden else ():
+        for cell, own in placed(row):
+            if len(cell) and any(own[0] in span and own[-1] in span for span in hidden):
+                cell.clear()
+                cell.set(REPEATED, str(len(own)))
+                had_text = True
+    return had_text
 
 
 def _edit_span(span: Element, look: Element | None) -> None:

@@ -7,8 +7,8 @@ they are made to stand for what it passes over: italic for raised text, and bold
 import re
 from typing import Any
 
-from tokenglass.documents.readers.converter import Writer, as_raised, keeping_strikes, parse
-from tokenglass.documents.readers.pieces import Pieces
+from tokenglass.documents.readers.converter import Writer, parse, raising_italics
+from tokenglass.documents.readers.pieces import Pieces, Remark
 from tokenglass.documents.readers.symbols import in_unicode, is_symbol_font
 
 CONTROL_WORD = re.compile(rb"\\\\|(\{\\\*\\annotation)\b|\\([a-z]+)(-?\d*)")
@@ -29,6 +29,8 @@ def read(data: bytes, name: str) -> Pieces:
             data = _with_symbols(data, number, font.decode())
     data = CONTROL_WORD.sub(_renamed, data)
     yield from Writer(restyle=_restyled).write(parse(data, name, "rtf"))
+    if data.count(b"{") > data.count(b"}") and not data.rstrip(b"\0 \r\n").endswith(b"}"):
+        yield Remark("is cut short, so its end is missing.")
 
 
 def _renamed(found: re.Match[bytes]) -> bytes:
@@ -43,7 +45,7 @@ def _renamed(found: re.Match[bytes]) -> bytes:
 
 
 def _restyled(text: str, style: Any) -> str:
-    return "" if style.bold else keeping_strikes(as_raised(text) if style.italic else text, style)
+    return "" if style.bold else raising_italics(text, style)
 
 
 def _with_symbols(data: bytes, number: bytes, font: str) -> bytes:

@@ -11,6 +11,10 @@ from tokenglass.documents.readers.pieces import NewPage, Pieces, heading, table
 WHOLE_MINUTES = re.compile(r"(\d{4}-\d\d-\d\d )?-?\d+:\d\d:00")
 WITH_SECONDS = re.compile(r"\d:\d\d:(?!00)\d\d")
 DIGIT = re.compile(r"\d")
+SIGN = re.compile(r"[-−–(]|[CD]R")
+COLOUR_ALONE = re.compile(
+    r"(?i)([^;<>=]*;)(\[(?:red|blue|green|magenta|color ?\d+)\])([^;]*[0#][^;]*)"
+)
 
 Rows = list[list[str]]
 
@@ -30,17 +34,30 @@ def rows_by_sheet(document: anydoc.Document, writer: Writer) -> dict[str, Rows]:
 def sheet(title: str, rows: Rows) -> Pieces:
     yield NewPage("sheet")
     yield heading(title, 2)
-    _drop_zero_seconds(rows)
     yield from map(table, _tables(rows))
 
 
-def _drop_zero_seconds(rows: Rows) -> None:
+def without_zero_seconds(rows: Rows) -> Rows:
     """Show 41:30 as such. The converter writes every time with seconds, whatever its format."""
     times = [(row, at) for row in rows for at, cell in enumerate(row) if ":" in cell]
     with_seconds = {at for row, at in times if WITH_SECONDS.search(row[at])}
     for row, at in times:
         if at not in with_seconds and WHOLE_MINUTES.fullmatch(row[at]):
             row[at] = row[at].removesuffix(":00")
+    return rows
+
+
+def signed(form: str) -> str:
+    """Give a number format a minus if it shows negative numbers by their colour alone.
+
+    The minus takes the colour's place, so the format keeps its length.
+    """
+    found = COLOUR_ALONE.match(form)
+    if not found or SIGN.search(re.sub(r"\[.*?\]|_.", "", found[3])):
+        return form
+    pairs, is_even = divmod(len(found[2]) - 1, 2)
+    minus = "\\" * is_even + "-" + '""' * pairs
+    return found[1] + minus + form[found.end(2) :]
 
 
 def _tables(rows: Rows) -> Iterator[Rows]:

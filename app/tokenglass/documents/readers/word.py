@@ -70,8 +70,9 @@ class _Editor:
         font = attribute(look.get("rFonts"), "ascii")
         shifts = {"superscript": as_raised, "subscript": as_lowered}
         shift = shifts.get(attribute(look.get("vertAlign"), "val"), str)
-        if int(attribute(look.get("position"), "val").partition(".")[0].rstrip("pt") or 0) >= 5:
-            shift = as_raised  # by a few points, in half points
+        rise = int(attribute(look.get("position"), "val").partition(".")[0].rstrip("pt") or 0)
+        if rise >= 5 or rise <= -2:  # in half points
+            shift = as_raised if rise > 0 else as_lowered
         for child in list(run):
             kind = local_name(child)
             text = None
