@@ -58,6 +58,21 @@ def test_a_table_that_goes_on_gets_its_header_on_each_page(read_document):
     assert document.text.endswith(f"[Page 2]\n{as_table([head, *rows[3:]])}")
 
 
+@pytest.mark.parametrize("value", ["48", "ill"])
+def test_a_column_that_is_first_used_on_the_next_page_under_a_running_head(read_document, value):
+    head = ["Name", "Town", "In", "Out"]
+    first = [head, ["Ann", "Rome", value, ""], ["Bo", "Oslo", value, ""]]
+    second = [["Cy", "Bern", "", value], ["Di", "Riga", "", value]]
+    pages = [
+        placed(
+            *grid([["Acme", "Account", f"Page {number}"], ["Statement of May"]], top=800),
+            *((x + 40 * (text == value), y, text) for x, y, text in grid(rows)),
+        )
+        for number, rows in enumerate((first, second))
+    ]
+    assert read_document(pdf_of_pages(pages)).text.endswith(as_table([head, *second]))
+
+
 def test_a_header_of_years_is_not_taken_for_a_row_that_goes_on(read_document):
     first, second = ([[name, "2025", "2026"], ["Tea", "1", "2"]] for name in ("Sales", "Costs"))
     document = read_document(pdf_of_pages([placed(*grid(first)), placed(*grid(second))]))

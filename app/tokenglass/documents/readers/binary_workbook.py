@@ -20,10 +20,11 @@ def read(data: bytes, name: str) -> Pieces:
     if data.startswith(OLD_OFFICE_HEADER):
         with olefile.OleFileIO(file := BytesIO(data), write_mode=True) as storage:
             part = "Workbook" if storage.exists("Workbook") else "Book"
-            stream = bytearray(storage.openstream(part).read())
+            stream = bytearray(original := storage.openstream(part).read())
             left_out = dict.fromkeys(_mend(stream))
-            storage.write_stream(part, bytes(stream))
-            data = file.getvalue()
+            if stream != original:
+                storage.write_stream(part, bytes(stream))
+                data = file.getvalue()
     for title, rows in rows_by_sheet(parse(data, name, "xlsx"), Writer()).items():
         yield from sheet(title, without_zero_seconds(rows))
     yield from (paragraph(unread(kind)) for kind in left_out)

@@ -4,6 +4,7 @@ A page is first cut into lines: runs of words with no wide gap. Lines beside one
 row, rows under one another make a table, and a cell's column is told by where it stands.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ TABLE_GAP = 2.5
 MOST_CELL_LINES = 12
 MOST_LONE_LINES = 3  # between two rows of a table
 MOST_PAGE_HEAD_LINES = 3  # above a table that goes on from the page before
+MOST_RUNNING_LINES = 12  # that stand at the top of every page, and are not counted there
 MOST_HEADER_LINES = 40
 SHORTEST_WRAPPED = 20  # characters of a line that goes on in the next
 SURELY_PROSE = 50  # a shorter line may be one of a list or an address
@@ -81,21 +83,29 @@ class Layout:
     def __init__(self) -> None:
         self._columns: list[Column] = []  # of the last table, like its header
         self._header: list[str] = []
+        self._page_head: set[str] = set()  # the first lines of the last page, without their digits
 
     def text(self, words: Sequence[Word]) -> str:
-        parts = []
+        parts: list[str] = []
         prose: list[Block] = []
         may_go_on = bool(self._columns)
         for rows in _groups(_rows(_lines(words))):
-            may_go_on = may_go_on and len(prose) <= MOST_PAGE_HEAD_LINES
-            if not (cells := self._table(rows, prose, may_go_on)):
-                prose += [line for row in rows for cell in row for line in cell.lines]
+            lines = [line for row in rows for cell in row for line in cell.lines]
+            may_go_on = may_go_on and self._count_new(prose) <= MOST_PAGE_HEAD_LINES
+            is_page_head = may_go_on and len(rows) == 1 and not self._count_new(lines)
+            if is_page_head or not (cells := self._table(rows, prose, may_go_on)):
+                prose += lines
                 continue
+            if not parts:
+                self._page_head = {*map(_without_digits, prose[:MOST_RUNNING_LINES])}
             parts += [_prose(prose), table(cells)]
             prose, may_go_on = [], False
         if not parts:
             self._columns = []
         return "\n\n".join(filter(None, (part.strip("\n") for part in [*parts, _prose(prose)])))
+
+    def _count_new(self, lines: list[Block]) -> int:
+        return sum(_without_digits(line) not in self._page_head for line in lines)
 
     def _table(self, rows: list[Row], above: list[Block], may_go_on: bool) -> list[list[str]]:
         """Return the rows' cells by column; nothing if they are no table.
@@ -109,9 +119,7 @@ class Layout:
         is_as_wide = 2 * max(map(len, full)) > len(self._columns) > 2 and max(map(len, full)) > 2
         if may_go_on and is_as_wide and all(_fits(row, self._columns) for row in full):
             cells = [_placed(row, self._columns) for row in rows]
-            figures = [*filter(FIGURE.fullmatch, cells[0])]
-            are_years = len(figures) > 1 and all(map(YEAR.fullmatch, figures))
-            if figures and not are_years and cells[0] != self._header:  # it has none of its own
+            if cells[0] != self._header and _begins_with_data(cells):
                 return [self._header, *cells]
         columns = _columns(full)
         if len(full) < (2 if len(columns) > 2 else 3):
@@ -124,8 +132,25 @@ class Layout:
             own = [""] * len(columns) if is_data else cells.pop(0)
             names = zip(_placed(upper, columns, is_header=True), own, strict=True)
             cells.insert(0, [" ".join(pair).strip() for pair in names])
+        edges = [*(column.left for column in columns[1:]), math.inf]
+        for place, column in enumerate(columns):
+            if not any(row[place] for row in cells[1:]):  # its first figure may be on the next page
+                column.right = max(column.right, edges[place])
         self._columns, self._header = columns, cells[0]
         return cells
+
+
+def _without_digits(line: Block) -> str:
+    return re.sub(r"\d+", "", line.text)
+
+
+def _begins_with_data(cells: list[list[str]]) -> bool:
+    """Tell whether the first row has a figure, a gap, or a value that stands again under it."""
+    first, *later = cells
+    if figures := [*filter(FIGURE.fullmatch, first)]:
+        return len(figures) == 1 or not all(map(YEAR.fullmatch, figures))
+    repeats = (text and text == row[place] for row in later for place, text in enumerate(first))
+    return (bool(first[0]) and any(first[1:]) and not all(first)) or any(repeats)
 
 
 def _take_header(above: list[Block], first: Row, columns: list[Column]) -> Row:
@@ -240,7 +265,11 @@ def _groups(rows: list[Row]) -> Iterator[list[Row]]:
             elif lone or gap > 1.5 * row[0].height:
                 recent = _columns([each for each in group[:5] + group[-20:] if len(each) > 1])
                 # A column's first figure need not stand under its heading.
-                known = [cell for cell in row if any(_overlap(cell, each) for each in recent)]
+                known = [
+                    c
+                    for c in row
+                    if any(_overlap(c, each) for each in recent) or not FIGURE.fullmatch(c.text)
+                ]
                 belongs = belongs and _fits(known if len(known) > 2 else row, recent)
             if not belongs:
                 yield from _ended(group, lone)
@@ -293,7 +322,8 @@ def _mended(columns: list[Column], rows: list[Row]) -> list[Column]:
                 used[place] |= used.pop(place + 1)
 
     join(lambda first, second: any(first.keys() & second.keys()))  # a cell of the body spans both
-    if [*used[-1]] != [0]:  # a heading is more often left of its figures than right of them
+    # A heading is more often left of its figures than right of them.
+    if 0 in used[0] or [*used[-1]] != [0]:
         join(lambda first, second: [*first] == [0] and 0 not in second)
     join(lambda first, second: [0] in ([*first], [*second]) and not (0 in first and 0 in second))
     return columns
