@@ -1,9 +1,9 @@
-"""How rightly a model answers 60 questions about tables of 300 to 100,000 rows.
+"""How rightly a model answers 90 questions about tables of 300 to 100,000 rows.
 
-python -m tests.bench.tables [--half tuning|held-out] [--model NAME]
+python -m tests.bench.tables [--part tuning|held-out] [--model NAME]
 
 The tables are made up, and saved as people save them. The questions are model-labelled, and their
-answers are worked out here in Python. Every second question was kept out of tuning.
+answers are worked out here in Python. Each table's second set was kept out of tuning.
 """
 
 import argparse
@@ -92,6 +92,21 @@ def orders(file):
         "What did sofas earn in the South?": revenue(
             lambda r: (r.product, r.region) == ("Sofa", "South")
         ),
+    }, {
+        "How many units have been ordered in all?": sum(r.units for r in rows),
+        "What's the revenue from mirrors?": revenue(lambda r: r.product == "Mirror"),
+        "Count the open orders in the East.": sum(
+            (r.status, r.region) == ("Open", "East") for r in rows
+        ),
+        "Who is our biggest customer by revenue?": best(rows, "customer", lambda r: r.revenue),
+        "Average number of units in a desk order?": mean(
+            r.units for r in rows if r.product == "Desk"
+        ),
+        "How many orders came in during February 2025?": sum(
+            f"{r.day}"[:7] == "2025-02" for r in rows
+        ),
+        "Which product was in SO-199000?": rows[99000].product,
+        "How many orders were worth less than $100?": sum(r.revenue < 100 for r in rows),
     }
 
 
@@ -130,6 +145,14 @@ def expenses(file):
         "Wie viel hat Schmidt für Werbung ausgegeben?": spent(
             lambda r: (r.person, r.kind) == ("Schmidt", "Werbung")
         ),
+    }, {
+        "Wie viele Buchungen hat Öztürk?": sum(r.person == "Öztürk" for r in rows),
+        "Was haben wir für Porto bezahlt?": spent(lambda r: r.kind == "Porto"),
+        "Which employee spent the most?": best(rows, "person", lambda r: r.sum),
+        "What was the smallest expense?": min(r.sum for r in rows),
+        "How much went on travel?": spent(lambda r: r.kind == "Reise"),
+        "Summe der Ausgaben im Oktober?": spent(lambda r: r.day.month == 10),
+        "How many expenses are listed?": len(rows),
     }
 
 
@@ -189,6 +212,17 @@ def staff(file):
             r.days for r in rows if r.team == "Finance"
         ),
         "How many people have 0 days of holiday left?": sum(not r.days for r in rows),
+    }, {
+        "What is the mean salary across the company?": mean(salaries(bool)),
+        "How big is the Legal team?": len(salaries(lambda r: r.team == "Legal")),
+        "What do the salaries in Porto add up to?": sum(salaries(lambda r: r.office == "Porto")),
+        f"Where does {rows[77].name} work?": rows[77].office,
+        "Who is the best paid person in Graz?": max(
+            (r for r in rows if r.office == "Graz"), key=lambda r: r.salary
+        ).name,
+        "How many staff make under 40000?": len(salaries(lambda r: r.salary < 40_000)),
+        "How many were hired before 2015?": len(salaries(lambda r: r.hired.year < 2015)),
+        "How many departments are there?": 5,
     }
 
 
@@ -244,6 +278,18 @@ def weather(file):
         "What was the total rainfall in October 2021?": sum(
             r.rain for r in rows if f"{r.day}"[:7] == "2021-10"
         ),
+    }, {
+        "What is the total rainfall in the log?": sum(r.rain for r in rows),
+        "What's the average temperature at Alder?": mean(r.heat for r in at("Alder")),
+        "How cold did it get in 2022?": min(r.heat for r in rows if r.day.year == 2022),
+        "How many readings show more than 10 mm of rain?": sum(r.rain > 10 for r in rows),
+        "Which station is windiest on average?": best(rows, "station", lambda r: r.wind),
+        "How strong was the wind at Crest on 2024-02-29?": next(
+            r.wind for r in at("Crest") if f"{r.day}" == "2024-02-29"
+        ),
+        "Total rain at Alder in May 2023?": sum(
+            r.rain for r in at("Alder") if f"{r.day}"[:7] == "2023-05"
+        ),
     }
 
 
@@ -259,7 +305,7 @@ def has(text, answer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--half", choices=["tuning", "held-out"])
+    parser.add_argument("--part", choices=["tuning", "held-out"])
     parser.add_argument("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     arguments = parser.parse_args()
     makers = {
@@ -271,14 +317,15 @@ def main():
     cases = []
     with tempfile.TemporaryDirectory() as folder:
         for name, make in makers.items():
-            questions = make(file := Path(folder, name))
+            sets = make(file := Path(folder, name))
             documents = attach(file)
-            cases += [(documents, *pair) for pair in questions.items()]
+            for part, questions in zip(("tuning", "held-out"), sets, strict=True):
+                cases += [(part, documents, *pair) for pair in questions.items()]
     right, waits, unmarked = Counter(), [], 0
     host, options = ModelHost(), ModelOptions(model=arguments.model)
     with host.running():
-        for number, (documents, question, answer) in enumerate(cases):
-            if arguments.half not in (None, half := ("tuning", "held-out")[number % 2]):
+        for part, documents, question, answer in cases:
+            if arguments.part not in (None, part):
                 continue
             asked = Message("user", make_parts(question, others=documents))
             request = Request((asked,), Decoding(greedy=True, max_tokens=60))
@@ -286,14 +333,14 @@ def main():
             reply = Turn(host, options, request, NO_TOOLS, bool).run()
             text, query = reply.message.text, reply.given and reply.given.query
             waits.append(perf_counter() - began - reply.ending.stats.decode_s)
-            right[half] += (is_right := has(text, answer))
+            right[part] += (is_right := has(text, answer))
             if not is_right:
                 marks = not_in_files(text, [asked], [reply.given])
                 unmarked += not (marks or query or isinstance(answer, str))
                 print(
                     question, answer, query and (query.sql, query.outcome), repr(text), sep="\n  "
                 )
-    print(f"Right, of 30 each: {dict(right)}. Wrong, with no query and no mark: {unmarked}.")
+    print(f"Right, of 60 and 30: {dict(right)}. Wrong, with no query and no mark: {unmarked}.")
     print(f"The first word came after {median(waits):.1f} s, and at worst {max(waits):.1f} s.")
 
 

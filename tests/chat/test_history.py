@@ -18,7 +18,7 @@ def test_a_summary_replaces_its_turns_but_not_their_documents():
         branch[place].parts = make_parts(f"Q{place}", others=[Document(f"{place}.txt", "text")])
     summaries = {branch[1].id: "Early", branch[3].id: "Later", "of another branch": "No"}
     chat.setup = chat.setup.changed(history_summaries=summaries)
-    messages, summarised = history_for(chat, branch[6].id)
+    messages, summarised, _ = history_for(chat, branch[6].id)
     assert summarised == 4 and [each.text for each in messages[1:]] == [m.text for m in branch[4:]]
     assert messages[0].text.startswith("Be brief.") and messages[0].text.endswith("\nLater")
     assert documents_in(messages) == documents_in(branch)

@@ -16,6 +16,7 @@ NO_MATCH = (
     "A search of the files found nothing on this message. If it asks about them, say that they "
     "don't seem to hold the answer."
 )
+POOR_MATCH = "The text above may not bear on this message. If it has no answer to it, say so."
 DEFINITION = re.compile(
     r"\b(?:def|class|function|func|fn|fun|struct|interface|enum|trait|type|const|sub)\s+"
     r"(?:\([^()\n]*\)\s*)?(\w+)"
@@ -70,7 +71,6 @@ def _computed(query: Query, documents: Sequence[Document]) -> str:
     if query.error:
         return f"A query on {name} failed. Say so, and give no total, count or average."
     return (
-        f"A query was run over the whole of {name}. {query.words}.\n"
-        f"Result:\n{query.outcome}\n"
-        "Answer with this result in a sentence, and calculate nothing yourself."
+        f"I ran a query on {name} for the question below: {query.words}.\n"
+        f"Its result is exact, so copy it into your answer, and calculate nothing:\n{query.outcome}"
     )

@@ -32,16 +32,16 @@ FEW_PASSAGES = 4  # so many are given even if that is not quick
 MOST_MISSES = 3  # passages in a row that don't fit
 # In a search's scores.
 NEAR_THE_BEST = 0.11
+NEAR_MISS = -0.025
+TELLING_SHARE = 0.4
 SURE_MARGIN = 0.12  # a follow-up that matches by this much needs no help from earlier turns
 TABLE_LEEWAY = 0.06  # a question asks for totals in words that no table has
 LEAST_TABLE_MARGIN = -0.13
 
-NO_MATCH = "Nothing in the files matches this question."
-NO_MATCH_SO_ALL = "No passage matches this message, so the model was given the whole."
-NO_MATCH_ALONE = (
-    "Nothing in the files matches this message by itself, so the model was given what matches the "
-    "chat so far."
-)
+NO_MATCH = "Nothing in the files matches this message"
+NOTHING_GIVEN = f"{NO_MATCH}."
+NEAREST_GIVEN = f"{NO_MATCH} well, so the model was given only what comes nearest."
+WHOLE_GIVEN = f"{NO_MATCH}, so the model was given the whole."
 
 
 @dataclass(frozen=True)
@@ -204,22 +204,24 @@ class Chooser:
         taken = reader.tokens_if_within([self.documents[each] for each in short], quick)
         whole = self._whole(short if taken else ())
         (own, *with_history), caveat = self._search
-        matches = _near_the_best(own) if (own and own[0].margin >= 0) or self._named else []
+        is_matched = bool((own and own[0].margin >= 0) or self._named)
+        matches = _near_the_best(own)
+        if not is_matched:  # a fact in one sentence hardly shows in its paragraph's meaning
+            matches = [h for h in own if h.margin >= NEAR_MISS or h.share >= TELLING_SHARE][:2]
         if query and query.result:
             matches = [each for each in matches if each.margin >= 0 and not self._table_of(each)]
-        elif with_history and not (matches and own[0].margin >= SURE_MARGIN) and not whole:
+        elif with_history and not (own and own[0].margin >= SURE_MARGIN) and not whole:
             earlier = [each for each in _near_the_best(with_history[0]) if each.margin >= 0]
-            caveat = f"{NO_MATCH_ALONE} {caveat}" if earlier and not matches else caveat
             matches = [*matches[:1], *earlier[: 1 if matches else 2], *matches[1:]]
         matches = [each for each in matches if not (taken and each.passage.document in short)]
         passages = (*self._fitting(matches, self.room - (taken or 0) - SLACK), *whole)
-        if not (passages or query):
+        if not (is_matched or whole or query):
             attached = [self.documents[each] for each in short]
             # It may be a task for the whole file, of a kind that `intents` has no example of.
             is_task = not question.text.rstrip().endswith(("?", "？"))
             if is_task and attached and reader.tokens_if_within(attached, self.room):
-                return Given("passages", tuple(self._whole(short)), caveat=NO_MATCH_SO_ALL)
-            caveat = f"{NO_MATCH} {caveat}"
+                return Given("passages", tuple(self._whole(short)), caveat=WHOLE_GIVEN)
+            caveat = f"{NEAREST_GIVEN if passages else NOTHING_GIVEN} {caveat}"
         return Given("passages", tuple(sorted(passages)), caveat=caveat.strip(), query=query)
 
     def _table_of(self, hit: Hit) -> tuple[int, Table] | None:

@@ -24,7 +24,14 @@ from tokenglass.core.messages import (
 from tokenglass.core.requests import Request
 from tokenglass.core.sources import Given, Passage
 from tokenglass.documents import briefing
-from tokenglass.documents.choosing import NO_MATCH, SLACK, Chooser, Question, Reader
+from tokenglass.documents.choosing import (
+    NEAREST_GIVEN,
+    NOTHING_GIVEN,
+    SLACK,
+    Chooser,
+    Question,
+    Reader,
+)
 from tokenglass.documents.library import Library
 from tokenglass.documents.linked import Linked
 from tokenglass.documents.passages import excerpts
@@ -32,7 +39,8 @@ from tokenglass.text.prompt import reply_budget
 
 LEAST_ROOM = 64
 BRIEFING_SHARE = 16  # of the context, at most, for the list of files
-BRIEFING_TOKENS = 40  # for the rest of the briefing
+BRIEFING_TOKENS = 80  # for the rest of the briefing
+UNMATCHED = {NOTHING_GIVEN: briefing.NO_MATCH, NEAREST_GIVEN: briefing.POOR_MATCH}
 
 
 class Fitted(NamedTuple):
@@ -60,24 +68,31 @@ def fit_documents(
     is_quick = request.read_all or not chat.unread
     is_quick = is_quick or reader.tokens_if_within(chat.unread, reader.quick_tokens) is not None
     fits_in_place = is_quick and chat.fits_whole(reader, budget)
-    extra = reader.count_text("\n".join([*linked.missing, listed])) + BRIEFING_TOKENS
-    room = 0 if fits_in_place else chat.room(reader, budget) - extra
+    room = 0 if fits_in_place else chat.room(reader, budget)
+    if not fits_in_place and room < LEAST_ROOM:
+        raise ContextError(
+            f"With the system prompt, this message leaves its files no room in the context of "
+            f"{reader.context:,} tokens. Shorten it, or use a larger context."
+        )
+    room -= reader.count_text("\n".join([*linked.missing, listed])) + min(
+        BRIEFING_TOKENS, room // 5
+    )
     among = chat.found_by_tools if chat.follows_tools else chat.current
     chooser = Chooser(chat.documents, among, chat.question, room, reader, library, report, cancel)
 
-    if not fits_in_place and room < LEAST_ROOM - extra:
-        raise ContextError(
-            f"This message and the system prompt leave its files no room in the context of "
-            f"{reader.context:,} tokens. Shorten it, or use a larger context."
-        )
-    if fits_in_place or (is_quick and reader.tokens_if_within(files, room) is not None):
+    if (
+        fits_in_place
+        or not files
+        or (is_quick and reader.tokens_if_within(files, room) is not None)
+    ):
         given = replace(whole, query=None if chat.follows_tools else chooser.query())
     elif chat.follows_tools and not among:  # the question's own passages are still in place
         given = chat.last_given or Given("passages", ())
     else:
         given = chooser.best_passages() if chat.follows_tools else chooser.choose()
         if not (given.passages or given.query):
-            lines = [*linked.missing, listed, *[briefing.NO_MATCH] * (NO_MATCH in given.caveat)]
+            lines = [*linked.missing, listed]
+        lines += [told for caveat, told in UNMATCHED.items() if caveat in given.caveat]
     if not chat.follows_tools:
         lines += briefing.briefing(given, chat.documents, chat.question.text)
         caveat = " ".join([*linked.missing, *linked.problems, given.caveat]).strip()

@@ -40,6 +40,7 @@ class Hit(NamedTuple):
     passage: Passage  # an empty one stands for the table that begins there
     score: float
     margin: float  # by which it counts as a match; below 0 if it is none
+    share: float  # of the question's words that it has, of which a rare one counts for more
 
 
 class Search(NamedTuple):
@@ -175,7 +176,7 @@ def _hits(
     count = len(corpus.entries)
     if not count:
         return []
-    shares = np.zeros(count)  # of the question's words, of which a rare one counts for more
+    shares = np.zeros(count)
     words_in_file = np.zeros(corpus.owners.max() + 1)
     whole = 0.0
     for ids in having_words:
@@ -194,7 +195,8 @@ def _hits(
         raised = np.interp(words_in_file, SAME_LANGUAGE_SHARES, (0, SAME_LANGUAGE_RAISE))
         margins = scores - LEAST_SCORE - raised[corpus.owners]
     best = np.argsort(-scores, kind="stable")[:MOST_HITS]
-    return [Hit(corpus.entries[at].passage, float(scores[at]), float(margins[at])) for at in best]
+    figures = np.stack([scores, margins, shares], 1)
+    return [Hit(corpus.entries[at].passage, *figures[at].tolist()) for at in best]
 
 
 def _with_index(work: Callable[[Index], Result], in_memory: bool) -> Result:

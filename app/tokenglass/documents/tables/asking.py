@@ -35,6 +35,8 @@ EXAMPLES = {
     "Which book was the cheapest?": "title, cost FROM data ORDER BY cost ASC LIMIT 1",
 }
 
+MOST_FILTERS = 30
+DAY = "/'[0-9]{4}-[01][0-9]-[0-3][0-9]'/"
 COMPARED = '(" = " | " > " | " < " | " >= " | " <= " | " != ")'
 
 
@@ -76,42 +78,57 @@ def _any_of(texts: Iterable[str]) -> str:
 
 def grammar_for(database: Database, named: Mentions, before: Mentions) -> str:
     """Return rules in Lark. `before` is of the last question, whose filters may still hold."""
-    needed = [_is_among(field, labels) for field, labels in named.spelled.items()]
-    if periods := [rule for field in database.fields for rule in _in_period(field, named)]:
-        needed.append(f"({' | '.join(periods)})")
-    free = [each for each in database.fields if each not in named.spelled]
-    if periods and not named.days:  # a year that was named is no amount
-        amounts = [each for each in named.numbers if not re.fullmatch(r"(19|20)\d\d", each)]
-        named = replace(named, numbers=amounts)
-    conditions = [rule for each in free for rule in _conditions(each, named)]
-    conditions += [rule for each in free for rule in _conditions(each, before)]
-    conditions += [_is_among(*pair) for pair in before.spelled.items() if pair[0] in free]
-    conditions += [rule for each in free for rule in _in_period(each, before) if not periods]
-    more = '(" AND " condition){0,2}' * bool(conditions)
-    where = '" WHERE " ' + ' " AND " '.join(needed) + more
-    if not needed:
-        where = f'(" WHERE " condition {more})?' * bool(conditions)
-    numbers = [each.name for each in database.fields if each.kind == "number"]
-    dates = [each.name for each in database.fields if each.kind == "date"]
-    values = ["column", *(_any_of(f"substr({name}, 1, {n})" for n in (4, 7)) for name in dates)]
-    aggregates = ['"COUNT(*)"', '"COUNT(DISTINCT " column ")"', '("MAX(" | "MIN(") value ")"']
+    fields = database.fields
+    numbers = [each.name for each in fields if each.kind == "number"]
+    labels = [each.name for each in fields if each.kind == "text" and each not in named.spelled]
+    groups = [each.name for each in fields if 0 < len(each.labels) < database.rows / 2]
+    for name in (each.name for each in fields if each.kind == "date"):
+        groups += [name, f"substr({name}, 1, 4)", f"substr({name}, 1, 7)"]
+    forms = [
+        'aggregate (", " aggregate){0,2} from',
+        '"DISTINCT "? ("*" | value (", " value){0,3}) from (" ORDER BY " value order)?',
+        'column ", " extreme from',
+    ]
+    for group in map(as_json, groups):
+        grouped = f'from " GROUP BY " {group}'
+        forms.append(f'{group} ", " aggregate {grouped} ranked? | {group} {grouped} ranked')
     rules = {
-        "answer": f'"SELECT " "DISTINCT "? items " FROM {NAME}" {where} group? order? ";"',
-        "items": '"*" | item (", " item){0,3}',
-        "item": "value | aggregate",
-        "group": '" GROUP BY " value (", " value)?',
-        "order": '" ORDER BY " item (" DESC" | " ASC") (" LIMIT " /[1-9][0-9]?/)?',
-        "column": _any_of(each.name for each in database.fields),
+        "answer": f'"SELECT " ({" | ".join(forms)}) ";"',
+        "from": f'" FROM {NAME}" {_where(database, named, before)}',
+        "ranked": '" ORDER BY " aggregate order',
+        "order": '(" DESC" | " ASC") (" LIMIT " /[1-9][0-9]?/)?',
+        "column": _any_of(each.name for each in fields),
+        "extreme": '("MAX(" | "MIN(") value ")"',
+        "aggregate": "extreme | "
+        + _any_of(["COUNT(*)", *(f"COUNT(DISTINCT {n})" for n in labels)]),
+        "value": "column",
     }
     if numbers:
         rules["number"] = _any_of(numbers)
         rules["formula"] = 'number (" * " | " - " | " + " | " * 1.0 / ") number'
-        values.append("formula")
-        aggregates.append('("SUM(" | "AVG(") (number | formula) ")"')
-    rules |= {"value": " | ".join(values), "aggregate": " | ".join(aggregates)}
-    if conditions:
-        rules["condition"] = " | ".join(dict.fromkeys(conditions))
+        rules["value"] += " | formula"
+        rules["aggregate"] += ' | ("SUM(" | "AVG(") (number | formula) ")"'
     return "\n".join(f"{name}: {body}" for name, body in rules.items())
+
+
+def _where(database: Database, named: Mentions, before: Mentions) -> str:
+    """The filters that the question spells out come first. Any other column may have one."""
+    needed = [_is_among(field, labels) for field, labels in named.spelled.items()]
+    if periods := [rule for field in database.fields for rule in _in_period(field, named)]:
+        needed.append(f"({' | '.join(periods)})")
+        amounts = [each for each in named.numbers if not re.fullmatch(r"(19|20)\d\d", each)]
+        named = replace(named, numbers=amounts)
+    optional = []
+    for field in (each for each in database.fields if each not in named.spelled):
+        rules = [*_conditions(field, named), *_conditions(field, before)]
+        rules += [_is_among(field, before.spelled[field])] if field in before.spelled else []
+        rules += [] if periods else _in_period(field, before)
+        optional += [f"({' | '.join(dict.fromkeys(rules))})"] * bool(rules)
+    further = [f'(" AND " {each})?' for each in optional[:MOST_FILTERS]]
+    if needed:
+        return " ".join(['" WHERE "', ' " AND " '.join(needed), *further])
+    firsts = (" ".join([optional[n], *further[n + 1 :]]) for n in range(len(further)))
+    return f'(" WHERE " ({" | ".join(firsts)}))?' if optional else ""
 
 
 def _is_among(field: Field, labels: list[str]) -> str:
@@ -140,6 +157,7 @@ def _in_period(field: Field, named: Mentions) -> list[str]:
     if starts:
         start, end = (_any_of(map(_quoted, each)) for each in (starts, ends))
         rules += [f'{name} (" >= " | " < ") {start}', f'{name} (" <= " | " > ") {end}']
+        rules.append(f'{name} " >= " {start} " AND " {name} (" <= " {end} | " < " {DAY})')
         rules += [f'{name} " = " {_any_of(map(_quoted, days))}'] * bool(days)
         if years and not named.months:  # a quarter, or a half
             year = "|".join(map(str, years))

@@ -87,7 +87,7 @@ def _summed(sql: str, database: Database) -> str:
     """Turn a query for a list of numbers into one for their total. No model should add them."""
     found = re.fullmatch(r"SELECT (\w+)( FROM (?:(?! ORDER BY | GROUP BY | LIMIT ).)*)", sql)
     if found and any(each.name == found[1] and each.kind == "number" for each in database.fields):
-        return f"SELECT SUM({found[1]}), AVG({found[1]}){found[2]}"
+        return f"SELECT SUM({found[1]}){found[2]}"
     return ""
 
 
