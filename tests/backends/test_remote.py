@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -201,10 +200,8 @@ def test_a_retry_with_fewer_passages_gives_the_begun_text_once(stand_in):
     remote, stand_in.answers = open_remote(stand_in.url), [Whole(400, VLLM_OVERFLOW)]
     question = Message("user", make_parts("Why?", "", [Document("a.txt", "Because. " * 600)]))
     request = Request((question,), Decoding(), prefix_text=("Well, ", ""))
-    library = SimpleNamespace(rank=lambda *_: SimpleNamespace(passages=[], caveat=""))
     events = []
     with running(remote) as (host, model):
-        host.library = library
         Turn(host, model.options, request, NO_TOOLS, events.append).run()
     assert len(stand_in.bodies) == 2
     assert "".join(each.text for each in events if isinstance(each, Token)) == "Well, Hello there"

@@ -52,7 +52,7 @@ def test_a_twin_is_told_apart_and_what_the_model_knew_has_no_source(smol_folder,
     before = engine.model.cache.snapshot()
     found, known = run_alone(Analyst(engine).sources(reply, bool))
     assert text[found.start : found.end] == "It was painted by Tobin Quarrell."
-    assert found.verdict == "confirmed" and found.sources[0].passage.text([NOTES]) == SOUTH
+    assert found.verdict == "taken from" and found.sources[0].passage.text([NOTES]) == SOUTH
     assert known.verdict == "no source found"
     after = engine.model.cache.snapshot()
     assert after.token_ids == before.token_ids
@@ -64,7 +64,7 @@ def test_a_fact_that_stands_twice_is_likely_but_not_confirmed(smol_folder):
     twice = Document("notes.txt", f"{SOUTH} {FILLER} {SOUTH}")
     reply = written(engine, "Who painted the south gate?", "It was Tobin Quarrell.", [twice])
     (found,) = run_alone(Analyst(engine).sources(reply, bool))
-    assert found.verdict == "likely" and found.sources[0].passage.text([twice]) == SOUTH
+    assert found.verdict == "perhaps from" and found.sources[0].passage.text([twice]) == SOUTH
 
 
 def test_a_copied_sentence_with_no_bearing_on_the_question_is_not_confirmed(smol_folder):
@@ -73,9 +73,9 @@ def test_a_copied_sentence_with_no_bearing_on_the_question_is_not_confirmed(smol
     (asked,) = run_alone(
         analyst.sources(written(engine, "What is the boiling point of ethanol?", NORTH), bool)
     )
-    assert asked.verdict == "likely" and "may not hold the answer" in warning([asked])
+    assert asked.verdict == "perhaps from" and "may not hold the answer" in warning([asked])
     (ordered,) = run_alone(analyst.sources(written(engine, "Copy any sentence.", NORTH), bool))
-    assert ordered.verdict == "confirmed" and not warning([ordered])
+    assert ordered.verdict == "taken from" and not warning([ordered])
 
 
 def test_the_heads_are_found_once_even_with_a_small_context(smol_folder, monkeypatch):
@@ -178,7 +178,7 @@ def test_ask_gives_each_sentences_file_page_and_quote(ask, context):
         "quote": "The lighthouse of Farrow was built by Ansel Thorbeck.",
         "confirmed": True,
     }
-    assert bool(reply["passages"]) == ("don't fit the context" in told.err) == (context == "512")
+    assert bool(reply["passages"]) == ("was given 1 passage" in told.err) == (context == "512")
     assert "papers/broken.docx is damaged" in told.err
 
 

@@ -47,7 +47,7 @@ def test_ask_hover_click_reopen_export_and_delete(reading, launch, capsys, tmp_p
     app.wait(lambda: not app.state.indexing.is_running)
     reply = app.ask(QUESTION)
     app.wait(lambda: reply.generation.sources)
-    assert "1 confirmed" in app.view.sources.found.text()
+    assert f"From {FILE_NAME}, page 6" in app.view.sources.found.text()
     body = app.view.body
     app.wait(lambda: body.extraSelections())
     point = point_in(body, "Thorbeck")
@@ -138,7 +138,7 @@ def test_sources_that_point_nowhere_are_passed_over(launch):
         )
     app.click(app.view.sources.found)
     app.click(app.view.sources.given)
-    assert "1 no source found" in app.view.sources.found.text()
+    assert "No source found" in app.view.sources.found.text()
     app.state.viewer.open(question.documents)
     assert app.window.document.text.toPlainText() == "Text"
 

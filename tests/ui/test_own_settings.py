@@ -188,7 +188,7 @@ def test_an_assistant_brings_its_prompt_model_settings_files_and_tools(
     app.finish()
     assert request.generation.model_ref == ModelRef(str(other_folder))
     assert [each.text for each in request.request.messages] == ["Be brief.", "Where? "]
-    assert request.request.messages[1].documents[0].name == "notes.txt"
+    assert request.message.documents[0].name == "notes.txt" and app.chat.folder == "<b>Keeper</b>"
     assert request.request.decoding.temperature == 0.3 and not request.request.offer.tools
     app.press("Ctrl+N")
     assert not (app.chat.system_prompt or app.state.draft.attachments)

@@ -71,7 +71,7 @@ def test_a_backup_brings_back_what_went_missing(launch, chats):
     assert not app.state.assistants.all
     app.click(app.window.sidebar.settings)
     app.click(app.window.settings.storage.restore)
-    app.wait(lambda: "Imported 1 chat and 1 assistant" in app.problems)
+    app.wait(lambda: "Imported 1 chat and 1 project" in app.problems)
     assert chats[0].id in app.window.sidebar.items and app.state.assistants.all == [mine]
 
 
@@ -104,17 +104,17 @@ def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, hom
         raise ModelError("It is not needed here.")
 
     monkeypatch.setattr("tokenglass.documents.index.cache_folder", lambda: home / "cache")
-    monkeypatch.setattr("tokenglass.documents.library._load_embedder", no_embedder)
+    monkeypatch.setattr("tokenglass.documents.embedding_models.locate_model", no_embedder)
     app = launch()
     state = app.state
     files = [Document(f"{word}.txt", f"The {word} plan. " * 4000) for word in ("zanzib", "quokka")]
     state.assistants.save(Assistant(name="Mine", system_prompt="xylophon", attachments=(files[1],)))
     state.assistants.start(state.assistants.all[0])
-    app.wait(lambda: "documents-1.db" in files_holding(home, "quokka"))
+    app.wait(lambda: "documents-2.db" in files_holding(home, "quokka"))
     state.chat_list.open(chats[0].id)
     with state.chats.changing() as session:
         session.attach(app.chat, files[:1])
-    app.wait(lambda: "documents-1.db" in files_holding(home, "zanzib"))
+    app.wait(lambda: "documents-2.db" in files_holding(home, "zanzib"))
     settle(app)
     with opened(home) as store:
         back_up(store, Event())

@@ -1,11 +1,12 @@
 """Chooses what a model gets of long documents: passages, a query's result, or notes."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Event as CancelFlag
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import ModelError
@@ -19,6 +20,7 @@ from tokenglass.documents.scopes import NUMBER, named_files, named_section, with
 from tokenglass.documents.summaries import Write, take_notes
 from tokenglass.documents.tables import querying
 from tokenglass.documents.tables.finding import Table, long_tables_in
+from tokenglass.documents.tables.mentions import MONTHS
 
 if TYPE_CHECKING:
     from tokenglass.documents.embedder import Embedder
@@ -28,6 +30,8 @@ WAIT_S = 5  # for which files are read whole, unasked
 LEAST_QUICK_TOKENS = 1200  # so many count as quick on any machine
 MOST_PASSAGE_TOKENS = 3000  # more would lengthen the wait, and rarely hold the answer
 SLACK = 8  # tokens, for the joins between texts that were counted apart
+ROOMY_CONTEXT = 4096  # in which the last turn's passages are still there, and need no repeating
+LONGEST_FOLLOW_UP = 6  # words
 FEW_PASSAGES = 4  # so many are given even if that is not quick
 MOST_MISSES = 3  # passages in a row that don't fit
 # In a search's scores.
@@ -41,6 +45,7 @@ LEAST_TABLE_MARGIN = -0.13
 NO_MATCH = "Nothing in the files matches this message"
 NOTHING_GIVEN = f"{NO_MATCH}."
 NEAREST_GIVEN = f"{NO_MATCH} well, so the model was given only what comes nearest."
+EARLIER_GIVEN = f"{NO_MATCH} by itself, so the model has only what it was given before."
 WHOLE_GIVEN = f"{NO_MATCH}, so the model was given the whole."
 
 
@@ -69,10 +74,16 @@ class Reader:
         return tokens if tokens <= most else None
 
 
+class Exchange(NamedTuple):
+    question: str
+    answer: str
+    given: Given
+
+
 @dataclass(frozen=True)
 class Question:
     text: str
-    earlier: Sequence[tuple[str, str, Query | None]]  # questions, their answers and their queries
+    before: Exchange | None
     latest: Sequence[int]  # the documents that were attached last
     is_with_files: bool  # those came with it
     read_all: bool
@@ -108,8 +119,10 @@ class Chooser:
             return None
         number, table = found
         place = Passage(number, *table.extent)
-        last = self.question.earlier[-1:]
-        earlier = [(asked, q.sql) for asked, _, q in last if q and q.table == place and q.result]
+        before = self.question.before
+        last = before.given.query if before else None
+        is_same = last and last.table == place and last.result
+        earlier = [(before.question, last.sql)] if before and last and is_same else []
         self.report(LoadProgress(f"Querying {self.documents[number].name}"))
         reader = self.reader
         querier = querying.Querier(reader.write_query, reader.is_large, self._embedder, self.cancel)
@@ -143,8 +156,8 @@ class Chooser:
     def _search(self) -> Search:
         """A follow-up, such as "And who built it?", may name its subject only earlier."""
         queries = [self.question.text]
-        for asked, answer, _ in self.question.earlier[-1:]:
-            queries.append("\n".join([self.question.text, asked, answer[:300]]))
+        if before := self.question.before:
+            queries.append("\n".join([self.question.text, before.question, before.answer[:300]]))
         numbers = self._named or [*self.current]
         documents = [self.current[each] for each in numbers]
         hits, caveat = self.library.search(documents, queries, self.report, self.cancel)
@@ -208,11 +221,17 @@ class Chooser:
         matches = _near_the_best(own)
         if not is_matched:  # a fact in one sentence hardly shows in its paragraph's meaning
             matches = [h for h in own if h.margin >= NEAR_MISS or h.share >= TELLING_SHARE][:2]
+        is_roomy = reader.context >= ROOMY_CONTEXT
+        in_prompt = question.before.given.passages if question.before and is_roomy else ()
         if query and query.result:
             matches = [each for each in matches if each.margin >= 0 and not self._table_of(each)]
         elif with_history and not (own and own[0].margin >= SURE_MARGIN) and not whole:
             earlier = [each for each in _near_the_best(with_history[0]) if each.margin >= 0]
-            matches = [*matches[:1], *earlier[: 1 if matches else 2], *matches[1:]]
+            earlier = earlier[: 1 if matches else 2]
+            matches = [*matches[:1], *earlier, *matches[1:]]
+            matches = [
+                h for h in matches if h.passage not in in_prompt or (h in own and is_matched)
+            ]
         matches = [each for each in matches if not (taken and each.passage.document in short)]
         passages = (*self._fitting(matches, self.room - (taken or 0) - SLACK), *whole)
         if not (is_matched or whole or query):
@@ -221,7 +240,8 @@ class Chooser:
             is_task = not question.text.rstrip().endswith(("?", "？"))
             if is_task and attached and reader.tokens_if_within(attached, self.room):
                 return Given("passages", tuple(self._whole(short)), caveat=WHOLE_GIVEN)
-            caveat = f"{NEAREST_GIVEN if passages else NOTHING_GIVEN} {caveat}"
+            told = NEAREST_GIVEN if passages else EARLIER_GIVEN if in_prompt else NOTHING_GIVEN
+            caveat = f"{told} {caveat}"
         return Given("passages", tuple(sorted(passages)), caveat=caveat.strip(), query=query)
 
     def _table_of(self, hit: Hit) -> tuple[int, Table] | None:
@@ -231,18 +251,31 @@ class Chooser:
 
     def _table(self) -> tuple[int, Table] | None:
         """Find the table that the question is about, unless it is more about some text."""
-        own, *with_history = self._search.hits
-        for hits in (own, *with_history):
-            is_table = (each for each in hits if self._table_of(each))
-            hit = next(is_table, None)
-            best_text = next((each for each in hits if not self._table_of(each)), None)
-            has_rival = best_text and best_text.margin >= 0
-            if has_rival and best_text and (not hit or hit.score < best_text.score - TABLE_LEEWAY):
-                return None
-            least = LEAST_TABLE_MARGIN if hits is own and not with_history else -TABLE_LEEWAY
-            if hit and hit.margin >= least:
-                return self._table_of(hit)
-        return None
+        hits = self._search.hits[0]
+        hit = next((each for each in hits if self._table_of(each)), None)
+        text = next((each for each in hits if not self._table_of(each)), None)
+        last = self.question.before.given.query if self.question.before else None
+        if last and last.table.document in self.current:  # as in "And in the South?"
+            found = self._table_of(Hit(last.table, 0, 0, 0))
+            is_short = len(self.question.text.split()) <= LONGEST_FOLLOW_UP
+            if found and is_short and self._names_part_of(found[1]):
+                return found
+        if not hit or (text and text.margin >= 0 and hit.score < text.score - TABLE_LEEWAY):
+            return None
+        found = self._table_of(hit)
+        is_likely = len(self._named or self.current) == 1 or (
+            found and self._names_part_of(found[1])
+        )
+        return found if hit.margin >= (LEAST_TABLE_MARGIN if is_likely else NEAR_MISS) else None
+
+    def _names_part_of(self, table: Table) -> bool:
+        """Tell whether the question has a number, a month, or one of a table's words."""
+        asked, described = (
+            {word[:5] for word in re.findall(r"\w{4,}", text.casefold())}
+            for text in (self._unnamed, table.description)
+        )
+        period = re.search(rf"\d|\b({'|'.join(MONTHS)})\b", self._unnamed, re.IGNORECASE)
+        return bool(period or asked & described)
 
     def _fitting(self, hits: Sequence[Hit], room: int) -> tuple[Passage, ...]:
         """Take passages in order, as long as they fit and are quick to read."""

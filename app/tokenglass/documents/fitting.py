@@ -25,10 +25,12 @@ from tokenglass.core.requests import Request
 from tokenglass.core.sources import Given, Passage
 from tokenglass.documents import briefing
 from tokenglass.documents.choosing import (
+    EARLIER_GIVEN,
     NEAREST_GIVEN,
     NOTHING_GIVEN,
     SLACK,
     Chooser,
+    Exchange,
     Question,
     Reader,
 )
@@ -40,7 +42,11 @@ from tokenglass.text.prompt import reply_budget
 LEAST_ROOM = 64
 BRIEFING_SHARE = 16  # of the context, at most, for the list of files
 BRIEFING_TOKENS = 80  # for the rest of the briefing
-UNMATCHED = {NOTHING_GIVEN: briefing.NO_MATCH, NEAREST_GIVEN: briefing.POOR_MATCH}
+UNMATCHED = {
+    NOTHING_GIVEN: briefing.NO_MATCH,
+    NEAREST_GIVEN: briefing.POOR_MATCH,
+    EARLIER_GIVEN: briefing.POOR_MATCH,
+}
 
 
 class Fitted(NamedTuple):
@@ -146,15 +152,13 @@ class _Chat:
     @property
     def question(self) -> Question:
         messages, asked = self._messages, self._asked
-        questions = [at for at in range(asked) if messages[at].role == "user"]
-        earlier = [
-            (messages[at].text, messages[asked - 1].text, given.query if given else None)
-            for at in questions[-1:]
-            for given in [self._given.get(at + 1)]
-        ]
+        before = None
+        if at := next((at + 1 for at in reversed(range(asked)) if messages[at].role == "user"), 0):
+            given = self._given.get(at, Given("passages", ()))
+            before = Exchange(messages[at - 1].text, messages[asked - 1].text, given)
         latest = next(filter(None, map(self._attached, range(asked, -1, -1))), [])
         has_files = bool(self._attached(asked))
-        return Question(messages[asked].text, earlier, latest, has_files, self._request.read_all)
+        return Question(messages[asked].text, before, latest, has_files, self._request.read_all)
 
     def was_told(self, line: str) -> bool:
         return any(line in each.briefing for each in self._given.values())

@@ -85,6 +85,9 @@ def generation_info_as_json(generation: GenerationInfo) -> dict[str, Any]:
     for key in ("given", "sources", "schema", "model_ref"):  # many replies have none
         if whole[key] is None:
             del whole[key]
+    for key in ("briefing", "query") if generation.given else ():
+        if not whole["given"][key]:
+            del whole["given"][key]
     if not whole["summarised"]:
         del whole["summarised"]
     return whole

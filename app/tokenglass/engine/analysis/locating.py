@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple
 
 from tokenglass.core.messages import Document
@@ -59,25 +59,22 @@ def sentences_in_prompt(
     prompt: Spelling, documents: Sequence[Document], passages: Sequence[Passage]
 ) -> Iterator[Located]:
     """Yield the passages' sentences, but for any that the tokenizer has respelled."""
-    cursor = 0
-    if passages:  # earlier turns may have other passages of the same file
-        cursor = prompt.last_place_of(documents[passages[0].document].opening_tag)
-    for number, own in groupby(passages, lambda passage: passage.document):
-        document = documents[number]
-        if not (tag := prompt.find(document.opening_tag, cursor)):
+    for passage in dict.fromkeys(passages):
+        document = documents[passage.document]
+        if not (tag := prompt.find(document.opening_tag)):
             continue
-        cursor = tag[1]
+        # Several turns may have been given it, and the model leans to the last copy.
+        cursor = max(prompt.last_place_of(passage.text(documents)), tag[1])
         units = records if document.is_csv or document.is_code else sentences
-        for passage in own:
-            for first, last in units(passage.text(documents)):
-                sentence = Passage(number, passage.start + first, passage.start + last)
-                text = sentence.text(documents)
-                if not (found := prompt.find(text, cursor, LARGEST_GAP)):
-                    continue
-                cursor = found[1]
-                is_page_mark = len(document.pages) > 1 and sentence.start in document.pages
-                if any(map(str.isalnum, text)) and not is_page_mark:
-                    yield Located(sentence, found[0])
+        for first, last in units(passage.text(documents)):
+            sentence = Passage(passage.document, passage.start + first, passage.start + last)
+            text = sentence.text(documents)
+            if not (found := prompt.find(text, cursor, LARGEST_GAP)):
+                continue
+            cursor = found[1]
+            is_page_mark = len(document.pages) > 1 and sentence.start in document.pages
+            if any(map(str.isalnum, text)) and not is_page_mark:
+                yield Located(sentence, found[0])
 
 
 def question_in_prompt(prompt: Spelling, message: str) -> range:

@@ -68,10 +68,10 @@ class AssistantDialog(FormDialog):
         self.lay_out(
             self.name,
             self.system_prompt,
-            self.form,
             row(Label("Files", "section"), None, add_files, add_folder),
             self.files,
             self.note,
+            self.form,
             Label("Tools", "section"),
             *(switches or [Label("None are set up. Add some on the Tools page.", "small")]),
             size=(600, 660),

@@ -19,6 +19,7 @@ from tokenglass.ui.state.replies import Replies
 from tokenglass.ui.state.viewer import Opened, Viewer
 from tokenglass.ui.state.worker import Worker, as_local
 
+TURNS_LOOKED_BACK = 4
 WAITING = LoadProgress("Sources will follow")
 
 
@@ -83,7 +84,7 @@ class Sources(QObject):
 
     def _follow(self, pending: PendingReply) -> None:
         given, model = pending.generation.given, pending.generation.model_ref
-        has_texts = given and given.passages and pending.message.text
+        has_texts = passages_in_prompt(pending.chat, pending.message) and pending.message.text
         if given and model and has_texts and not given.obstacle(pending.is_remote):
             self._add(pending.chat, pending.message, model)
 
@@ -93,7 +94,7 @@ class Sources(QObject):
         if reply.id in self._searches or not (trace and given):
             return
         documents = chat.documents_for(reply)
-        passages = [each for each in given.passages if each.is_in(documents)]
+        passages = [each for each in passages_in_prompt(chat, reply) if each.is_in(documents)]
         question = chat.question_of(reply)
         asked = question.text if question else ""
         pictures = pictures_in(chat.path_to(reply.id))
@@ -130,3 +131,12 @@ class Sources(QObject):
         for reply_id, (chat, job) in self._searches.items():
             if not self._session.is_listed(chat.id) or reply_id not in chat.messages:
                 job.cancel()
+
+
+def passages_in_prompt(chat: Chat, reply: ChatMessage) -> list[Passage]:
+    """List a reply's passages, and those that the few turns before it left in the prompt."""
+    replies = (each.generation for each in chat.path_to(reply.id))
+    given = [each.given for each in replies if each and each.given][-TURNS_LOOKED_BACK:]
+    if given and given[-1].how == "whole":
+        del given[:-1]
+    return [passage for each in given if each.how != "notes" for passage in each.passages]
