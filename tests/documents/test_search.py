@@ -241,6 +241,7 @@ INTENTS = {
     "|Summarise what it says about tax|Sum up the March invoices|Does his resume list Python?"
     "|What is the rent in this file?|Which file has the budget?",
     "whole": "Translate this into French.|Übersetze das ins Englische",
+    "chat": "thanks!|Danke schön|ok|Hello|Make it shorter",
     "files": "Which files are here?|Welche Dateien gibt es?|有哪些文件",
 }
 
@@ -286,7 +287,7 @@ def test_a_question_finds_its_passage_in_another_language(library, question):
 def test_only_what_bears_on_the_question_is_given_and_the_model_is_told_its_share(library):
     sent, given = fit([asking("Who built the lighthouse?", TOWN_FILES)], 20, reader(1000), library)
     assert [each.document for each in given.passages] == [5]
-    assert "has 8 files" in sent[0].text and "Above is all of 5.txt." in sent[0].text
+    assert "has 8 files" in sent[0].text and "Shown above: 5.txt (all)" in sent[0].text
 
 
 def test_when_nothing_matches_the_model_and_the_user_are_told(library):

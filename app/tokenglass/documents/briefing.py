@@ -43,7 +43,7 @@ def briefing(given: Given, documents: Sequence[Document], question: str) -> Iter
         shares = [_share(length, documents[each]) for each, length in seen.items()]
         if len(shares) > MOST_SHARES:
             shares[MOST_SHARES:] = [f"some of {len(shares) - MOST_SHARES:,} more"]
-        yield f"Above is {', '.join(shares)}."
+        yield f"[Shown above: {', '.join(shares)}]"
     if given.how != "notes":
         yield from [*_definitions(given, documents, question)][:MOST_DEFINITIONS]
     if given.query:
@@ -53,7 +53,7 @@ def briefing(given: Given, documents: Sequence[Document], question: str) -> Iter
 def _share(length: int, document: Document) -> str:
     percent = round(100 * length / max(len(document.text), 1))
     share = {0: "under 1%", 100: "all"}.get(percent, f"{percent}%")
-    return f"{share} of {document.name}"
+    return f"{document.name} ({share})"
 
 
 def _definitions(given: Given, documents: Sequence[Document], question: str) -> Iterator[str]:

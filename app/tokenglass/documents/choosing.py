@@ -105,7 +105,7 @@ class Chooser:
     def choose(self) -> Given:
         """Choose for documents that are too long, or too slow, to be read whole."""
         question, intent = self.question, self._intent
-        if intent == "files":
+        if intent in ("files", "chat"):
             return Given("passages", ())
         if (intent != "question" or question.read_all) and (scope := self._scope()):
             return self._all_of(scope)
@@ -224,7 +224,9 @@ class Chooser:
         is_roomy = reader.context >= ROOMY_CONTEXT
         in_prompt = question.before.given.passages if question.before and is_roomy else ()
         if query and query.result:
-            matches = [each for each in matches if each.margin >= 0 and not self._table_of(each)]
+            is_follow_up = question.before and question.before.given.query
+            matches = [h for h in matches[:2] if h.margin >= SURE_MARGIN and not is_follow_up]
+            matches = [each for each in matches if not self._table_of(each)]
         elif with_history and not (own and own[0].margin >= SURE_MARGIN) and not whole:
             earlier = [each for each in _near_the_best(with_history[0]) if each.margin >= 0]
             earlier = earlier[: 1 if matches else 2]

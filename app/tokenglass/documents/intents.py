@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from tokenglass.documents.embedder import Embedder
 
-Intent = Literal["summary", "whole", "files", "question"]
+Intent = Literal["summary", "whole", "files", "chat", "question"]
 
 LONGEST_REQUEST = 200  # characters
 LEAST_LIKENESS = 0.78
@@ -56,6 +56,14 @@ EXAMPLES: dict[Intent, tuple[str, ...]] = {
         "What files are in this folder?",
         "How many documents are there?",
     ),
+    "chat": (
+        "Thanks.",
+        "Thank you very much!",
+        "OK",
+        "Hello!",
+        "Make your answer shorter.",
+        "Summarise your last answer.",
+    ),
     "question": (
         "Does the document have a summary?",
         "Is there an abstract in the paper?",
@@ -64,7 +72,6 @@ EXAMPLES: dict[Intent, tuple[str, ...]] = {
         "What does the document say about money?",
         "Summarise what it says about prices.",
         "Summarise the clause on liability.",
-        "Summarise your last answer.",
         "What is the sum?",
         "Sum up the payments for June.",
         "What is the total?",
@@ -80,7 +87,6 @@ EXAMPLES: dict[Intent, tuple[str, ...]] = {
         "Who is the author?",
         "When was it?",
         "Why?",
-        "Thanks.",
     ),
 }
 

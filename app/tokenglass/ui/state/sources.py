@@ -137,6 +137,6 @@ def passages_in_prompt(chat: Chat, reply: ChatMessage) -> list[Passage]:
     """List a reply's passages, and those that the few turns before it left in the prompt."""
     replies = (each.generation for each in chat.path_to(reply.id))
     given = [each.given for each in replies if each and each.given][-TURNS_LOOKED_BACK:]
-    if given and given[-1].how == "whole":
+    if given and (given[-1].how == "whole" or given[-1].query):
         del given[:-1]
     return [passage for each in given if each.how != "notes" for passage in each.passages]
