@@ -249,3 +249,34 @@ def test_a_servers_lone_closing_tag_ends_the_reasoning_however_it_is_cut(cuts):
 def test_a_servers_answer_may_mention_the_tag(reply):
     _, message = from_server(reply)
     assert (message.reasoning, message.text) == ("", reply)
+
+
+def reasoning_on(name, script, **settings):
+    """Let a model reason. The tokens that close its reasoning replace some of its script."""
+    opening = REPLIES[name].partition("Hmm.")[0]
+    engine = scripted_engine(ids(name, opening) + script, model(name)[0], context=2048)
+    return ask(engine, "Hi", greedy=True, **settings)
+
+
+@each_format
+@pytest.mark.parametrize("limits", [{"thinking_budget": 40, "max_tokens": 99}, {"max_tokens": 200}])
+def test_reasoning_is_closed_at_its_budget_and_near_the_limit(name, limits):
+    reply = reasoning_on(name, ids(name, " ".join(map(str, range(200)))), **limits)
+    assert reply.stats.reasoning_cut_at == limits.get("thinking_budget", 150)
+    assert reply.reasoning.startswith("0 1 2") and reply.text.replace(" ", "").isdecimal()
+
+
+@each_format
+def test_an_end_token_or_a_loop_in_the_reasoning_is_followed_by_an_answer(name):
+    eos = model(name)[0].eos_token_id
+    reply = reasoning_on(
+        name, [*ids(name, "Hmm."), eos, *ids(name, "abcdefghijklmnopqrstuvwxyz!!")]
+    )
+    assert reply.reasoning.strip() == "Hmm." and reply.text.endswith("!!")
+    reply = reasoning_on(name, ids(name, "Wait, no. " * 9 + "abcdefghijklmnopqrstuvwxyz!!"))
+    assert reply.reasoning.count("Wait") < 7 and reply.text.endswith("!!")
+
+
+def test_the_effort_reaches_a_template_that_takes_one():
+    native, chat = model("harmony")
+    assert native.decode(chat.encode(as_messages("Hi"), effort="high")).startswith("high")

@@ -1,5 +1,6 @@
 """New versions of a reply, made from the record of its tokens."""
 
+import re
 from dataclasses import replace
 
 from tokenglass.chat.pending import PendingReply
@@ -8,7 +9,7 @@ from tokenglass.core.messages import Document, make_parts
 from tokenglass.core.requests import Prompt
 from tokenglass.core.settings import Decoding
 from tokenglass.core.trace import Candidate
-from tokenglass.store.records import ChatMessage
+from tokenglass.store.records import Chat, ChatMessage
 
 
 def continue_reply(
@@ -37,6 +38,27 @@ def branch_at_token(
     branch = session.regenerate(reply, decoding)
     branch.begin_with_text(text)
     return branch
+
+
+def avoid_loop(session: Session, looped: PendingReply) -> None:
+    """Go back to where a reply began to repeat itself, and take the next best token. Do it once."""
+    generation, trace = looped.generation, looped.trace
+    start = generation.stats.loop_at if generation.stats else None
+    is_plain = not (generation.avoids_loop or looped.has_own_settings or trace.prefix)
+    if start is None or not is_plain or start >= len(trace.tokens):
+        return
+    # The first word of the repeat is what leads into it, and not the line break or the number.
+    records = enumerate(trace.tokens[start:], start)
+    place = next(
+        (at for at, each in records if re.search(rb"[A-Za-z\x80-\xff]", each.chosen.piece)), start
+    )
+    record = trace.tokens[place]
+    others = (each for each in record.candidates if each.token_id != record.chosen.token_id)
+    if other := next(others, None):
+        decoding = generation.settings[-1][1]
+        branch = _resume(session, looped.message, place, other.token_id, decoding, looped.chat)
+        branch.generation.avoids_loop = True
+        branch.wanted = looped.wanted
 
 
 def rerun(session: Session, reply: ChatMessage) -> PendingReply:
@@ -89,12 +111,13 @@ def _resume(
     taken: int | None,
     token_id: int | None,
     decoding: Decoding,
+    chat: Chat | None = None,
 ) -> PendingReply:
     """Start a reply from the same prompt, with the first `taken` tokens and then `token_id`."""
     trace = session.trace_of(reply)
     stats = reply.generation and reply.generation.stats
     assert trace and stats and reply.generation, "offered only for replies that have a trace"
-    branch = session.regenerate(reply, decoding)
+    branch = session.regenerate(reply, decoding, chat)
     branch.generation.given = reply.generation.given
     branch.message.parts = _kept_files(reply)
     branch.generation.summarised = reply.generation.summarised

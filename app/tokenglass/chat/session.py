@@ -65,14 +65,17 @@ class Session(Roster):
         parts = make_parts(well_formed(text), message.reasoning, message.other_parts)
         self.add(ChatMessage(role="assistant", parts=parts, parent_id=message.parent_id))
 
-    def regenerate(self, reply: ChatMessage, decoding: Decoding) -> PendingReply:
+    def regenerate(
+        self, reply: ChatMessage, decoding: Decoding, chat: Chat | None = None
+    ) -> PendingReply:
         """Start a new reply to the nearest question, or round of tool results.
 
         An imported chat may not alternate roles.
         """
-        above = reversed(self.chat.path_to(reply.id))
+        chat = chat or self.chat
+        above = reversed(chat.path_to(reply.id))
         asked = (m.id for m in above if m.role == "user" or (m.tool_calls and m.id != reply.id))
-        return self._reply_to(self.chat, next(asked, None), decoding, None, self.chat.leaf_id)
+        return self._reply_to(chat, next(asked, None), decoding, None, chat.leaf_id)
 
     def trace_of(self, message: ChatMessage) -> Trace | None:
         if message.generation and not message.trace:

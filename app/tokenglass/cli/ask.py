@@ -145,6 +145,10 @@ def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> 
             say(note, sys.stderr)
     if ending.reason == "cancelled":
         raise KeyboardInterrupt
+    if ending.reason == "length" and schema is not None:
+        raise TokenglassError("The JSON is unfinished: the reply reached its limit or the context.")
+    if answer.message.reasoning and not (answer.message.text.strip() or answer.message.tool_calls):
+        raise TokenglassError("The model reasoned, but gave no answer. Allow it more tokens.")
     return 0
 
 
@@ -291,6 +295,10 @@ def _notes(answer: Reply, stats: Stats, info: ModelInfo) -> Iterator[str]:
         yield from given.query.lines(documents_in(answer.request.messages))
     if unfounded := dict.fromkeys(answer.message.text[a:b] for a, b in _unfounded(answer)):
         yield f"Not in what the model was given: {'; '.join(unfounded)}"
+    if stats.reasoning_cut_at is not None:
+        yield f"The reasoning was closed after {count_of(stats.reasoning_cut_at, 'token')}."
+    if stats.loop_at is not None:
+        yield "The reply was ended, since it began to repeat itself. --no-loop-guard allows that."
     if stats.unsent:
         yield f"This server doesn't take: {stats.unsent}."
     if stats.left_out_turns:

@@ -12,6 +12,7 @@ from tokenglass.core.settings import (
     DEFAULT_CONTEXT,
     DEVICES,
     DTYPES,
+    EFFORTS,
     RUNNERS,
     WEIGHTS,
     Decoding,
@@ -109,10 +110,10 @@ def add_decoding_options(parser: argparse.ArgumentParser) -> None:
     add("--no-cache", dest="cache", action="store_false", help="reread everything for each token")
     add("--no-thinking", dest="thinking", action="store_false", help="where the model has a switch")
     add("--no-speculation", dest="speculation", action="store_false", help="draft no tokens")
+    add("--thinking-budget", type=int, metavar="N", help="close the reasoning after N tokens")
+    add("--reasoning-effort", choices=EFFORTS, help="where the model's template takes one")
     add(
-        "--max-tokens",
-        type=int,
-        metavar="N",
-        help=f"the most tokens in the reply ({usual.max_tokens})",
+        "--no-loop-guard", dest="loop_guard", action="store_false", help="let a reply repeat itself"
     )
+    add("--max-tokens", type=int, metavar="N", help="the most tokens in the reply (no limit)")
     add("--stop", action="append", metavar="TEXT", help="end the reply before TEXT; repeatable")

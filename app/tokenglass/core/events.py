@@ -102,6 +102,8 @@ class Stats:
     bandwidth_bytes_s: float | None = None
     gpu_free_bytes: int | None = None
     seed: int | None = None
+    reasoning_cut_at: int | None = None  # the token at which its reasoning was closed for it
+    loop_at: int | None = None  # the first token of the loop that ended it
     remote: bool = False  # then the cache is unknown, and so is any count or time that is 0
     estimated: bool = False  # the reply's tokens were counted by the chunks that a server sent
     unsent: str = ""  # the settings that it doesn't take

@@ -21,6 +21,9 @@ WEIGHTS = ("auto", "original", "q8", "q6", "q4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_CONTEXT = 8192
 MIN_CONTEXT = 16
+NO_LIMIT = 1_000_000_000  # tokens; only the context ends such a reply
+OLD_USUAL_LIMIT = 1024  # of releases 0.1 and 0.2, which stored it as if it had been chosen
+EFFORTS = ("low", "medium", "high")
 MAX_BEAMS = 8
 MAX_PENALTY = 2  # for frequency and presence, either side of 0
 MAX_SEED = 2**63 - 1
@@ -61,7 +64,7 @@ class Decoding(_FromMapping):
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0  # off a token's logit, for each time that the reply has it
     presence_penalty: float = 0.0  # off a token's logit, once, if the reply has it
-    max_tokens: int = 1024
+    max_tokens: int = NO_LIMIT
     seed: int | None = None
     stop: tuple[str, ...] = ()
     speculation: bool = True
@@ -69,6 +72,9 @@ class Decoding(_FromMapping):
     length_penalty: float = 1.0
     cache: bool = True
     thinking: bool = True  # where the chat template has a switch for it
+    thinking_budget: int = NO_LIMIT  # tokens, after which the reasoning is closed
+    reasoning_effort: str = ""  # where the chat template takes one; empty leaves it to that
+    loop_guard: bool = True
 
     def __post_init__(self) -> None:
         _check("Temperature", self.temperature, 0, 100)
@@ -79,6 +85,9 @@ class Decoding(_FromMapping):
         _check("The frequency penalty", self.frequency_penalty, -MAX_PENALTY, MAX_PENALTY)
         _check("The presence penalty", self.presence_penalty, -MAX_PENALTY, MAX_PENALTY)
         _check("Max tokens", self.max_tokens, 1, math.inf, whole=True)
+        _check("The thinking budget", self.thinking_budget, 0, math.inf, whole=True)
+        if self.reasoning_effort:
+            _check_choice("The reasoning effort", self.reasoning_effort, EFFORTS)
         _check("The number of beams", self.beams, 1, MAX_BEAMS, whole=True)
         _check("The length penalty", self.length_penalty, -10, 10)
         if self.seed is not None:

@@ -35,7 +35,9 @@ LONGEST_SWEEPING_S = 1.0
 def timed_reply(engine: Engine, prompt_tokens: int, reply_tokens: int) -> Stats:
     """Time a reply of exactly this length, reusing what the cache has of the prompt."""
     prompt = Prompt(random.Random(0).choices(FILLER_IDS, k=prompt_tokens))
-    request = Request((), Decoding(seed=0, max_tokens=reply_tokens, speculation=False))
+    request = Request(
+        (), Decoding(seed=0, max_tokens=reply_tokens, speculation=False, loop_guard=False)
+    )
     ending = run_alone(engine.generate(request, prompt, Channel(), perf_counter(), may_stop=False))
     assert ending.stats
     return ending.stats

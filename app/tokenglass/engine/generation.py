@@ -1,5 +1,6 @@
 """One reply: prefill what the cache lacks of the prompt, then take one cached step a token."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,7 @@ from tokenglass.core.trace import TokenRecord
 from tokenglass.engine.beams import Beam, BeamSearch
 from tokenglass.engine.cache.cached_model import CachedModel
 from tokenglass.engine.cache.uncached import UncachedRows
+from tokenglass.engine.loops import LoopGuard
 from tokenglass.engine.passes import forward
 from tokenglass.engine.recording import record_allowed, record_token, token_logprobs
 from tokenglass.engine.sampling import LogitBias, Sampler, TokenIds
@@ -40,6 +42,8 @@ from tokenglass.text.streaming import TextDelta
 # The next prompt may differ from this one near its end, where a template opens the reply.
 CHECKPOINT_MARGIN = 8
 GPU_LOOK_EVERY_S = 0.5
+ROOM_FOR_AN_ANSWER = 1024  # tokens, or a quarter of the limit, that reasoning may not take
+SHORTEST_SHARED_LIMIT = 64
 
 
 class LogitsMask(Protocol):
@@ -88,6 +92,9 @@ class Reply:
         self._written = TextDelta()
         self._stepper = SpeculativeStepper(model, drafter, stats.context)
         self._rows: Rows | None = None
+        self._closing: deque[int] = deque()
+        is_guarded = request.decoding.loop_guard and request.schema is None
+        self._guard = LoopGuard(text_tokens(prompt.token_ids), chat.piece) if is_guarded else None
         self._stats = replace(stats, seed=self._sampler.seed)
 
     def generate(self) -> Steps[Finished]:
@@ -121,6 +128,8 @@ class Reply:
             self._tell(PromptTokens(request.id, prompt_ids, tuple(map(piece, prompt_ids)), given))
         for token_id in request.prefix_tokens:
             self._add(token_id)
+            if self._guard:
+                self._guard.add(token_id)
             self._written = self._written.then(
                 self._text.push(token_id, not any(request.prefix_text))
             )
@@ -171,6 +180,7 @@ class Reply:
             allowed = self._constraint.allowed(len(logits)) if self._constraint else None
             if written or token_id is None:
                 token_id = sampler.choose(self._bias.added_to(logits), self._decoding, allowed)
+                token_id = self._unless_closing(token_id, written, allowed)
             elif allowed is not None and token_id not in allowed:
                 raise PromptError("That token doesn't fit the schema.")
             timing = self._time_step(written)
@@ -186,7 +196,7 @@ class Reply:
             logprobs = token_logprobs(logits, token_id, request.top_logprobs, self._chat.piece)
             self._tell(self._token(token_id, self._text.push(token_id), stats, record, logprobs))
             self._take_adjustment()
-            if self._text.stopped:
+            if self._text.stopped or self._ends_in_a_loop(token_id, written):
                 return "stop"
             if written >= self._limit():
                 return "length"
@@ -198,6 +208,36 @@ class Reply:
             else:
                 may_draft = not self._is_batched()  # a draft would need a pass of its own
                 logits = yield from self._stepper.logits_after(token_id, may_draft)
+
+    def _unless_closing(self, chosen: int, written: int, allowed: TokenIds | None) -> int:
+        """Return the chosen token, or the next of those that close the reasoning for the model."""
+        limit = self._limit()
+        room = min(limit // 4, ROOM_FOR_AN_ANSWER) if limit >= SHORTEST_SHARED_LIMIT else 0
+        is_spent = written >= min(self._decoding.thinking_budget, limit - room)
+        if self._text.is_reasoning and (is_spent or chosen in self.stop_ids):
+            self._close_reasoning(written)
+        while self._closing:
+            if allowed is None or self._closing[0] in allowed:
+                return self._closing.popleft()
+            self._closing.popleft()
+        return chosen
+
+    def _close_reasoning(self, written: int) -> None:
+        """It is done once, since a model that opens its reasoning again might never end."""
+        if self._stats.reasoning_cut_at is None:
+            self._stats = replace(self._stats, reasoning_cut_at=written)
+            self._closing.extend(self._chat.encode_closing())
+
+    def _ends_in_a_loop(self, token_id: int, written: int) -> bool:
+        """A loop in the reasoning ends only that."""
+        start = self._guard.add(token_id) if self._guard else None
+        if start is None or self._closing or (self._calls and self._calls.is_in_call):
+            return False
+        if self._text.is_reasoning and self._stats.reasoning_cut_at is None:
+            self._close_reasoning(written)
+            return False
+        self._stats = replace(self._stats, loop_at=start)
+        return True
 
     def _search(self, logits: Floats) -> Steps[FinishReason]:
         """Grow the beams a token at a time. Tokens go out once every beam agrees on them."""

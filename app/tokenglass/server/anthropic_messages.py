@@ -43,6 +43,7 @@ class ToolChoice(Loose):
 
 class Thinking(Loose):
     type: str = "disabled"
+    budget_tokens: int | None = None
 
 
 class OutputConfig(Loose):
@@ -80,6 +81,7 @@ class MessagesBody(CallBody):
             "tool_choice": CHOICES.get(choice.type) or {"function": {"name": choice.name}},
             "parallel_tool_calls": not choice.disable_parallel_tool_use,
             "reasoning_effort": "none" if self.thinking.type == "disabled" else None,
+            "thinking_budget": self.thinking.budget_tokens,
             "response_format": wanted and {"type": wanted.get("type"), "json_schema": wanted},
         }
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, field_validator
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 from tokenglass.core.messages import Message
 from tokenglass.core.openai_messages import MessageError, from_openai
 from tokenglass.core.requests import Request
-from tokenglass.core.settings import MAX_PENALTY, MAX_SEED, Decoding
+from tokenglass.core.settings import MAX_PENALTY, MAX_SEED, NO_LIMIT, Decoding
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.tools import (
     ANY_OBJECT,
@@ -34,7 +35,6 @@ from tokenglass.server.shapes import (
 
 MAX_TOP_LOGPROBS = 20
 MOST_STOPS, LONGEST_STOP = 16, 256
-NO_LIMIT = 2**31  # the context ends the reply first
 IDLE: dict[str, list[object]] = {
     "n": [1],
     "best_of": [1],
@@ -54,6 +54,9 @@ Penalty = Annotated[float, Field(ge=-MAX_PENALTY, le=MAX_PENALTY)]
 TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]  # JSON's keys are strings
 Bias = Annotated[float, Field(ge=-100, le=100)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+NEAREST_EFFORT = {"none": "", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 class Function(Loose):
@@ -104,6 +107,7 @@ class Body(CallBody):
     presence_penalty: Penalty = 0
     logit_bias: dict[TokenId, Bias] = Field({}, fail_fast=True)
     seed: int | None = None
+    loop_guard: bool = False
     stop: list[Annotated[str, Field(max_length=LONGEST_STOP)]] = Field([], max_length=MOST_STOPS)
 
     @field_validator("stop", mode="before")
@@ -124,6 +128,7 @@ class Body(CallBody):
             seed=None if self.seed is None else self.seed & MAX_SEED,
             stop=tuple(self.stop),
             thinking=thinking,
+            loop_guard=self.loop_guard,
         )
 
     def _bias(self) -> dict[int, float]:
@@ -136,6 +141,7 @@ class ChatBody(Body):
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     reasoning_effort: Effort | None = None
+    thinking_budget: int = Field(NO_LIMIT, ge=0)
     chat_template_kwargs: TemplateOptions = TemplateOptions()
     continue_final_message: bool = False
     add_generation_prompt: bool = True
@@ -156,9 +162,11 @@ class ChatBody(Body):
         thinking = self.chat_template_kwargs.enable_thinking
         if thinking is None:
             thinking = self.reasoning_effort != "none"
+        decoding = self._decoding(self.max_completion_tokens, thinking)
+        effort = NEAREST_EFFORT.get(self.reasoning_effort or "none", self.reasoning_effort or "")
         return Request(
             tuple(messages),
-            self._decoding(self.max_completion_tokens, thinking),
+            replace(decoding, thinking_budget=self.thinking_budget, reasoning_effort=effort),
             top_logprobs=self.top_logprobs if self.logprobs else None,
             logit_bias=self._bias(),
             allow_truncation=False,

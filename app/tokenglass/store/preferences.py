@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -12,7 +13,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from tokenglass.core.endpoints import base_url
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.private_files import make_private, write_private
-from tokenglass.core.settings import API_PORT, CacheLimits, Decoding, ModelOptions
+from tokenglass.core.settings import (
+    API_PORT,
+    NO_LIMIT,
+    OLD_USUAL_LIMIT,
+    CacheLimits,
+    Decoding,
+    ModelOptions,
+)
 from tokenglass.core.textfiles import decode_text
 from tokenglass.store.backups import restore_json_file
 from tokenglass.store.home import SETTINGS_VERSION, damaged_name, set_aside
@@ -24,7 +32,7 @@ from tokenglass.store.validation import CleanText, usable_part, without_nulls
 ThemeName = Literal["system", "light", "dark"]
 THEMES: tuple[ThemeName, ...] = get_args(ThemeName)
 ZOOMS = (70, 80, 90, 100, 110, 125, 150, 175, 200)
-NOT_IN_PRESETS = ("seed", "stop", "speculation", "cache", "thinking")
+NOT_IN_PRESETS = ("seed", "stop", "speculation", "cache", "thinking", "loop_guard")
 
 
 def as_preset(decoding: Decoding) -> dict[str, Any]:
@@ -106,6 +114,8 @@ class _Version1(Preferences):
 
     def split(self) -> tuple[Preferences, Chat]:
         settings = {name: getattr(self, name) for name in Preferences.model_fields}
+        if self.decoding.max_tokens == OLD_USUAL_LIMIT:
+            settings["decoding"] = replace(self.decoding, max_tokens=NO_LIMIT)
         return Preferences.model_construct(**settings), Chat(
             draft=self.draft,
             system_prompt=self.system_prompt,

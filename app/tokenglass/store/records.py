@@ -34,6 +34,7 @@ class GenerationInfo:
     settings: list[tuple[int, Decoding]] = field(default_factory=list)
     taken_tokens: int | None = None  # from another version
     chosen_token: int | None = None  # by the user, to follow them
+    avoids_loop: bool = False  # it parts from a version where that began to repeat itself
     rerun_of: str = ""  # the version that it repeats, with or without the cache
     beam: int = 0  # its place among another version's finished beams, if it was kept from them
     schema: dict[str, Any] | None = None  # that the answer was held to

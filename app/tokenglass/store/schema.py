@@ -94,6 +94,9 @@ MIGRATIONS = [
         setup TEXT NOT NULL DEFAULT '{}',
         draft_attachments TEXT NOT NULL DEFAULT '[]'
     );
+    -- 1,024 was the default limit, which is now none.
+    UPDATE chats SET setup = json_remove(setup, '$.decoding.max_tokens')
+    WHERE CASE WHEN json_valid(setup) THEN json_extract(setup, '$.decoding.max_tokens') END = 1024;
     CREATE INDEX messages_with_parts ON messages (role) WHERE attachments != '[]';
     CREATE VIEW used_files AS SELECT part.value AS hash FROM (
         SELECT attachments AS parts FROM messages INDEXED BY messages_with_parts

@@ -69,13 +69,17 @@ class ChatFormat:
         return self._turns.takes_tools
 
     def encode(
-        self, messages: Sequence[Message], thinking: bool = True, tools: Sequence[Tool] = ()
+        self,
+        messages: Sequence[Message],
+        thinking: bool = True,
+        tools: Sequence[Tool] = (),
+        effort: str = "",
     ) -> list[int]:
         """Return the prompt for the next reply. Control tokens in the messages stay text."""
         pictures = pictures_in(messages)
         if pictures and not self.sight:
             raise PromptError(self.why_blind)
-        variables = dict(self._reasoning.variables(thinking))
+        variables = dict(self._reasoning.variables(thinking, effort))
         if tools and self.knows_tools:
             variables["tools"] = [tool.as_openai() for tool in tools]
         elif tools:
@@ -95,14 +99,23 @@ class ChatFormat:
         return token_ids + self._encode_pieces(self._reasoning.prompt_end(thinking or bool(tools)))
 
     def constraint(self, request: Request, prompt_ids: Sequence[int]) -> "Constraint | None":
-        if request.schema is None and not (request.offer.needs_grammar or request.grammar):
+        """Any call is held to its tool's schema, as far as that can be compiled."""
+        is_demanded = request.schema is not None or request.offer.needs_grammar or request.grammar
+        # A reply that is taken up again may have begun in a way that the grammar doesn't allow.
+        is_begun = request.prefix_tokens or request.next_token is not None
+        if not (is_demanded or (request.offer.tools and not is_begun)):
             return None
         rules = partial(
             self._reasoning.rules,
             prompt_ids=text_tokens(prompt_ids),
             thinking=request.decoding.thinking,
         )
-        return self._grammars.constraint(request.schema, request.offer, rules, request.grammar)
+        try:
+            return self._grammars.constraint(request.schema, request.offer, rules, request.grammar)
+        except PromptError:
+            if is_demanded:
+                raise
+            return None
 
     def call_parser(self, offer: ToolOffer) -> CallParser | None:
         return CallParser(self._calls, offer) if offer.tools else None
@@ -130,6 +143,10 @@ class ChatFormat:
     def encode_prefix(self, prompt_ids: Sequence[int], text: str, reasoning: str) -> list[int]:
         """Encode a reply's beginning as the model would have written it."""
         return self._encode_pieces(self._reasoning.reply_start(prompt_ids, text, reasoning))
+
+    def encode_closing(self) -> list[int]:
+        """Encode the end of the reasoning, as the model would write it."""
+        return self._encode_pieces(self._reasoning.closing())
 
     def kept_reasoning(self, message: Message) -> str:
         """Return a message's reasoning if the model is shown it again."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 import tokenizers
@@ -67,6 +68,25 @@ class Grammars:
 
         With `rules`, the answer fits their rule `answer` instead.
         """
+        try:
+            return self._compiled(schema, offer, reasoning_rules, rules)
+        except PromptError:  # a tool that is not strict is then held only to its names
+            tools = tuple(map(self._loosened, offer.tools))
+            if tools == offer.tools:
+                raise
+            return self._compiled(schema, replace(offer, tools=tools), reasoning_rules, rules)
+
+    def _loosened(self, tool: Tool) -> Tool:
+        is_kept = tool.strict or not self._is_refused(tool)
+        return tool if is_kept else replace(tool, parameters=_untyped(tool.parameters))
+
+    def _compiled(
+        self,
+        schema: Schema | None,
+        offer: ToolOffer,
+        reasoning_rules: Callable[[Lark], tuple[str, str]],
+        rules: str,
+    ) -> Constraint:
         lark = Lark(self._markers)
         reasoning, heading = reasoning_rules(lark)
         answer = f"{heading} answer" if rules else self._answer(lark, heading, schema, offer)
@@ -103,6 +123,15 @@ class Grammars:
         lark = Lark(self._markers)
         source = lark.source(self._calls.call_rule(lark, tool))
         return LLMatcher(self._tokenizer, source, log_level=0).is_error()
+
+
+def _untyped(schema: Schema) -> Schema:
+    """Keep the names of an object's properties, and let them have any value."""
+    names = schema.get("properties")
+    return {
+        "type": "object",
+        "properties": dict.fromkeys(names if isinstance(names, Mapping) else (), True),
+    }
 
 
 def _cause(error: str) -> str:

@@ -25,13 +25,14 @@ def prompt_for(request: Request, chat: ChatFormat, context: int) -> Prompt:
         return Prompt(chat.encode_raw(request.raw_prompt))
     messages = with_instructions(request)
     tools = request.offer.tools
+    template_options = decoding.thinking, tools, decoding.reasoning_effort
     if not request.allow_truncation:
         if all(message.is_empty for message in messages):
             raise PromptError("There is nothing to answer: no message has any text.")
         read = [chat.kept_reasoning(each) + _surely_read(each) for each in messages]
         _refuse_far_too_long("\n".join([*read, *(t.description for t in tools)]), chat, context)
-        return Prompt(chat.encode(messages, decoding.thinking, tools))
-    return build_prompt(chat, messages, context, decoding.max_tokens, decoding.thinking, tools)
+        return Prompt(chat.encode(messages, *template_options))
+    return build_prompt(chat, messages, context, decoding.max_tokens, *template_options)
 
 
 def with_instructions(request: Request) -> list[Message]:
@@ -92,6 +93,7 @@ def build_prompt(
     reply_limit: int,
     thinking: bool = True,
     tools: Sequence[Tool] = (),
+    effort: str = "",
 ) -> Prompt:
     """Keep the system prompt and the newest turns, with room for a reply."""
     system = list(takewhile(lambda message: message.role == "system", messages))
@@ -100,7 +102,7 @@ def build_prompt(
     if not (questions and history[-1].awaits_reply):
         raise PromptError("There is nothing to answer: the last message must be the user's text.")
     last = questions[-1]  # any messages after it are tool calls, which the reply needs too
-    encode = partial(chat.encode, thinking=thinking, tools=tools)
+    encode = partial(chat.encode, thinking=thinking, tools=tools, effort=effort)
 
     shortest = encode([*system, *history[last:]])
     if len(shortest) >= context:

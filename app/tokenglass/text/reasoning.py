@@ -33,7 +33,7 @@ class ReasoningFormat(Protocol):
 
     def stop_ids(self, declared: set[int]) -> set[int]: ...
 
-    def variables(self, thinking: bool) -> TemplateVariables:
+    def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
         """Return what tells the template whether the model is to reason."""
 
     def prompt_end(self, thinking: bool) -> Pieces:
@@ -43,6 +43,9 @@ class ReasoningFormat(Protocol):
 
     def reply_start(self, prompt_ids: Sequence[int], text: str, reasoning: str) -> Pieces:
         """Write a reply's beginning as the model would have."""
+
+    def closing(self) -> Pieces:
+        """Return what ends the reasoning, and opens the answer."""
 
     def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str]:
         """Return a grammar's rules for the reasoning, and for what opens an answer in words."""
@@ -73,8 +76,18 @@ class Tagged:
     def stop_ids(self, declared: set[int]) -> set[int]:
         return declared
 
-    def variables(self, thinking: bool) -> TemplateVariables:
-        return {"enable_thinking": thinking} if self.can_switch else {}
+    def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
+        variables: dict[str, bool | str] = {"enable_thinking": thinking} if self.can_switch else {}
+        template = self._tokenizer.info.chat_template
+        if effort and thinking and "reasoning_effort" in template:
+            is_renamed = effort == "high" and "xhigh" in template  # as Qwen3.8 calls its highest
+            variables["reasoning_effort"] = "xhigh" if is_renamed else effort
+        return variables
+
+    def closing(self) -> Pieces:
+        tags = self._tags
+        gap = RESPONSE_OPEN if self._wraps_answer else tags.after_closer
+        return [tags.after_opener, self._ids.get(tags.closer, tags.closer), gap]
 
     def prompt_end(self, thinking: bool) -> Pieces:
         return []
@@ -128,8 +141,12 @@ class Harmony:
         ends = [single_tokens(self._tokenizer, [token]) for token in ("<|return|>", "<|call|>")]
         return declared.union(*(found.values() for found in ends)) - {self._ids[END]}
 
-    def variables(self, thinking: bool) -> TemplateVariables:
-        return {} if thinking else {"reasoning_effort": "low"}
+    def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
+        effort = effort if thinking else "low"
+        return {"reasoning_effort": effort} if effort else {}
+
+    def closing(self) -> Pieces:
+        return [self._ids[END], self._ids[START], "assistant", *self._header("final")]
 
     def prompt_end(self, thinking: bool) -> Pieces:
         return [] if thinking else self._header("final")

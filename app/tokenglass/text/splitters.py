@@ -27,6 +27,8 @@ RECIPIENT = "to="
 class PlainText:
     """Takes everything for the answer."""
 
+    is_reasoning = False
+
     def push(self, text: str) -> TextDelta:
         return TextDelta(text)
 
@@ -59,6 +61,10 @@ class TagSplitter:
         self._trim = False  # drop the white space after a tag
         self._skipped = ""  # and this word, if it comes next
         self._held = ""  # what may yet be that word
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self._closer is not None
 
     def open(self, by_token: bool, label: str = "") -> None:
         self._opening = None
@@ -166,6 +172,10 @@ class HarmonySplitter:
         if header is not None:
             self._header = header
             self.mark(MESSAGE)
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self._header is None and not self._is_answer
 
     def mark(self, token: str) -> TextDelta:
         header = self._header or ""

@@ -79,6 +79,9 @@ class MarkerScanner:
 class Splitter(Protocol):
     """Sets reasoning apart from the answer."""
 
+    @property
+    def is_reasoning(self) -> bool: ...
+
     def push(self, text: str) -> TextDelta: ...
 
     def mark(self, token: str) -> TextDelta | None:
@@ -141,6 +144,10 @@ class ReplyText:
     @property
     def stopped(self) -> bool:
         return self._scanner.found or bool(self._calls and self._calls.has_ended)
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self._splitter.is_reasoning
 
     @property
     def stop_text(self) -> str:

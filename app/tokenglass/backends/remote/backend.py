@@ -16,7 +16,7 @@ from tokenglass.core.events import Event, Failed, Finished, ModelInfo, PromptTok
 from tokenglass.core.messages import Message, alternating, pictures_in
 from tokenglass.core.openai_messages import to_openai
 from tokenglass.core.requests import Request
-from tokenglass.core.settings import ModelOptions
+from tokenglass.core.settings import NO_LIMIT, ModelOptions
 from tokenglass.core.steps import InThread, Steps
 from tokenglass.core.tools import Tool, ToolOffer, as_json
 from tokenglass.core.trace import NO_ID
@@ -179,12 +179,13 @@ class RemoteBackend:
     def _body(self, request: Request) -> dict[str, Any]:
         decoding = request.decoding
         prefix = _prefix(request)
+        effort = decoding.reasoning_effort if decoding.thinking else "none"  # Ollama's only switch
         body: dict[str, Any] = {
             "model": self._model,
             "messages": to_openai([*alternating(with_instructions(request)), *prefix]),
             "stream": True,
             "stream_options": {"include_usage": True},
-            "max_tokens": decoding.max_tokens,
+            "max_tokens": decoding.max_tokens if decoding.max_tokens < NO_LIMIT else None,
             "temperature": 0 if decoding.is_greedy else decoding.temperature,
             "top_p": max(decoding.top_p, 1e-6),  # vLLM refuses 0
             "top_k": decoding.top_k or -1,  # the "off" that all servers know
@@ -193,7 +194,7 @@ class RemoteBackend:
             "repeat_penalty": decoding.repetition_penalty,  # llama.cpp's name for it
             "frequency_penalty": decoding.frequency_penalty or None,  # some models refuse even 0
             "presence_penalty": decoding.presence_penalty or None,
-            "reasoning_effort": None if decoding.thinking else "none",  # Ollama's only switch
+            "reasoning_effort": effort or None,
             "seed": decoding.seed,
             "stop": list(decoding.stop) or None,
         }

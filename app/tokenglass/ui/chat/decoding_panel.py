@@ -9,7 +9,7 @@ from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import QLineEdit, QMenu, QPlainTextEdit, QWidget
 
 from tokenglass.chat.presets import Preset, apply_preset, preset_name
-from tokenglass.core.settings import NO_BEAMS
+from tokenglass.core.settings import EFFORTS, NO_BEAMS
 from tokenglass.store.preferences import as_preset
 from tokenglass.ui.chat.scales import SCALES
 from tokenglass.ui.chat.schema_dialog import SchemaDialog
@@ -20,6 +20,7 @@ from tokenglass.ui.widgets.controls import (
     Label,
     MenuButton,
     ScrollPane,
+    Switch,
     segments,
 )
 from tokenglass.ui.widgets.layouts import ANY_HEIGHT, column, framed, row
@@ -28,7 +29,7 @@ from tokenglass.ui.widgets.slider import SettingSlider
 
 SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
 BEAMS_ONLY = ("beams", "length_penalty")
-FOLDED = ("frequency_penalty", "presence_penalty")
+FOLDED = ("frequency_penalty", "presence_penalty", "thinking_budget")
 USUAL_BEAMS = 4
 MORE = "System prompt, seed and more"
 
@@ -59,6 +60,13 @@ class DecodingPanel(QWidget):
         prompts.show_choice("Saved", "Saved system prompts")
         prompts.setMenu(self.prompt_menu)
         self.schema = Button("Answer in JSON…", "brackets-curly", "quiet")
+        self.efforts = {
+            each: Button(
+                each.capitalize() or "Auto", look="segment", name=f"Effort: {each or 'auto'}"
+            )
+            for each in ("", *EFFORTS)
+        }
+        self.loop_guard = Switch("Stop a reply that repeats itself")
         self._folded = framed(
             column(
                 row(Label("System prompt"), None, prompts),
@@ -70,6 +78,10 @@ class DecodingPanel(QWidget):
                 self.stop_text,
                 Label("A reply ends before any of them. \\n is a line break.", "hint", True),
                 *(self.sliders[name] for name in FOLDED),
+                Label("Reasoning effort"),
+                segments(*self.efforts.values()),
+                Label("Only some models take one.", "hint"),
+                row(self.loop_guard, Label("Stop a reply that repeats itself", "plain"), None),
                 row(self.schema, None),
                 spacing=5,
             )
@@ -113,6 +125,11 @@ class DecodingPanel(QWidget):
             slider.changed.connect(partial(self._set, name))
         for button in (self.greedy, self.sample, self.beam):
             button.clicked.connect(self._set_strategy)
+        for effort, button in self.efforts.items():
+            button.clicked.connect(
+                lambda _=False, level=effort: self._set("reasoning_effort", level)
+            )
+        self.loop_guard.clicked.connect(partial(self._set, "loop_guard"))
         self.schema.clicked.connect(self.choose_schema)
         self.more.toggled.connect(self._unfold)
         self.seed.textEdited.connect(lambda text: self._set("seed", int(text) if text else None))
@@ -196,6 +213,8 @@ class DecodingPanel(QWidget):
         (self.beam if searches else self.greedy if decoding.greedy else self.sample).setChecked(
             True
         )
+        self.efforts[decoding.reasoning_effort].setChecked(True)
+        self.loop_guard.setChecked(decoding.loop_guard)
         for setting, slider in self.sliders.items():
             slider.show_value(getattr(decoding, setting))
             unused = "This server doesn't take it." if setting in lacks else ""

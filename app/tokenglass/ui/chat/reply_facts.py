@@ -1,6 +1,6 @@
 """A reply's figures and settings, in words."""
 
-from tokenglass.core.settings import Decoding
+from tokenglass.core.settings import NO_LIMIT, Decoding
 from tokenglass.core.units import count_of, format_bytes, format_rate, format_seconds
 from tokenglass.store.records import GenerationInfo
 
@@ -11,6 +11,8 @@ def ending(generation: GenerationInfo) -> str:
     """Say why it was cut off; empty if it wasn't."""
     if generation.status == "length" and generation.stats and generation.stats.is_context_full:
         return "Context full"
+    if generation.stats and generation.stats.loop_at is not None:
+        return "Ended in a loop"
     return ENDINGS.get(generation.status, "")
 
 
@@ -19,6 +21,7 @@ def summary(generation: GenerationInfo) -> str:
         ending(generation),
         (f"Beam {generation.beam}" if generation.beam else ""),
     ]
+    parts += ["Steered out of a loop"] * generation.avoids_loop
     parts += ["No cache" for _, decoding in generation.settings[:1] if not decoding.cache]
     if (stats := generation.stats) and stats.ttft_s is not None:
         parts += [
@@ -54,6 +57,8 @@ def details(generation: GenerationInfo) -> str:
             + (f", compressed to {stats.kv_format}" if stats.kv_format != "auto" else ""),
             f"Seed: {stats.seed}",
         ]
+        if stats.reasoning_cut_at is not None:
+            lines.append(f"Its reasoning was closed for it at token {stats.reasoning_cut_at:,}")
         if stats.drafted_tokens:
             lines.append(
                 f"Drafted from earlier text: {count_of(stats.drafted_tokens, 'token')}, "
@@ -81,7 +86,7 @@ def settings_in_words(decoding: Decoding) -> str:
     penalties = {"frequency": decoding.frequency_penalty, "presence": decoding.presence_penalty}
     in_use = "".join(f", {name} penalty {value:g}" for name, value in penalties.items() if value)
     stops = "".join(f", stop at “{text}”" for text in decoding.stop)
-    return (
-        f"{choice}, repetition penalty {decoding.repetition_penalty:g}{in_use}, "
-        f"max tokens {decoding.max_tokens:,}{stops}"
-    )
+    limits = {"max tokens": decoding.max_tokens, "thinking budget": decoding.thinking_budget}
+    in_use += "".join(f", {name} {value:,}" for name, value in limits.items() if value < NO_LIMIT)
+    in_use += f", {decoding.reasoning_effort} effort" * bool(decoding.reasoning_effort)
+    return f"{choice}, repetition penalty {decoding.repetition_penalty:g}{in_use}{stops}"

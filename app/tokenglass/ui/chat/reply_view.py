@@ -56,6 +56,7 @@ class ReplyView(MessageView):
         self.model = ElidedLabel(look="hint")
         self.waiting = Label(look="muted")
         self.thought = FoldButton("Reasoning", "quiet", False)
+        self.answer_now = Button("Answer now", look="pill", name="End the reasoning, and answer")
         self.reasoning = MarkdownView("The model's reasoning")
         self.reasoning.setObjectName("reasoning")
         self.tokens = TokenFlow("The reply's tokens")
@@ -75,7 +76,8 @@ class ReplyView(MessageView):
         self._footer_layout = row(buttons, self.figures, spacing=0)
         self._footer = framed(self._footer_layout)
         self._footer.setMinimumWidth(1)
-        text = row(self.thought, None), self.reasoning, self.body, self.tokens, self.no_tokens
+        heading = row(self.thought, self.answer_now, None)
+        text = heading, self.reasoning, self.body, self.tokens, self.no_tokens
         below = self.error, self._sources_place, self._footer, self.details
         self._lay_out(self.model, *text, self._cards_place, self.waiting, *below, spacing=6)
         self.details.hide()
@@ -84,6 +86,7 @@ class ReplyView(MessageView):
         self.continue_reply.clicked.connect(lambda: conversation.continue_reply(message))
         self.compare.clicked.connect(lambda: conversation.compare(message))
         self.figures.toggled.connect(self.details.setVisible)
+        self.answer_now.clicked.connect(conversation.answer_now)
         self.thought.clicked.connect(self.stream)
         self.tokens.chosen.connect(self._choose)
         inspection.changed.connect(self._mark_chosen)
@@ -131,6 +134,8 @@ class ReplyView(MessageView):
         if (is_thinking := bool(reasoning) and not (content or self.cards)) != self._is_thinking:
             self._is_thinking = is_thinking  # open until the answer begins
             self.thought.setChecked(is_thinking)
+        is_local = bool(pending and not pending.is_remote and not searching)
+        self.answer_now.setVisible(writing and is_thinking and is_local)
         self.thought.setVisible(bool(reasoning) and not as_tokens)
         for view, text in (
             (self.reasoning, reasoning * self.thought.isChecked()),

@@ -1,7 +1,12 @@
 """The ranges of the sampling sliders, and what each one does."""
 
+from typing import Any
+
+from tokenglass.core.settings import NO_LIMIT
 from tokenglass.ui.widgets.slider import Scale
 
+LIMIT: dict[str, Any] = {"low": 0, "high": 4096, "step": 16, "most": 999_999}
+LIMIT |= {"zero_is_off": True, "off_value": NO_LIMIT}
 SCALES = {
     "temperature": Scale("Temperature", "Low is predictable, high is surprising.", 0, 2, 0.01, 100),
     "top_k": Scale("Top-k", "Keep only this many likeliest tokens.", 0, 200, 1, 999_999, True),
@@ -20,7 +25,8 @@ SCALES = {
     "presence_penalty": Scale(
         "Presence penalty", "Any use in the reply makes a token less likely.", -2, 2, 0.05, 2
     ),
-    "max_tokens": Scale(
-        "Max tokens", "The most tokens that a reply may have.", 16, 4096, 16, 999_999
+    "max_tokens": Scale("Max tokens", "The most tokens that a reply may have.", **LIMIT),
+    "thinking_budget": Scale(
+        "Thinking budget", "After this many tokens of reasoning, the model must answer.", **LIMIT
     ),
 }

@@ -199,6 +199,9 @@ class Conversation(QObject):
     def stop(self) -> None:
         self._replies.stop()
 
+    def answer_now(self) -> None:
+        self._replies.answer_now()
+
     def decide(self, call: ToolCall, may_run: bool, for_good: bool = False) -> None:
         self._replies.decide(call, may_run, for_good)
 

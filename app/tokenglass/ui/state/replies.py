@@ -1,12 +1,14 @@
 """Runs a turn for each reply that the session begins, and records the turn's events."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
 from tokenglass.backends.host import ModelHost
+from tokenglass.chat.branching import avoid_loop
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.turn import Began, Called, Calling, Continued, Turn, TurnEvent
 from tokenglass.core.events import Failed, Finished
@@ -93,6 +95,11 @@ class Replies(QObject):
         else:
             with self._chats.changing() as session:
                 session.drop_reply(reply.chat)
+
+    def answer_now(self) -> None:
+        """Close the reasoning of the reply on show."""
+        if (reply := self.pending) and (started := self.running.get(reply.request.id)):
+            started.turn.adjust(replace(reply.generation.settings[-1][1], thinking_budget=0))
 
     def stop_all(self) -> None:
         with self._chats.changing() as session:
@@ -195,6 +202,8 @@ class Replies(QObject):
             return
         with self._chats.changing():
             reply = session.apply(event)
+            if reply and isinstance(event, Finished) and not session.pending_in(reply.chat):
+                avoid_loop(session, reply)
         if reply and isinstance(event, Finished):
             self.finished.emit(reply)
         if isinstance(event, Failed) and event.refused:

@@ -19,6 +19,7 @@ class Scale:
     most: float  # that can be typed; the slider covers the useful range
     zero_is_off: bool = False
     least: float | None = None  # that can be typed, if that is not the first step
+    off_value: int = 0  # that the setting has while the slider is at 0
 
     @property
     def whole(self) -> bool:
@@ -56,8 +57,9 @@ class SettingSlider(QWidget):
 
     def show_value(self, value: float) -> None:
         with QSignalBlocker(self.slider), QSignalBlocker(self.box):
-            self.box.setValue(value)
+            self.box.setValue(0 if value == self._scale.off_value else value)
             self.slider.setValue(round(self.box.value() / self._scale.step))
 
     def _choose(self, value: float) -> None:
+        value = value or self._scale.off_value
         self.changed.emit(round(value) if self._scale.whole else round(value, 2))
