@@ -19,6 +19,7 @@ from tokenglass.core.sources import Given, Passage
 from tokenglass.documents.tables import querying
 from tokenglass.documents.tables.database import Database
 from tokenglass.documents.tables.finding import tables_in
+from tokenglass.documents.tables.mentions import mentions_in
 from tokenglass.documents.tables.values import typed
 from tokenglass.documents.unfounded import not_in_files
 
@@ -65,6 +66,10 @@ def test_cells_become_the_values_that_they_show(cells, values):
     [
         (["03/04/2026", "05/06/2026"], "taken as day first"),
         (["5 €", "7 $"], "mixes $, €"),
+        (["$1.5M", "$300k"], "mixes $ M, $ k"),
+        (["1.5k", "200"], "mixes bare numbers, k"),
+        (["1.234", "2.500"], "1.234 is taken as 1234"),
+        (["1;50", "2"], "Longer than the header"),
         ([*"12345", "ask Bo"], "such as “ask Bo”, are left out"),
     ],
 )
@@ -85,6 +90,97 @@ def test_titles_notes_and_totals_are_no_rows(seed):
     lines += [[label, "", f"{sum(sums):.2f}"], [], ["Source: the ledger"]]
     text = "\n".join(gap.join(cell.replace(".", point) for cell in line) for line in lines)
     assert columns(text)[0]["Sum"] == sums
+
+
+@pytest.mark.parametrize(
+    ("rows", "amounts"),
+    [
+        (
+            "a,x,100/b,x,200/N,Subtotal,300/c,x,5/d,x,70/S,Subtotal,75/All,Total,375",
+            [100, 200, 5, 70],
+        ),
+        ("a,x,50/North total,x,50/c,x,5/d,x,2/South total,x,7/e,x,1", [50, 5, 2, 1]),
+        ("a,x,100/b,x,200/c,x,7/Grand total:,x,310", [100, 200, 7]),
+        ("All,,600/a,x,100/b,x,200/c,x,300/d,x,0", [100, 200, 300, 0]),
+        ("a,x,100/b,x,200/c,x,301/Total,,601/Average,,200.33", [100, 200, 301]),
+        ("Shell,x,10/TotalEnergies,,20/Total,x,36/Aral,total,7", [10, 20, 36, 7]),
+        ("Ann,x,3/Bo,,/Cy,x,4/Di,,", [3, None, 4, None]),
+        ("North/a,x,1/b,x,3/South/c,x,2/Draft", [1, 3, 2]),
+        ('a,"x/y",3/5" pipe,x,4/"open,x,5/d,x,6', [3, 4, 5, 6]),
+        pytest.param(f"a,{'x' * 200_000},1/b,x,2", [1, 2], id="a long cell"),
+    ],
+)
+def test_every_record_counts_and_nothing_else_does(rows, amounts):
+    assert columns(f"Item,Kind,Sum/{rows}".replace("/", "\n"))[0]["Sum"] == amounts
+
+
+def test_a_record_that_equals_the_sum_before_it_by_chance_is_kept():
+    chance = random.Random(1)
+    amounts = [chance.randint(-30, 30) for _ in range(2000)]
+    lines = (f"a,{'x' * (n % 3 > 0)},{amount}" for n, amount in enumerate(amounts))
+    assert columns("\n".join(["Item,Memo,Sum", *lines]))[0]["Sum"] == amounts
+
+
+def test_a_row_that_is_left_out_or_in_doubt_is_shown():
+    notes = columns("Firm,Sum\na,10\nTotal,25\nb,7\nc,1\nAll,43\nSource: the ledger")[1]
+    assert all(each in notes for each in ("“Total, 25”", "“All, 43”", "“Source: the ledger”"))
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "headings"),
+    [
+        ("a.csv", "Account,123/" * 10 + "Day,Who,Sum/2026-01-01,a,1", ["Day", "Who", "Sum"]),
+        ("a.csv", "Who,Note,Note/a,b,c", ["Who", "Note", "Note (2)"]),
+        ("a.csv", "Who,2026-01-01,2026-02-01/a,1,2", ["Who", "2026-01-01", "2026-02-01"]),
+        ("a.xlsx", "|Sales|Sales|Sales|/|Who|2025|2026|/|a|1|2|", ["Who", "2025", "2026"]),
+        ("a.xlsx", "|Who|Sum|Sum|/|Who|2025|2026|/|a|1|2|", ["Who", "Sum 2025", "Sum 2026"]),
+    ],
+)
+def test_the_header_is_found_and_takes_no_record(name, lines, headings):
+    found = columns(lines.replace("/", "\n"), name)[0]
+    assert [*found] == headings and all(len(each) == 1 for each in found.values())
+
+
+def test_a_file_without_a_header_keeps_its_first_row():
+    assert columns("2026-01-01,a,10\n2026-01-02,b,20")[0]["Column 3"] == [10, 20]
+
+
+GAPS = Document("a.csv", "Id,Item,State,Rate\n1,a,paid,\n2,b,,1.0845\n" + "3,c,open,2\n" * 8)
+
+
+@pytest.mark.parametrize(
+    ("sql", "outcome"),
+    [
+        ("SELECT item, rate FROM data ORDER BY rate ASC LIMIT 1", "Item: b; Rate: 1.0845"),
+        ("SELECT COUNT(*) FROM data WHERE state != 'open'", "The number of rows: 2"),
+        ("SELECT COUNT(*) FROM data WHERE state NOT IN ('open', 'paid')", "The number of rows: 1"),
+        ("SELECT COUNT(rate) FROM data", "The number of values of Rate: 9"),
+        ("WITH t AS (SELECT * FROM data) SELECT MAX(rate) FROM t", "The highest Rate: 2"),
+        ("SELECT id FROM data", "Id: 1"),
+        ("select rate from data\nlimit 8", "Rate: empty"),
+        ("SELECT SUM(item) FROM data", "The query failed: Item is not a column of numbers."),
+        ("SELECT 12345", "The query failed: it doesn't read the table."),
+    ],
+)
+def test_a_result_is_what_its_words_say(sql, outcome):
+    assert ask(sql, GAPS).outcome.startswith(outcome)
+
+
+@pytest.mark.parametrize(
+    ("clause", "words"),
+    [
+        ("WHERE item NOT LIKE '%a%'", "where Item does not contain “a”"),
+        ("WHERE rate NOT BETWEEN 1 AND 2", "where Rate is not between 1 and 2"),
+        ("ORDER BY rate DESC, item LIMIT 1", "sorted by Rate from high to low, Item, the first 1"),
+    ],
+)
+def test_the_words_keep_negations_and_directions(clause, words):
+    assert ask(f"SELECT item FROM data {clause}", GAPS).words == f"Item, {words}"
+
+
+def test_the_dash_of_a_range_is_no_minus():
+    database = Database(tables_in(SALES)[0])
+    assert mentions_in("Amounts of 10-20, or -5?", database, None).numbers == ["10", "20", "-5"]
 
 
 def test_a_table_that_goes_on_over_pages_is_one():

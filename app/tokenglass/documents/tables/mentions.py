@@ -51,7 +51,7 @@ def mentions_in(question: str, database: Database, embed: Embed | None) -> Menti
     for number, names in enumerate(MONTHS, 1):
         rest, count = re.subn(rf"(?<!^)\b({names})\b|(?<!\d){number}[月월]", " ", rest, flags=re.I)
         found.months += [number] * bool(count)
-    for written in re.findall(r"-?[0-9]+(?:[.,][0-9]+)*", rest):
+    for written in re.findall(r"(?:(?<!\w)-)?[0-9]+(?:[.,][0-9]+)*", rest):
         ways = dict.fromkeys([written.replace(",", ""), written.replace(".", "").replace(",", ".")])
         found.numbers += [each for each in ways if each.count(".") < 2]
     found.words = [*dict.fromkeys(re.findall(r"[^\W\d]{3,}", rest))][:MOST_WORDS]

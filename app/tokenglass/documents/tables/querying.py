@@ -12,7 +12,7 @@ from tokenglass.core.messages import Document, Message
 from tokenglass.core.sources import Passage, Query
 from tokenglass.core.worker_process import NoAnswer, Worker
 from tokenglass.documents.tables.asking import grammar_for, prompt_for
-from tokenglass.documents.tables.database import Database
+from tokenglass.documents.tables.database import NAME, Database
 from tokenglass.documents.tables.finding import Table
 from tokenglass.documents.tables.mentions import Embed, Mentions, mentions_in
 from tokenglass.documents.tables.running import QueryError, run_query
@@ -24,7 +24,13 @@ PATIENCE_S = 10
 FEW_NUMBERS = 6
 LONGEST_CELL = 200
 LONGEST_RESULT = 2000  # characters
-SELECT = re.compile(r"\bSELECT\b(?:'[^']*'|[^;`])*", re.IGNORECASE)
+SELECT = re.compile(r"\b(?:WITH \w+ AS\s*\(|SELECT\b)(?:'[^']*'|[^;`])*", re.IGNORECASE)
+STRING = r"(?:'[^']*')++"
+EXCLUSION = re.compile(
+    rf"{STRING}|\b(?:WHERE|AND|OR) (\w+ (?:!= (?!''){STRING}|NOT IN \((?:{STRING},? ?)+\)))"
+)
+LAST_ORDER = re.compile(r"(\bORDER BY [^']*?)(\s+LIMIT \d+)?$", re.IGNORECASE)
+NO_AMOUNT = re.compile(r"(^|_)(id|no|nr|year|code)_?$|_number$")
 
 Write = Callable[[Sequence[Message], int, str], str]  # with a limit in tokens, and a grammar
 
@@ -72,23 +78,50 @@ class Querier:
                 run = partial(
                     worker.call, PATIENCE_S, run_query, database.image, cancel=self.cancel
                 )
-                result = run(sql)
+                result = run(_minding_gaps(sql))
                 if result[2] > FEW_NUMBERS and (summed := _summed(sql, database)):
                     query = replace(query, sql=summed, words=in_words(summed, database.fields))
-                    result = run(summed)
+                    result = run(_minding_gaps(summed))
         except (NoAnswer, QueryError) as error:
             return replace(query, error=str(error) or "it took too long")
+        if fault := _fault_in(sql, database):
+            return replace(query, error=fault)
         used = {"", *(each.heading for each in database.fields if each.name in sql)}
         notes = [note for heading, note in database.notes.items() if heading in used]
         return replace(query, result=_result(*result, database), notes=" ".join(notes))
 
 
+def _fault_in(sql: str, database: Database) -> str:
+    """Find what SQLite would run without complaint, to give a figure that means nothing."""
+    if not re.search(rf"\bFROM\s+\W?{NAME}\b", sql, re.IGNORECASE):
+        return "it doesn't read the table"
+    added = re.findall(r'\b(?:sum|avg|total)\("?(\w+)"?\)', sql.lower())
+    wrong = (each for each in database.fields if each.name in added and each.kind != "number")
+    return next((f"{each.heading} is not a column of numbers" for each in wrong), "")
+
+
+def _minding_gaps(sql: str) -> str:
+    """Make it do as its words say: an empty cell is not the lowest, and it "is not" any value."""
+
+    def or_empty(found: re.Match[str]) -> str:
+        return found[0].replace(found[1], f"coalesce({found[1]}, 1)") if found[1] else found[0]
+
+    def last(found: re.Match[str]) -> str:
+        is_plain = found[1].count("(") == found[1].count(")")
+        is_plain = is_plain and not re.search(r"\b(NULLS|LIMIT)\b", found[1], re.IGNORECASE)
+        return f"{found[1]} NULLS LAST{found[2] or ''}" if is_plain else found[0]
+
+    return LAST_ORDER.sub(last, EXCLUSION.sub(or_empty, sql))
+
+
 def _summed(sql: str, database: Database) -> str:
     """Turn a query for a list of numbers into one for their total. No model should add them."""
-    found = re.fullmatch(r"SELECT (\w+)( FROM (?:(?! ORDER BY | GROUP BY | LIMIT ).)*)", sql)
-    if found and any(each.name == found[1] and each.kind == "number" for each in database.fields):
-        return f"SELECT SUM({found[1]}){found[2]}"
-    return ""
+    plain = r"SELECT (\w+)(\sFROM (?:(?!\b(?:ORDER BY|GROUP BY|LIMIT|UNION)\b).)*)"
+    found = re.fullmatch(plain, sql, re.IGNORECASE | re.DOTALL)
+    amounts = [
+        f.name for f in database.fields if f.kind == "number" and not NO_AMOUNT.search(f.name)
+    ]
+    return f"SELECT SUM({found[1]}){found[2]}" if found and found[1] in amounts else ""
 
 
 def _result(
@@ -122,7 +155,8 @@ def _shown(value: object, unit: str) -> str:
     if 0 < abs(value) < 1:
         digits = f"{value:.4g}"
     else:  # a year has no comma
-        digits = f"{value:{',' * (abs(value) >= 10_000)}.2f}".removesuffix(".00")
+        places = next((n for n in (2, 3, 4) if round(value, n) == round(value, 7)), 2)  # a rate
+        digits = f"{value:{',' * (abs(value) >= 10_000)}.{places}f}".removesuffix(".00")
     return (
         f"{unit}{digits}" if unit in ("$", "£", "¥") and value >= 0 else f"{digits} {unit}".strip()
     )

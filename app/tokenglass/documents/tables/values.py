@@ -32,7 +32,13 @@ DURATION = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?")
 DATE = re.compile(r"(\d{1,4})[-./年] ?(\d\d?)[-./月] ?(\d{1,4})日?(?:[ T,]+\d\d?:\d\d.{0,16})?")
 NAMED_MONTHS = "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"
 NOTHING = frozenset(["", "-", "–", "—", "n/a", "N/A", "NA", "NULL", "null", "NaN", "nan"])
-TOTAL = re.compile(r"total|\bsum\b|summe|gesamt|итог|всего|合计|合計|总计|小计|รวม", re.IGNORECASE)
+TOTAL = re.compile(
+    r"\b(sub)?tota+l[es]?\b|\bsum\b|summe\b|\b(ins)?gesamt|итог|всего|合计|合計|总计|小计|รวม",
+    re.IGNORECASE,
+)
+ONLY_TOTAL = re.compile(rf"\W*(grand |sub-|sous-)?\w{{0,8}}({TOTAL.pattern})\w{{0,2}}\W*", re.I)
+REMARK = re.compile(r"^[*†(\[]|: |(\S+ ){4}")
+AFTER_THE_TOTAL = 5  # rows, at most, that give an average or the like
 
 Value = float | int | str | None
 Kind = Literal["number", "date", "text"]
@@ -55,23 +61,65 @@ class Typed:
 def typed(table: Table) -> Typed:
     """Read all rows. Totals, and notes that stand alone in a row, are left out."""
     header = table.header[:MOST_COLUMNS]
-    rows = [row for row in table.rows() if len(header) < 3 or not _stands_alone(row)]
+    width = len(table.header)
+    rows = [*table.rows()]
+    told = [f"Only the first {MOST_COLUMNS} columns are read."] * (width > MOST_COLUMNS)
+    if remarks := _remark_rows(rows, width, bool(table.delimiter)):
+        told.append(f"Left out, as headings or notes: {_some(rows, remarks)}.")
+        rows = [row for n, row in enumerate(rows) if n not in remarks]
+    named = max((n + 1 for n, name in enumerate(header) if name), default=width)
+    last = named if table.delimiter and width <= MOST_COLUMNS else width
+    if too_long := {n for n, row in enumerate(rows) if any(row[last:])}:
+        told.append(f"Longer than the header, so perhaps misread: {_some(rows, too_long)}.")
     cells = [*islice(zip_longest(header, *rows, fillvalue=""), len(header))]
     sample = [cell for column in cells for cell in column[1:CELLS_SAMPLED]]
     has_comma = _has_decimal_comma(sample, table.delimiter == ";")
     found = Typed([])
     for place, (heading, *own) in enumerate(cells):
         if heading or any(own):
+            if heading and (same := header[:place].count(heading)):
+                heading = f"{heading} ({same + 1})"
             found.columns += _columns(heading or f"Column {place + 1}", own, has_comma, found.notes)
-    if totals := _total_rows(rows, found.columns):
-        found.notes[""] = f"Left out, as totals of other rows: {count_of(len(totals), 'row')}."
+    called = {n for n, row in enumerate(rows) if TOTAL.search("\n".join(row))}
+    if totals := _total_rows(rows, found.columns, called):
+        told.append(f"Left out, as totals of other rows: {_some(rows, totals)}.")
         for column in found.columns:
             column.values = [each for n, each in enumerate(column.values) if n not in totals]
+    if doubtful := {
+        n
+        for n in called - totals
+        if TOTAL.search(rows[n][0]) or any(map(ONLY_TOTAL.fullmatch, rows[n]))
+    }:
+        told.append(f"Counted, though perhaps totals of other rows: {_some(rows, doubtful)}.")
+    if told:
+        found.notes[""] = " ".join(told)
     return found
 
 
-def _stands_alone(row: list[str]) -> bool:
-    return bool(row[0]) and not any(row[1:])
+def _some(rows: Sequence[list[str]], places: set[int]) -> str:
+    example = ", ".join(filter(None, rows[min(places)]))[:40]
+    return f"{count_of(len(places), 'row')}{', such as' if len(places) > 1 else ','} “{example}”"
+
+
+def _remark_rows(rows: Sequence[list[str]], width: int, is_csv: bool) -> set[int]:
+    """Find the headings of sections, and the notes at the end.
+
+    A row with only its first cell may also be a record with gaps. So it takes a heading right
+    under the header for any row among the others to count as one.
+    """
+
+    def stands_alone(row: list[str]) -> bool:
+        if any(row[1:]):  # it may be merged
+            return not is_csv and len(set(row) - {""}) == 1 and bool(REMARK.search(row[0]))
+        is_figure = NUMBER.fullmatch(row[0]) or DATE.fullmatch(row[0])
+        return width > 1 and not is_figure and (width > 2 or bool(REMARK.search(row[0])))
+
+    alone = {n for n, row in enumerate(rows) if stands_alone(row)}
+    end = next((n + 1 for n in reversed(range(len(rows))) if n not in alone), 0)
+    among = {n for n in alone if n < end}
+    if 0 in among and not any(n + 1 in among for n in among - {0}):
+        return alone
+    return {n for n in alone - among if (end and not among) or REMARK.search(rows[n][0])}
 
 
 def _columns(
@@ -104,13 +152,20 @@ def _columns(
         return [column("number", {each: _hours(each) for each in distinct}, "hours")]
     if not holds(NUMBER.fullmatch) or any(map(CODE.fullmatch, sample)):
         return [Column(heading, "text", [cell or None for cell in cells])]
+    is_open = _has_decimal_comma(sample, True) != _has_decimal_comma(sample, False)
     has_comma = _has_decimal_comma(sample, has_comma)
     amounts = {each: _amount(each, has_comma) for each in distinct}
-    units = {unit for _, unit in amounts.values()} - {""}
+    units = {unit for number, unit in amounts.values() if number}
+    if all(re.fullmatch(CURRENCY, unit) for unit in units - {""}):  # often only one row has it
+        units -= {""}
     numbers: dict[str, Value] = {each: number for each, (number, _) in amounts.items()}
+    if is_open and has_comma and (cell := next((c for c in sample if "." in c and numbers[c]), "")):
+        notes[heading] = f"In {heading}, {cell} is taken as {numbers[cell]}."
     if len(units) < 2:
         return [column("number", numbers, "".join(units))]
-    notes[heading] = f"{heading} mixes {', '.join(sorted(units)[:5])}, and nothing is converted."
+    listed = ", ".join(unit or "bare numbers" for unit in sorted(units)[:5])
+    mixes = f"{heading} mixes {listed}, and nothing is converted."
+    notes[heading] = f"{notes.get(heading, '')} {mixes}".strip()
     of_cells: list[Value] = [amounts.get(cell, (0, None))[1] for cell in cells]
     return [column("number", numbers), Column(f"{heading} unit", "text", of_cells)]
 
@@ -138,7 +193,8 @@ def _amount(cell: str, has_comma: bool) -> tuple[float | int | None, str]:
     except ValueError:
         return None, ""
     is_negative = (found["open"] or "+") != "+" or found["inner"] or found["last"]
-    return -number if is_negative else number, found["before"] or found["after"] or ""
+    unit = " ".join(filter(None, found.group("before", "after")))  # as in $3k
+    return -number if is_negative else number, unit
 
 
 def _hours(cell: str) -> float | None:
@@ -162,39 +218,93 @@ def iso_date(cell: str, is_day_first: bool) -> str | None:
     return None
 
 
-def _total_rows(rows: Sequence[list[str]], columns: list[Column]) -> set[int]:
-    """Find rows that add up others. Unlike those, they lack some text, or end the table."""
+def _total_rows(rows: Sequence[list[str]], columns: list[Column], called: set[int]) -> set[int]:
+    """Where amounts go up and down, a row can equal the sum before it by chance.
+
+    So one that isn't called a total counts only if many rows with the same gaps are totals too.
+    """
+    totals = _adding_rows(rows, columns, called, set())
+    if not (unnamed := totals - called - {len(rows) - 1}):
+        return totals
+    gaps = [tuple(map(bool, row)) for row in rows]
+    alike, adding = Counter(gaps), Counter(gaps[n] for n in totals)
+    ordinary = {gaps[n] for n in unnamed if 4 * adding[gaps[n]] < alike[gaps[n]]}
+    records = {n for n, each in enumerate(gaps[:-1]) if each in ordinary} - called
+    return _adding_rows(rows, columns, called, records) if records else totals
+
+
+def _adding_rows(
+    rows: Sequence[list[str]], columns: list[Column], called: set[int], records: set[int]
+) -> set[int]:
+    """Find rows that add up others. Unlike those, they lack some text, or end the table.
+
+    Or they are among `called`, which have a word for a total. `records` are known to be none.
+    """
     numbers = [each.values for each in columns if each.kind == "number"]
     others = [each.values for each in columns if each.kind != "number"]
-    usual = Counter(sum(values[n] is not None for values in others) for n in range(len(rows)))
-    most = usual.most_common(1)[0][0] if rows else 0
+    dates = [each.values for each in columns if each.kind == "date"]
+    texts = [sum(values[n] is not None for values in others) for n in range(len(rows))]
+    most = Counter(texts).most_common(1)[0][0] if rows else 0
     totals: set[int] = set()
     since_last, since_first = [0.0] * len(numbers), [0.0] * len(numbers)
     first_added = 0
+
+    def adds_up(place: int, sums: list[float], count: int) -> bool:
+        is_named = place in called
+        if not is_named and (
+            place in records or count < 2 or any(values[place] for values in dates)
+        ):
+            return False
+        return _adds_up([values[place] for values in numbers], sums, count, is_named)
+
     for place, row in enumerate(rows):
-        own = [values[place] for values in numbers]
-        lacks_text = len(usual) > 1 and sum(values[place] is not None for values in others) < most
-        is_last = place == len(rows) - 1
-        is_sparse = lacks_text or is_last or (len(others) < 2 and bool(TOTAL.match(row[0])))
-        if is_sparse:
-            adds_up = place - first_added > 1 and _adds_up(own, since_last, place - first_added)
-            adds_up = adds_up or (place > 2 and _adds_up(own, since_first, place))
-            is_named = any(TOTAL.search(cell) or cell.startswith("=SUM(") for cell in row)
-            if adds_up or (is_named and (lacks_text or any(map(TOTAL.fullmatch, row)))):
+        lacks_text, is_last = texts[place] < most, place == len(rows) - 1
+        if lacks_text or is_last or place in called:
+            label = next(filter(None, row))
+            says_so = (lacks_text or is_last) and ONLY_TOTAL.fullmatch(label)
+            is_bare = lacks_text and texts[place] <= 1  # but for its label
+            says_so = says_so or (is_bare and most > 2 and TOTAL.search(label))
+            if (
+                says_so
+                or any(cell.startswith("=SUM(") for cell in row if lacks_text)
+                or adds_up(place, since_last, place - first_added)
+                or (totals and adds_up(place, since_first, place))
+            ):
                 totals.add(place)
                 since_last, first_added = [0.0] * len(numbers), place + 1
                 continue
-        for at, value in enumerate(own):
-            if isinstance(value, int | float):
+        for at, values in enumerate(numbers):
+            if isinstance(value := values[place], int | float):
                 since_last[at] += value
                 since_first[at] += value
+    if totals and len(rows) - first_added <= AFTER_THE_TOTAL:
+        after = range(first_added, len(rows))
+        totals.update(after if all(texts[n] < most for n in after) else ())
+    if len(rows) > 3 and 0 not in totals:  # a total may also stand first
+        own = (values[0] for values in numbers)
+        rest = [
+            s - v if isinstance(v, int | float) else s
+            for v, s in zip(own, since_first, strict=True)
+        ]
+        totals.update([0] * adds_up(0, rest, len(rows) - 1))
     return totals
 
 
-def _adds_up(values: list[Value], sums: list[float], rows: int) -> bool:
-    """Tell whether at least half of the values are those sums, but for rounding."""
+def _adds_up(values: list[Value], sums: list[float], rows: int, is_named: bool) -> bool:
+    """Tell whether most of the values are those sums, but for rounding.
+
+    Half will do, if the row is called a total or its figures are too odd to be a chance.
+    """
     pairs = [
         (v, total) for v, total in zip(values, sums, strict=True) if isinstance(v, int | float)
     ]
-    equal = sum(abs(v - total) <= 0.005 * rows**0.5 and abs(v) > 10 for v, total in pairs)
-    return 2 * equal >= len(pairs) > 0
+
+    def is_equal(value: float, total: float) -> bool:
+        is_rounded = is_named and rows > 1 and value % 1 == 0 and abs(value) > 100
+        leeway = (0.5 if is_rounded else 0.005) * rows**0.5
+        least = 0 if is_named and rows > 1 else 10
+        return abs(value - total) <= leeway and abs(value) > least
+
+    equal = [v for v, total in pairs if is_equal(v, total)]
+    is_telling = (is_named and rows > 1) or any(v % 1 or abs(v) > 1000 for v in equal)
+    return bool(equal) and 2 * len(equal) + is_telling > len(pairs)

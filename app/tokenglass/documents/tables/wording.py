@@ -14,17 +14,24 @@ PHRASES = {
     r"^SELECT DISTINCT ": "each different ",
     rf"^SELECT | FROM {NAME}\b|;$": "",
     r"\bCOUNT\(DISTINCT ([^()]*)\)": r"the number of different \1",
-    r"\bCOUNT\([^()]*\)": "the number of rows",
+    r"\bCOUNT\((\*|1|)\)": "the number of rows",
+    r"\bCOUNT\(([^()]*)\)": r"the number of values of \1",
     r"\bsubstr\(([^(),]*), ?1, ?4\)": r"year of \1",
     r"\bsubstr\(([^(),]*), ?1, ?7\)": r"month of \1",
     r"\bSUM\(([^()]*)\)": r"the total of \1",
     r"\bAVG\(([^()]*)\)": r"the average of \1",
     r"\bMAX\(([^()]*)\)": r"the highest \1",
     r"\bMIN\(([^()]*)\)": r"the lowest \1",
+    # With several keys, each keeps its own direction.
+    r" ORDER BY ((?:[^,()]|\([^()]*\))*,.*?)(?= LIMIT|$)": r", sorted by \1",
     r" ORDER BY (.*?) DESC LIMIT 1$": r", taking the one where \1 is highest",
     r" ORDER BY (.*?)( ASC)? LIMIT 1$": r", taking the one where \1 is lowest",
     r" ORDER BY (.*?) DESC\b": r", sorted by \1 from high to low",
     r" ORDER BY (.*?)( ASC\b|(?= LIMIT)|$)": r", sorted by \1",
+    r" DESC\b": " from high to low",
+    r" ASC\b": "",
+    r" LIMIT (\d+), ?(\d+)": r" LIMIT \2 OFFSET \1",
+    r" OFFSET (\d+)": r" after skipping \1",
     r" LIMIT (\d+)": r", the first \1",
     " WHERE ": ", where ",
     " GROUP BY ": ", for each ",
@@ -33,7 +40,8 @@ PHRASES = {
     " IS NULL": " is empty",
     " NOT IN ": " is none of ",
     " IN ": " is one of ",
-    " BETWEEN ": " is between ",
+    " (?<!NOT )BETWEEN ": " is between ",
+    " NOT BETWEEN ": " is not between ",
     " >= ": " is at least ",
     " <= ": " is at most ",
     " != | <> ": " is not ",
@@ -55,10 +63,15 @@ def in_words(sql: str, fields: Sequence[Field]) -> str:
 
     def hold_string(found: re.Match[str]) -> str:
         text = found[2].replace("''", "'")
+        if found[1] and found[1].upper().startswith("NOT"):
+            verb, rest = _pattern(text).split(" ", 1)
+            return hold(f"is not {rest}" if verb == "is" else f"does not {verb[:-1]} {rest}")
         return hold(_pattern(text) if found[1] else f"“{text}”")
 
     headings = {each.name: each.heading for each in fields}
-    text = re.sub(f"(LIKE )?{STRING.pattern}", hold_string, sql.replace("\0", ""), flags=re.I)
+    text = re.sub(
+        rf"((?:\bNOT\s+)?LIKE\s+)?{STRING.pattern}", hold_string, sql.replace("\0", ""), flags=re.I
+    )
     text = re.sub(
         r'"?\b(\w+)\b"?(?!\()',
         lambda word: hold(headings[word[1]]) if word[1] in headings else word[0],
