@@ -14,7 +14,7 @@ from tokenglass.core.errors import Cancelled, ContextError, ModelError
 from tokenglass.core.messages import Document, Message, documents_in, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
-from tokenglass.core.sources import Passage
+from tokenglass.core.sources import Given, Passage
 from tokenglass.documents import embedding_models
 from tokenglass.documents import library as library_module
 from tokenglass.documents.choosing import NOTHING_GIVEN, Reader
@@ -370,3 +370,32 @@ def test_a_full_cache_disk_still_finds_passages_and_still_forgets(offline):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Quokka" in best.text([new]) and not index_file().exists()
+
+
+def after_a_turn(first, question, model, library, then, now):
+    """Return the messages of a project's second turn. Its files were `then`, and are `now`."""
+    request = Request((asking(first),), Decoding(max_tokens=50))
+    _, was_given, kept = fit_documents(request, Linked(then), model, library, *QUIET)
+    chat = [asking(first), Message("assistant", make_parts("Yes.", others=kept)), asking(question)]
+    return fit(chat, 50, model, library, now, given={1: was_given})[0]
+
+
+def test_a_project_that_has_grown_is_not_put_whole_into_its_first_turn(offline):
+    note = Document("note.txt", "The key is under the mat.", linked=True)
+    grown = [note, *(replace(each, linked=True) for each in TOWN_FILES)]
+    sent = after_a_turn("Hello", "Where is the key?", reader(600), offline, [note], grown)
+    assert sent[0].documents == [note]
+
+
+def test_the_files_are_listed_again_when_a_change_takes_out_their_list(offline):
+    a, b, new = (Document(name, text, linked=True) for name, text in ("a1", "b2", "b3"))
+    sent = after_a_turn("Hello", "And now?", reader(600), offline, [a, b], [a, new])
+    assert "The user has 2 files" in "".join(each.text for each in sent)
+
+
+def test_the_passages_of_a_deleted_question_go_into_no_other_message(offline):
+    files = [replace(each, linked=True) for each in TOWN_FILES]
+    reply = Message("assistant", make_parts("Yes.", others=files[:1]))
+    chat = [Message.of("system", "Be brief."), reply, asking("Why?")]
+    earlier = {1: Given("passages", (Passage(0, 0, 20),), briefing="Above is 1% of 0.txt.")}
+    assert fit(chat, 50, reader(600), offline, files, given=earlier)[0][0] == chat[0]

@@ -70,4 +70,5 @@ class Projects:
         if self._read is None or self._store.assistant_ids() == self._read.keys():
             return False
         self._read = None
+        self._files.clear()  # they would report to projects that are no longer these
         return True

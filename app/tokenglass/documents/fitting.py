@@ -4,7 +4,7 @@ What an earlier turn was given stays where it was, so each prompt begins with th
 and the KV cache holds. Only a file that has changed is taken out.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from threading import Event as CancelFlag
@@ -121,7 +121,9 @@ class _Chat:
         own = [n for n, each in enumerate(self.documents) if not each.linked]
         places = {each: n for n, each in enumerate(self.documents) if each.linked}
         for document in linked:
-            if document not in places:
+            if document in places:
+                self.documents[places[document]] = document  # an imported one has no path
+            else:
                 places[document] = len(self.documents)
                 self.documents.append(document)
         # A linked file is as it is on the disk now, so it replaces an attached copy.
@@ -135,10 +137,13 @@ class _Chat:
         )
         self.follows_tools = bool(messages[-1].tool_results)
         self.found_by_tools = {n: self.documents[n] for n in self._attached(len(messages) - 1)}
+        stored = self.documents[: self._stored]
         self._given: Mapping[int, Given] = {
             at: given
             for at, given in request.given.items()
-            if all(each.is_in(self.documents[: self._stored]) for each in given.places)
+            if all(each.is_in(stored) for each in given.places)
+            # If its question was deleted, it would go into a reply or the system prompt.
+            and (messages[at - 1].role == "user" or messages[at - 1].tool_results)
         }
         self.last_given = self._given[max(self._given)] if self._given else None
 
@@ -161,7 +166,9 @@ class _Chat:
         return Question(messages[asked].text, before, latest, has_files, self._request.read_all)
 
     def was_told(self, line: str) -> bool:
-        return any(line in each.briefing for each in self._given.values())
+        """Tell whether an earlier briefing has it, and stays in a prompt with whole files."""
+        whole = (each for each in self._given.values() if each.how == "whole")
+        return any(line in self._briefing(each) for each in whole)
 
     def fits_whole(self, reader: Reader, budget: int) -> bool:
         if reader.tokens_if_within([*self.current.values()], reader.context) is None:
@@ -183,13 +190,16 @@ class _Chat:
         for at, message in enumerate(self._messages):
             earlier = given if at == len(self._messages) - 1 else self._given.get(at + 1)
             told = self._briefing(earlier) if earlier and earlier.how == "whole" else ""
-            sent.append(_holding(message, [*self._read_whole(at)], told))
+            sent.append(_holding(message, [*self._read_whole(at, self.current)], told))
         return tuple(sent)
 
     def with_excerpts(self, given: Given, is_in_place: bool) -> tuple[Message, ...]:
         """Give each message what its reply was given. Unless `is_in_place`, the last gets all."""
         sent = []
         last = len(self._messages) - 1
+        # A project may have grown since it was read whole.
+        whole = (each for each in (*self._given.values(), given) if each.how == "whole")
+        read = {passage.document for each in whole for passage in each.passages}
         for at, message in enumerate(self._messages):
             own = given if at == last else self._given.get(at + 1) if is_in_place else None
             if not own or not (
@@ -197,7 +207,7 @@ class _Chat:
             ):
                 documents = []  # such as the 3,000 tokens that release 0.2 gave
             elif own.how == "whole" and is_in_place:
-                documents = [*self._read_whole(at)]
+                documents = [*self._read_whole(at, read)]
             elif own.how == "notes":
                 notes = Document("Notes on the attached files, in order", own.notes)
                 documents = [notes] * self._is_current(own)
@@ -226,10 +236,11 @@ class _Chat:
     def _attached(self, at: int) -> list[int]:
         return [n for n in self._owned[at] if n in self.current and not self.documents[n].linked]
 
-    def _read_whole(self, at: int) -> Iterator[Document]:
+    def _read_whole(self, at: int, among: Container[int]) -> Iterator[Document]:
         is_first = all(each.role != "user" for each in self._messages[:at])
         for number in self._linked if is_first and self._messages[at].role == "user" else ():
-            yield replace(self.documents[number], linked=False)
+            if number in among:
+                yield replace(self.documents[number], linked=False)
         yield from map(self.documents.__getitem__, self._attached(at))
 
     def _is_current(self, given: Given) -> bool:

@@ -84,7 +84,9 @@ class LinkedFiles:
     ) -> Iterator[tuple[str, Document]]:
         """Yield a link's files by their paths. Those that it reads are added to `known`."""
         is_folder = Path(link).is_dir()
-        files = files_under(Path(link), name, bool) if is_folder else [(link, name)]
+        remarks: list[str] = []
+        files = files_under(Path(link), name, remarks.append) if is_folder else [(link, name)]
+        problems += (each for each in remarks if not each.startswith("Left out"))
         length = 0
         for done, (path, inner_name) in enumerate(files):
             try:
