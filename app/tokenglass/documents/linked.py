@@ -65,9 +65,10 @@ class LinkedFiles:
                     away += [each for each in self._known if Path(each.path).is_relative_to(link)]
                     continue
                 try:
-                    found |= self._read(link, name, by_path, reader, problems)
+                    found |= dict(self._read(link, name, by_path, reader, problems))
                 except TokenglassError as error:
-                    problems.append(str(error))
+                    missing.append(f"{error} Until then it is left out.")
+                    away += [each for each in self._known if Path(each.path).is_relative_to(link)]
         except Cancelled:
             self._keep([*(by_path | found).values()] if "" not in by_path else self._known)
             raise

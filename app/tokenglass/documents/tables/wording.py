@@ -24,6 +24,7 @@ PHRASES = {
     r"\bMIN\(([^()]*)\)": r"the lowest \1",
     # With several keys, each keeps its own direction.
     r" ORDER BY ((?:[^,()]|\([^()]*\))*,.*?)(?= LIMIT|$)": r", sorted by \1",
+    " WHERE ": ", where ",
     r" ORDER BY (.*?) DESC LIMIT 1$": r", taking the one where \1 is highest",
     r" ORDER BY (.*?)( ASC)? LIMIT 1$": r", taking the one where \1 is lowest",
     r" ORDER BY (.*?) DESC\b": r", sorted by \1 from high to low",
@@ -33,7 +34,6 @@ PHRASES = {
     r" LIMIT (\d+), ?(\d+)": r" LIMIT \2 OFFSET \1",
     r" OFFSET (\d+)": r" after skipping \1",
     r" LIMIT (\d+)": r", the first \1",
-    " WHERE ": ", where ",
     " GROUP BY ": ", for each ",
     " HAVING ": ", if ",
     " IS NOT NULL": " is not empty",

@@ -82,7 +82,7 @@ class Assistants(QObject):
             raise TokenglassError("Give the project a name.")
         if any(each.name == assistant.name and each.id != assistant.id for each in self.all):
             raise TokenglassError(f"There is already a project named {assistant.name}.")
-        check_size(assistant.attachments)
+        check_size(_pictures_of(assistant))  # each link's files were counted as they were read
         old = self._by_id.get(assistant.id)
         with self._chats.changing() as session:
             session.projects.put(assistant)
