@@ -65,9 +65,10 @@ class LinkedFiles:
                     away += [each for each in self._known if Path(each.path).is_relative_to(link)]
                     continue
                 try:
-                    found |= self._read(link, name, by_path, reader, problems)
+                    found |= dict(self._read(link, name, by_path, reader, problems))
                 except TokenglassError as error:
-                    problems.append(str(error))
+                    missing.append(f"{error} Until then it is left out.")
+                    away += [each for each in self._known if Path(each.path).is_relative_to(link)]
         except Cancelled:
             self._keep([*(by_path | found).values()] if "" not in by_path else self._known)
             raise
@@ -84,7 +85,9 @@ class LinkedFiles:
     ) -> Iterator[tuple[str, Document]]:
         """Yield a link's files by their paths. Those that it reads are added to `known`."""
         is_folder = Path(link).is_dir()
-        files = files_under(Path(link), name, bool) if is_folder else [(link, name)]
+        remarks: list[str] = []
+        files = files_under(Path(link), name, remarks.append) if is_folder else [(link, name)]
+        problems += (each for each in remarks if not each.startswith("Left out"))
         length = 0
         for done, (path, inner_name) in enumerate(files):
             try:
