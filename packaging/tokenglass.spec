@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from threading import Event
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
+from pydantic_monty._binary import find_monty_binary
 
 from tokenglass import __version__
 from tokenglass.kernels.ggml.libraries import fetch_libraries
@@ -57,7 +58,7 @@ mcp_modules = [*collect_submodules("mcp", lambda name: not name.startswith("mcp.
 
 analysis = Analysis(
     [str(Path(SPECPATH, "launcher.py"))],
-    hiddenimports=[*collect_submodules("tokenglass"), *collect_submodules("chardet"), *chardet_library, *families, *mcp_modules, "socksio", "PySide6.QtSvg", "ziamath.fonts", "rapidocr.main"],
+    hiddenimports=[*collect_submodules("tokenglass"), *collect_submodules("chardet"), *chardet_library, *families, *mcp_modules, "socksio", "pydantic_monty._binary", "PySide6.QtSvg", "ziamath.fonts", "rapidocr.main"],
     datas=[
         *collect_data_files("tokenglass.resources"),
         *(file for name in ("ziamath", "ziafont", "latex2mathml", "chardet") for file in collect_data_files(name)),
@@ -83,6 +84,9 @@ datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in notices]
 # As data, so that PyInstaller leaves them as they are, and the Vulkan loader to the user's system.
 fetch_libraries(WORK / "ggml", lambda progress: None, Event())
 datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in (WORK / "ggml").rglob("*") if file.is_file()]
+
+# The Python sandbox's interpreter is a program beside Python's own scripts.
+datas += [(f"sandbox/{Path(find_monty_binary()).name}", find_monty_binary(), "BINARY")]
 
 icons = write_icons(WORK / "icons")
 archive = PYZ(analysis.pure)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from threading import Event
 
 import pytest
 from hypothesis import given
@@ -19,9 +20,10 @@ from tokenglass.core.backend import Channel
 from tokenglass.core.endpoints import base_url
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import Failed, Token
-from tokenglass.core.messages import Document, Message, make_parts
+from tokenglass.core.messages import Document, Message, ToolCall, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
+from tokenglass.core.tools import Tool, ToolOffer
 from tokenglass.engine.passes import run_alone
 
 VLLM_OVERFLOW = {"object": "error", "message": "This model's maximum context length is 9 tokens."}
@@ -119,6 +121,27 @@ def test_options_that_a_server_objects_to_are_left_out_and_named(stand_in):
     assert (answer.text, answer.stats.unsent) == ("Hello there", "top-k, min-p")
     assert remote.info.lacks == ("top_k", "min_p") and len(stand_in.bodies) == 3
     assert not stand_in.bodies[-1].keys() & {"top_k", "min_p", "logprobs", "top_logprobs"}
+
+
+def test_an_objection_inside_a_stream_and_openrouters_forms(stand_in):
+    stand_in.listing = Whole(200, {"data": [{"id": "m", "context_length": 4000}]})
+    remote = open_remote(stand_in.url)
+    raw = {"message": "Provider returned error", "metadata": {"raw": "min_p is not supported"}}
+    stand_in.answers = [[{"error": raw}]]
+    assert ask(remote, "Hi").text == "Hello there"
+    assert (remote.info.lacks, remote.info.context) == (("min_p",), 4000)
+
+
+def test_a_tool_round_may_be_slow_and_gets_its_reasoning_back(stand_in, monkeypatch):
+    monkeypatch.setattr(backend, "NEXT_TOKEN_S", 0)
+    monkeypatch.setattr(backend, "FIRST_TOKEN_S", 1)
+    remote = open_remote(stand_in.url)
+    called = Message("assistant", make_parts("", "Hm.", [ToolCall("1", "now", "{}")]))
+    request = Request((Message.of("user", "Hi"), called), offer=ToolOffer((Tool("now"),)))
+    stand_in.answers = [Whole(400, {"error": "reasoning_content is unknown"}), [*HALF, STALL]]
+    assert "nothing for 1 s" in [*remote.stream(request, Event())][-1].message
+    sent = [body["messages"][1].get("reasoning_content") for body in stand_in.bodies]
+    assert sent == ["Hm.", None]
 
 
 def test_what_is_not_told_stays_unknown(stand_in):

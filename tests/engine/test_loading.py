@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from tests.support.replies import ask, open_backend
-from tests.support.tiny import SHAPE, byte_tokenizer
+from tests.support.tiny import SHAPE, byte_tokenizer, save_tiny
 from tokenglass.backends.local import LocalBackend
 from tokenglass.core import nvidia
 from tokenglass.core.errors import Cancelled, ModelError
@@ -88,6 +88,20 @@ def test_a_missing_tokenizer_is_named(folder):
     for file in folder.glob("tokenizer*"):
         file.unlink()
     assert "tokenizer" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("longest", "gib", "context"),
+    [(10**6, 999, 32_768), (20_000, 999, 20_000), (10**6, 12, 16_384), (10**6, 1, 8192)],
+)
+def test_the_context_is_as_large_as_the_model_and_memory_allow(
+    tmp_path, monkeypatch, longest, gib, context
+):
+    save_tiny(tmp_path, max_position_embeddings=longest)
+    monkeypatch.setattr("tokenglass.engine.loading.installed_memory", lambda: gib * 2**30)
+    monkeypatch.setattr("tokenglass.core.kv.CacheShape.size", lambda _, tokens, *__: tokens * 2**17)
+    assert open_backend(tmp_path).info.context == context
+    assert open_backend(tmp_path, context=100).info.context == 100
 
 
 def test_a_context_beyond_the_model_is_refused(folder):

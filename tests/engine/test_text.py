@@ -85,7 +85,7 @@ def test_any_split_of_the_text_stops_at_the_same_place(pieces, marker):
     ("reply", "reasoning", "text"),
     [
         ("\n<think>\nhm, END</think>\n\nYes", "hm, END", "Yes"),
-        ("<think>cut short</th", "cut short</th", ""),
+        ("<think>cut short</th", "cut short</th\n", ""),
         ("<thing>", "", "<thing>"),
         ("<thi", "", "<thi"),
         ("Write <think> tags", "", "Write <think> tags"),

@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -74,3 +75,9 @@ def test_the_linux_packages_are_made_from_the_frozen_folder(recipe, tmp_path):
     _, deb = linux(release)
     listing = subprocess.check_output(["dpkg-deb", "--contents", deb], text=True)
     assert all(part in listing for part in ("opt/tokenglass/tokenglass", "256x256", ".desktop"))
+
+
+def test_the_wheel_has_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {file.parent.relative_to(ROOT / "app") for file in (ROOT / "app").rglob("*.py")}
+    assert {".".join(each.parts) for each in folders} <= set(listed)

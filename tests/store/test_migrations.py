@@ -10,9 +10,12 @@ from threading import Event
 import pytest
 from PySide6.QtCore import QObject
 
+from tests.store.test_released import assert_holds
 from tests.support.chats import files_holding, opened
 from tokenglass.cli.main import main
+from tokenglass.store.assistant_files import adopt_assistant_files
 from tokenglass.store.backups import list_backups
+from tokenglass.store.database import ChatStore
 from tokenglass.store.erasing import erase_deleted
 from tokenglass.store.formats.own import as_record
 from tokenglass.store.parts import inline_parts
@@ -93,7 +96,22 @@ def test_a_home_opens_whole_and_holds_each_file_once(release, home, qapp):
 def test_the_export_of_a_migrated_home_is_that_of_its_release(home, tmp_path):
     shutil.copytree(HOMES / "0.2", home)
     assert main(["export", "--output", str(tmp_path / "now.json")]) == 0
-    assert read_json(tmp_path / "now.json") == read_json(home / "export.json")
+    now, then = read_json(tmp_path / "now.json"), read_json(home / "export.json")
+    assert_holds(now, then)
+    assert now.keys() == then.keys()
+
+
+def test_chats_and_assistants_keep_the_tools_that_they_had(home, qapp):
+    shutil.copytree(HOMES / "0.2", home)
+    had = tuple(read_json(home / "mcp.json")["mcpServers"])
+    with closing(sqlite3.connect(home / "chats.db")) as db, db:
+        without, *others = [each for (each,) in db.execute("SELECT id FROM chats")]
+        db.execute("UPDATE chats SET setup = ? WHERE id = ?", ['{"use_tools": false}', without])
+    with closing(ChatStore(home / "chats.db")) as store:
+        adopt_assistant_files(store)
+        keeping = [*map(store.load, others), *store.assistants()]
+        assert had and {each.setup.tool_sources for each in keeping} == {had}
+        assert store.load(without).setup.tool_sources == ()
 
 
 @each_release

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tokenglass.cli.main import main
+from tokenglass.core.settings import NO_LIMIT, OLD_USUAL_LIMIT
 from tokenglass.store.assistant_files import adopt_assistant_files
 from tokenglass.store.database import ChatStore
 from tokenglass.store.parts import inline_parts
@@ -18,10 +19,12 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: f
 
 
 def assert_holds(now, then):
-    """A later version may add keys."""
+    """A later version may add keys, and lifts the limit on replies that nobody chose."""
     if isinstance(then, dict):
         for key, value in then.items():
-            assert_holds(now[key], value)
+            was_the_default = (key, value) == ("max_tokens", OLD_USUAL_LIMIT)
+            if not (was_the_default and now[key] == NO_LIMIT):
+                assert_holds(now[key], value)
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)

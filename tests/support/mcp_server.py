@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
 
 server = MCPServer("kitchen", log_level="CRITICAL")
 
@@ -36,6 +36,18 @@ async def hang() -> str:
 def crash() -> str:
     print("The oven is on fire.", file=sys.stderr, flush=True)
     os._exit(3)
+
+
+@server.tool()
+async def learn(context: Context) -> str:
+    server.add_tool(lambda: "Baked.", name="bake")
+    await context.notify_tools_changed()
+    return ""
+
+
+@server.tool()
+def draw(file: str) -> Image:
+    return Image(file)
 
 
 if sys.argv[1:] == ["junk"]:

@@ -19,7 +19,7 @@ def servers_json(**servers):
     return json.dumps({"mcpServers": servers})
 
 
-def written_call(name, **arguments):
+def written_call(name, /, **arguments):
     return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 

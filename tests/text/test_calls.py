@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import nullcontext
 
 import jsonschema
 import pytest
@@ -17,6 +18,7 @@ from tokenglass.core.tools import Tool, ToolOffer
 from tokenglass.text.calls.base import Call
 from tokenglass.text.calls.formats import call_format
 from tokenglass.text.calls.parser import CallParser
+from tokenglass.text.calls.references import without_references
 from tokenglass.text.calls.xml_format import QwenXml
 
 PARAMETERS = {
@@ -75,6 +77,20 @@ FORMATS = {
         '<tool_call>\n<function=get-weather>\n<parameter=city>\nA "}]\n12\n</parameter>\n'
         '<parameter=days>\n3\n</parameter>\n<parameter=near>\n[{"wet": true}]\n</parameter>\n'
         "</function>\n</tool_call>",
+    ),
+    "seed": (
+        "<seed:tool_call> <function= <parameter= <seed:think>",
+        ["<seed:tool_call>", "</seed:tool_call>", "<seed:think>", "</seed:think>"],
+        "<seed:think>Hm.</seed:think><seed:tool_call>\n<function=get-weather>\n"
+        '<parameter=city>A "}]\n12</parameter>\n<parameter=days>3</parameter>\n'
+        '<parameter=near>[{"wet": true}]</parameter>\n</function>\n</seed:tool_call>',
+    ),
+    "glm": (
+        "<arg_key>",
+        ["<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"],
+        '<tool_call>get-weather\n<arg_key>city</arg_key>\n<arg_value>A "}]\n12</arg_value>\n'
+        "<arg_key>days</arg_key><arg_value>3</arg_value>"
+        '<arg_key>near</arg_key><arg_value>[{"wet": true}]</arg_value></tool_call>',
     ),
     "gemma4": (
         "<|tool_call>",
@@ -138,7 +154,12 @@ def test_any_walk_through_the_grammar_is_a_call_that_fits(family):
             closing = [each for each in allowed if each >= 260 or chat.piece(each) == b'"']
             token_id = draw.choice(closing if closing and draw.random() < 0.3 else allowed)
             spelled = b"".join(map(chat.piece, token_ids))
-            if len(allowed) > 100 and spelled.rfind(b"=city>") > spelled.rfind(b"</parameter>"):
+            is_spelled = b"<function=" in spelled
+            if (
+                is_spelled
+                and len(allowed) > 100
+                and spelled.rfind(b"=city>") > spelled.rfind(b"</parameter>")
+            ):
                 for token_id in chat.encode_raw("a\n</parameter>")[1:]:  # chance would never
                     constraint.add(token_id)
                     token_ids.append(token_id)
@@ -236,6 +257,82 @@ def test_text_that_is_no_call_is_not_lost(name, pieces):
     parser = CallParser(call_format(FORMATS[name][0]), OFFER)
     shown = "".join(map(parser.push, pieces)) + parser.flush()
     assert parser.take() or shown.strip() == "".join(pieces).strip()
+
+
+def chat_of(name):
+    signs, tokens, _ = FORMATS[name]
+    tokenizer = byte_tokenizer(f"{{# {signs} #}}{CHATML}")
+    tokenizer.add_special_tokens({"additional_special_tokens": tokens})
+    return chat_format(tokenizer), lambda text: tokenizer.encode(text, add_special_tokens=False)
+
+
+NOW = "<function=now>\n</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "arguments"),
+    [
+        (
+            "gemma4",
+            r"""<|tool_call>call:now{a:['red', 'it\'s, b: "x"']}""",
+            {"a": ["red", 'it\'s, b: "x"']},
+        ),
+        ("gemma4", "<|tool_call>call:now{first name:1}", {"first name": 1}),
+        ("qwen3.5", '<tool_call>{"name": "now", "arguments": {"a": {}}}</tool_call>', {"a": {}}),
+        ("qwen3.5", NOW, {}),
+        ("qwen3.5", f"<think>Hm.<tool_call>\n{NOW}", {}),
+    ],
+)
+def test_a_models_usual_slips_are_still_calls(name, written, arguments):
+    chat, encode = chat_of(name)
+    assert streamed(chat, encode(written)) == ("", [("now", arguments)])
+
+
+@pytest.mark.parametrize("lead", ["", "So. ", "<think>Hm.<tool_call>\n"])
+def test_the_grammar_holds_a_call_without_its_opener_or_inside_reasoning(lead):
+    chat, encode = chat_of("qwen3.5")
+    constraint = chat.constraint(Request((), offer=OFFER), [5])
+    for token_id in encode(f"{lead}<function="):
+        constraint.add(token_id)
+    assert set(map(chat.piece, constraint.allowed(300).tolist())) == {b"g", b"n"}
+
+
+def test_a_call_cant_have_another_tools_arguments():
+    chat, encode = chat_of("hermes")
+    constraint = chat.constraint(Request((), offer=OFFER), [5])
+    with pytest.raises(PromptError):
+        for token_id in encode('<tool_call>{"name": "now", "arguments": {"city'):
+            constraint.add(token_id)
+
+
+def test_references_are_written_out_for_templates_and_keep_their_types():
+    schema = {"properties": {"a": {"$ref": "#/$defs/code"}}, "$defs": {"code": {"enum": ["2"]}}}
+    offer = ToolOffer((Tool("now", "", schema),))
+    chat, encode = chat_of("qwen3.5")
+    assert "$ref" not in chat.decode(chat.encode(as_messages("Hi"), tools=offer.tools))
+    written = NOW.replace("\n", "\n<parameter=a>\n2\n</parameter>\n", 1)
+    assert streamed(chat, encode(written), offer)[1] == [("now", {"a": "2"})]
+    endless = schema | {"$defs": {"code": {"items": {"$ref": "#/$defs/code"}}}}
+    assert without_references(endless) == endless
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}, ""),
+        ({"type": "number", "maximum": 1.7976931348623157e308}, ""),
+        ({"type": "string", "pattern": "^(?!x).*$"}, "pattern.*look-a"),
+        ({"type": "string", "format": "uuid4"}, "uuid4"),
+        ({"type": "object", "propertyNames": {"pattern": "^a"}}, "propertyNames"),
+        ({"$ref": "#"}, "ref leads to no value"),
+    ],
+)
+def test_an_awkward_schema_is_accepted_or_its_keyword_is_named(schema, cause):
+    chat, _ = chat_of("hermes")
+    offer = ToolOffer((Tool("now", "", {"properties": {"a": schema}}),), required=True)
+    assert len(chat.constraint(Request((), offer=offer), [5]).allowed(300))
+    with pytest.raises(PromptError, match=cause) if cause else nullcontext():
+        assert len(chat.constraint(Request((), schema=schema), [5]).allowed(300))
 
 
 def test_spelling_the_opener_out_is_no_way_round_a_strict_tool():

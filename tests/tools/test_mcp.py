@@ -13,25 +13,28 @@ from threading import Event
 import psutil
 import pytest
 
+from tests.support.pictures import noise
 from tests.support.tools import SERVER, kitchen, servers_json
 from tokenglass.chat import tool_calls
 from tokenglass.core.errors import Cancelled, TokenglassError
 from tokenglass.core.messages import Message, ToolCall, ToolResult
 from tokenglass.tools import mcp_server, toolbox
 from tokenglass.tools.background import BackgroundLoop
-from tokenglass.tools.config import parse_servers, read_config_text
-from tokenglass.tools.toolbox import Toolbox
+from tokenglass.tools.config import parse_servers, read_config_text, with_added
+from tokenglass.tools.toolbox import Toolbox, entries_of
+from tokenglass.tools.web_search import WebSearch
 
 
 def started(**servers):
-    box = Toolbox(parse_servers(servers_json(**servers), "the test"), "")
+    box = Toolbox()
+    box.use_servers(parse_servers(servers_json(**servers), "the test"))
     box.wait_until_started()
     return closing(box)
 
 
 def run(box, name, cancel=None, **arguments):
     call = ToolCall("1", name, json.dumps(arguments))
-    return box.run(box.entries()[name], call, 100, cancel or Event())
+    return box.run(entries_of(box.servers)[name], call, cancel or Event())
 
 
 def python(code):
@@ -40,19 +43,19 @@ def python(code):
 
 def test_results_failures_limits_a_crash_and_the_end(monkeypatch):
     with started(kitchen=kitchen("junk")) as box:
-        (server,) = box.sources
+        (server,) = box.servers
         assert (server.state, server.problem) == ("ready", mcp_server.JUNK)
-        assert box.entries()["add"].tool.parameters["required"] == ["a", "b"]
+        assert entries_of(box.servers)["add"].tool.parameters["required"] == ["a", "b"]
         assert run(box, "add", a=2, b=3) == ToolResult("1", "5")
         assert run(box, "add", a="two").outcome == "failed"
-        assert run(box, "say", text="é", times=10**6).text.endswith("It had 1,000,000 characters.]")
+        assert run(box, "say", text="é", times=10**6).text == "é" * 10**6
         threading.Timer(0.1, (cancel := Event()).set).start()
         with pytest.raises(Cancelled):
             run(box, "hang", cancel)
         with monkeypatch.context() as patch:
             patch.setattr(toolbox, "CALL_S", 0.2)
             assert "kitchen gave no result within" in run(box, "hang").text
-        crashed = box.run(box.entries()["crash"], ToolCall("1", "crash", "{}"), 999, Event())
+        crashed = box.run(entries_of(box.servers)["crash"], ToolCall("1", "crash", "{}"), Event())
         assert crashed.outcome == server.state == "failed" and "oven is on fire" in crashed.text
         restarted = psutil.Process(int(run(box, "process_id").text))
     assert not restarted.is_running()
@@ -75,8 +78,8 @@ def test_servers_that_cant_start_say_why_and_end(monkeypatch, tmp_path):
         }
         named = {f"s{n}": each for n, each in enumerate(servers.values())}
         with started(**named, off={"command": "no-such-program", "disabled": True}) as box:
-            assert [each.state for each in box.sources] == ["failed"] * 5 + ["off"]
-            for cause, server in zip(servers, box.sources, strict=False):
+            assert [each.state for each in box.servers] == ["failed"] * 5 + ["off"]
+            for cause, server in zip(servers, box.servers, strict=False):
                 assert cause in server.problem and server.name in server.problem
     assert not psutil.pid_exists(int(noted.read_text()))
 
@@ -91,6 +94,69 @@ def test_signals_are_not_written_to_the_tools_socket():
         assert signal.set_wakeup_fd(-1) == -1
 
 
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_new_tools_pictures_and_a_death_while_idle(tmp_path):
+    (file := tmp_path / "a.png").write_bytes(noise(1).data)
+    with started(kitchen=kitchen()) as box:
+        run(box, "learn")
+        eventually(lambda: "bake" in entries_of(box.servers))
+        drawn = run(box, "draw", file=str(file))
+        assert [each.data for each in drawn.pictures] == [noise(1).data]
+        _, shown = tool_calls.showing_pictures([Message("assistant", (drawn,))])
+        assert list(shown.pictures) == list(drawn.pictures)
+        first = run(box, "process_id").text
+        box.use_servers(parse_servers(servers_json(kitchen=kitchen(), b={"command": "b"}), "it"))
+        assert run(box, "process_id").text == first
+        psutil.Process(int(first)).kill()
+        assert run(box, "add", a=1, b=2).text == "3"
+
+
+def test_a_server_and_its_children_end_when_the_app_is_killed(tmp_path):
+    noted = tmp_path / "child"
+    child = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)'])"
+    stubborn = f"import subprocess, sys, time; sys.stdin.readline(); p = {child}; "
+    stubborn += f"print(p.pid, file=open({str(noted)!r}, 'w'), flush=True); time.sleep(99)"
+    (tmp_path / "mcp.json").write_text(servers_json(a=python(stubborn)))
+    ask = [sys.executable, "-m", "tokenglass", "ask", "Hi", "--model", "a", "--mcp", "mcp.json"]
+    with subprocess.Popen(ask, cwd=tmp_path, stdin=subprocess.DEVNULL) as app:
+        eventually(lambda: noted.exists() and noted.read_text().endswith("\n"))
+        grandchild = psutil.Process(int(noted.read_text()))
+        left = [grandchild, grandchild.parent()]
+        app.kill()
+
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(lambda: all(map(has_ended, left)))
+
+
+def test_an_http_server_that_restarts_is_found_again():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with closing(Toolbox()) as box:
+        for _ in range(2):
+            with subprocess.Popen([sys.executable, "-P", SERVER, str(port)]) as process:
+                try:
+                    eventually(lambda: is_listening(port))
+                    if not box.servers:
+                        box.use_servers(
+                            parse_servers(f'{{"url": "http://127.0.0.1:{port}/mcp"}}', "")
+                        )
+                        box.wait_until_started()
+                    assert run(box, "process_id").text == str(process.pid)
+                finally:
+                    process.kill()
+
+
 def test_streamable_http_and_two_tools_of_one_name():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -100,8 +166,8 @@ def test_streamable_http_and_two_tools_of_one_name():
                 time.sleep(0.05)
             there = {"url": f"http://127.0.0.1:{port}/mcp"}
             with started(**{"a b": there, "a/b": there}) as box:
-                assert {"a_b_add", "a_b_add_"} <= box.entries().keys()
-                assert len({each.approval_key for each in box.entries().values()}) == 10
+                assert {"a_b_add", "a_b_add_"} <= entries_of(box.servers).keys()
+                assert len({each.approval_key for each in entries_of(box.servers).values()}) == 14
                 assert run(box, "a_b_add_", a=1, b=1).text == "2"
                 assert run(box, "a_b_crash").outcome == "failed"
         finally:
@@ -133,9 +199,58 @@ def test_a_wrong_file_is_refused_with_the_cause(text, cause):
         parse_servers(text, "it")
 
 
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "uvx mcp-server-time",
+        '{"command": "uvx", "args": ["mcp-server-time"]}',
+        '"time": {"command": "uvx", "args": ["mcp-server-time"]},',
+        '// Hi\n{"mcp": {"servers": {"time": {"command": "uvx", "args": ["mcp-server-time",]}}}}',
+        '{"mcp": {"time": {"type": "local", "command": ["uvx", "mcp-server-time"]}}}',
+    ],
+)
+def test_a_server_is_added_however_it_is_pasted(pasted):
+    text = with_added(servers_json(old={"url": "http://localhost:1//a", "enabled": False}), pasted)
+    old, new = parse_servers(with_added(text, pasted), "it")
+    assert (old.url, old.disabled) == ("http://localhost:1//a", True)
+    assert (new.name, new.command, new.args) == ("time", "uvx", ("mcp-server-time",))
+
+
+def test_a_second_server_of_one_name_replaces_nothing():
+    text = with_added(with_added("", r"one 'C:\My Files\a.py'"), "two a.js")
+    found = [(each.name, each.args) for each in parse_servers(text, "it")]
+    assert found == [("a", (r"C:\My Files\a.py",)), ("a 2", ("a.js",))]
+
+
+def test_variables_proxies_and_the_users_own_programs_reach_a_server(monkeypatch, tmp_path):
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+    for name, value in {"KEY": "k", "NO_PROXY": "here", "SECRET": "s"}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / ".local" / "bin").mkdir(parents=True)
+    code = "import os, sys; e = os.environ; sys.exit(f\"{e['A']} {e['NO_PROXY']} {'SECRET' in e} \""
+    code += "f\"{'.local' in e['PATH']} {os.path.isdir(sys.argv[1])}\")"
+    shown = {
+        "command": sys.executable,
+        "args": ["-c", code, "~/.local"],
+        "env": {"A": "${env:KEY}"},
+    }
+    with started(shown=shown, unset={"command": "${NO_SUCH_KEY}"}) as box:
+        assert box.servers[0].problem.endswith("k here False True True")
+        assert "NO_SUCH_KEY is not set" in box.servers[1].problem
+
+
+def test_changing_a_servers_environment_ends_its_approvals():
+    plain, keyed = parse_servers(servers_json(a={"command": "x"}), "it") * 2
+    assert plain.identity != keyed.model_copy(update={"env": {"ROOT": "/"}}).identity
+
+
+def test_structured_content_is_passed_on_if_the_text_lacks_it():
+    assert mcp_server._adds_to({"rows": [{"id": 7}]}, "Found 1 row")
+    assert not mcp_server._adds_to({"result": ["é\n", 5, True]}, "é\n 5 true")
+
+
 def test_rounds_and_calls_are_limited():
-    with closing(Toolbox([], "localhost:1")) as box:
-        entries = box.entries()
+    entries = entries_of([WebSearch("localhost:1")])
     calls = [ToolCall(str(n), "web_search", "{}") for n in range(tool_calls.MOST_CALLS + 1)]
     made = Message("assistant", (*calls, *(ToolResult(call.id, "") for call in calls[:-1])))
     assert "at most" in tool_calls.next_call(made, entries).text

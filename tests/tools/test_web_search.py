@@ -11,7 +11,8 @@ import pytest
 from tests.support.tools import html, results, website
 from tokenglass.core.messages import ToolCall
 from tokenglass.tools import fetching
-from tokenglass.tools.toolbox import Toolbox
+from tokenglass.tools.toolbox import Toolbox, entries_of
+from tokenglass.tools.web_search import WebSearch
 
 
 @pytest.fixture(autouse=True)
@@ -20,10 +21,26 @@ def no_proxy(monkeypatch):
 
 
 def run(service, name, **arguments):
-    with closing(Toolbox([], service.url)) as box:
-        return box.run(
-            box.entries()[name], ToolCall("1", name, json.dumps(arguments)), 9999, Event()
+    entry = entries_of([WebSearch(service.url if service else "")])[name]
+    with closing(Toolbox()) as box:
+        return box.run(entry, ToolCall("1", name, json.dumps(arguments)), Event())
+
+
+def test_without_a_service_the_search_goes_to_duckduckgo_alone(monkeypatch):
+    monkeypatch.setattr(fetching, "is_public", lambda _: True)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with website(pages := {"/otters": html("Otters hold hands.")}) as web:
+        monkeypatch.setattr("ddgs.engines.duckduckgo.Duckduckgo.search_url", f"{web.url}/html")
+        result = (
+            f'<div class="result__body"><h2>Otters</h2><a href="{web.url}/otters">Wet</a></div>'
         )
+        pages["/html"] = 200, {}, result
+        found = run(None, "web_search", query="otters")
+        assert (
+            found.text.startswith("1. Otters") and found.documents[0].text == "Otters hold hands."
+        )
+        pages["/html"] = 202, {}, "Prove that you are human"
+        assert "refused the search" in run(None, "web_search", query="otters").text
 
 
 def test_a_search_reads_its_best_pages_as_documents(monkeypatch):
@@ -51,6 +68,8 @@ def test_a_search_reads_its_best_pages_as_documents(monkeypatch):
         for answer, cause in (
             ((403, {}, ""), "search.formats"),
             ((301, {"Location": "/new/search?q=a"}, ""), "moved to /new/search."),
+            ((200, {}, '{"results": [], "answers": [{"answer": "42"}, "43"]}'), "42\nAnswer: 43"),
+            ((200, {}, '{"results": [], "unresponsive_engines": [["a", "busy"]]}'), "a: busy"),
             (html("Hello"), "as SearXNG does"),
         ):
             pages["/search"] = answer

@@ -39,15 +39,17 @@ def test_calls_are_approved_stopped_stored_and_outlive_a_crash(
     app = launch(tiny_folder)
     page = app.window.tools
     app.click(app.window.sidebar.tools)
+    app.click(page.as_json)
     page.servers.setPlainText("{")
     app.click(page.save)
     assert "not JSON" in page.problem.text() and not (home / "mcp.json").exists()
     page.servers.setPlainText(servers_json(kitchen=kitchen()))
     app.click(page.save)
-    app.wait(lambda: "add" in page.switches)
+    app.wait(lambda: "kitchen/add" in page.switches)
     for name in ("hang", "process_id"):
-        page.switches[name].click()
+        page.switches[f"kitchen/{name}"].click()
     app.click(page.back)
+    app.state.decoding.choose_tools({"tool_sources": ("kitchen",)})
 
     app.send("Say it")
     card = card_of(app)
@@ -93,7 +95,8 @@ def test_pages_from_a_search_are_documents_and_regenerating_keeps_them(
     searching = written_call("web_search", query="otters")
     engine = scripting(monkeypatch, searching, "", "They hold hands.", searching)
     app = launch(tiny_folder)
-    assert not app.state.tools.entries() and app.window.composer.switches.tools.isHidden()
+    assert not app.state.tools.set_up_sources
+    app.state.decoding.choose_tools({"tool_sources": ("Web search",)})
     with website(pages := {"/a": html("Otters hold hands.")}) as web:
         pages["/search"] = results(f"{web.url}/a")
         app.state.tools.set_search(True, web.url)

@@ -140,6 +140,7 @@ def test_unloading_stops_a_turn_that_waits_for_approval(launch, tiny_folder, mon
     scripting(monkeypatch, written_call("add", a=1, b=2))
     app = launch(tiny_folder)
     app.state.tools.save_servers(servers_json(kitchen=kitchen()))
+    app.state.decoding.choose_tools({"tool_sources": ("kitchen",)})
     app.send("Sum?")
     app.wait(lambda: (reply := app.state.conversation.pending) and reply.open_call)
     app.state.chat_model.unload()
@@ -205,6 +206,7 @@ def test_settings_changed_during_a_call_reach_the_next_reply(launch, tiny_folder
     scripting(monkeypatch, written_call("add", a=1, b=2), "It is three, I think.")
     app = launch(tiny_folder)
     app.state.tools.save_servers(servers_json(kitchen=kitchen()))
+    app.state.decoding.choose_tools({"tool_sources": ("kitchen",)})
     app.send("Sum?")  # before the server has started
     app.wait(lambda: (reply := app.state.conversation.pending) and reply.open_call)
     app.state.decoding.set(replace(app.state.decoding.value, max_tokens=5))

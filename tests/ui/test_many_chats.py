@@ -109,7 +109,7 @@ def test_a_temporary_chat_leaves_nothing_on_disk(launch, tiny_folder, home, monk
 
     for module in ("core.cache_files", "documents.index"):
         monkeypatch.setattr(f"tokenglass.{module}.cache_folder", lambda: home / "cache")
-    monkeypatch.setattr("tokenglass.documents.library._load_embedder", no_embedder)
+    monkeypatch.setattr("tokenglass.documents.embedding_models.EmbeddingModel._load", no_embedder)
     app = launch(tiny_folder, max_tokens=2, context=500)
     app.state.saved_caches.set_limits(CacheLimits(memory_gib=0))
     app.press("Ctrl+Shift+N")

@@ -160,7 +160,7 @@ def test_an_assistant_brings_its_prompt_model_settings_files_and_tools(
     app.state.tools.save_servers(
         servers_json(kitchen=kitchen(), off=kitchen() | {"disabled": True})
     )
-    app.wait(lambda: app.state.tools.entries() and app.state.model.info)
+    app.wait(lambda: not app.state.tools.is_starting(["kitchen"]) and app.state.model.info)
     app.press("Ctrl+Shift+A")
     app.click(app.window.assistants.new)
     dialog = app.window.findChild(AssistantDialog)
@@ -170,7 +170,7 @@ def test_an_assistant_brings_its_prompt_model_settings_files_and_tools(
     dialog.system_prompt.setPlainText("Be brief.")
     dialog.form.model_choice.setCurrentText("other")
     dialog.form.sliders["temperature"].box.setValue(0.3)
-    dialog.tools["kitchen"].setChecked(False)
+    dialog.tools.sources["Python"].click()
     dialog.add_files([notes, tmp_path / "missing.txt"])
     app.wait(dialog.confirm.isEnabled)
     assert "missing.txt" in dialog.problem.text()
@@ -182,14 +182,15 @@ def test_an_assistant_brings_its_prompt_model_settings_files_and_tools(
     app.press("Ctrl+Shift+P")
     app.pick(app.window.command_palette, "keeper")
     assert app.window.empty_chat.title.text() == "<b>Keeper</b>"
-    app.wait(lambda: app.state.tools.entries() and app.state.model.info)
+    app.wait(lambda: not app.state.tools.is_starting(["kitchen"]) and app.state.model.info)
     app.state.draft.send()
     request = app.state.conversation.pending
     app.finish()
     assert request.generation.model_ref == ModelRef(str(other_folder))
     assert [each.text for each in request.request.messages] == ["Be brief.", "Where? "]
     assert request.message.documents[0].name == "notes.txt" and app.chat.folder == "<b>Keeper</b>"
-    assert request.request.decoding.temperature == 0.3 and not request.request.offer.tools
+    assert request.request.decoding.temperature == 0.3
+    assert [each.name for each in request.request.offer.tools] == ["run_python"]
     app.press("Ctrl+N")
     assert not (app.chat.system_prompt or app.state.draft.attachments)
     assert app.state.decoding.value.temperature == 0.7

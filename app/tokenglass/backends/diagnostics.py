@@ -4,9 +4,9 @@ import platform
 from importlib import metadata
 
 from tokenglass import __version__
-from tokenglass.backends.keys import keyring_name
 from tokenglass.backends.llama_server import find_server
 from tokenglass.core.heavy_imports import importing_torch
+from tokenglass.core.keys import keyring_name
 from tokenglass.core.logs import log_file
 from tokenglass.core.paths import cache_folder, home_folder
 

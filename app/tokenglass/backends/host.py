@@ -9,13 +9,13 @@ from threading import Event as CancelFlag
 from typing import TYPE_CHECKING, Any
 
 from tokenglass.backends.jobs import Job
-from tokenglass.backends.keys import Keys
 from tokenglass.backends.opening import Opener
 from tokenglass.backends.pool import Model, ModelPool, Work
 from tokenglass.backends.scheduler import Scheduler
 from tokenglass.core.backend import Backend, Channel, EventCallback
 from tokenglass.core.events import on_progress
 from tokenglass.core.heavy_imports import importing
+from tokenglass.core.keys import Keys
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.core.steps import Compute, Priority, Result, Steps, Until

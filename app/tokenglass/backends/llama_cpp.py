@@ -41,7 +41,8 @@ class LlamaCppBackend(RemoteBackend):
                 "Choose a GGUF file of this model, or the runner auto."
             )
         self._file = files.path
-        self._control_tokens = ControlTokens(read_header(files.path).metadata)
+        self._control_tokens = ControlTokens(metadata := read_header(files.path).metadata)
+        longest = metadata.get(f"{metadata.get('general.architecture')}.context_length")
         self._restarting = Lock()  # replies that begin together must start only one server
         report(LoadProgress("Starting llama-server"))
         self._start(cancel)
@@ -55,6 +56,7 @@ class LlamaCppBackend(RemoteBackend):
             runner="llama.cpp",
             device="gpu" if gpus else "cpu",
             device_label=f"{', '.join(gpus) or 'CPU'} · llama.cpp",
+            longest_context=longest if isinstance(longest, int) else 0,
             weights="GGUF",
             weight_bytes=sum(file.stat().st_size for file in files.weights),
             why_blind=GGUF_IS_BLIND,

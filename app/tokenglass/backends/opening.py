@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from threading import Event as CancelFlag
 
-from tokenglass.backends.keys import Keys
 from tokenglass.core.backend import Backend, ProgressCallback
 from tokenglass.core.endpoints import host_of
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.heavy_imports import importing
+from tokenglass.core.keys import Keys
 from tokenglass.core.settings import ModelOptions
 
 

@@ -1,10 +1,12 @@
 """What a user does in a chat: send, edit and regenerate."""
 
+from dataclasses import replace
+
 from tokenglass.chat.history import history_for
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.projects import Projects
 from tokenglass.chat.roster import Roster
-from tokenglass.chat.tool_calls import STOPPED, awaits_results
+from tokenglass.chat.tool_calls import STOPPED, UNDONE, awaits_results
 from tokenglass.chat.turn import Began, Called, Calling, Continued, TurnEvent
 from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Failed, Finished
@@ -22,6 +24,7 @@ from tokenglass.core.textfiles import well_formed
 from tokenglass.core.trace import Trace
 from tokenglass.store.database import ChatStore
 from tokenglass.store.records import Chat, ChatMessage, GenerationInfo, title_from
+from tokenglass.tools.file_changes import undo
 
 
 class Session(Roster):
@@ -93,6 +96,14 @@ class Session(Roster):
         if chat and reply and reply.generation:
             reply.generation.sources = sources
             self.changed(chat, reply)
+
+    def undo_change(self, message: ChatMessage, result: ToolResult) -> None:
+        """Put back what a call of the chat on show changed in a file. Raise ToolError."""
+        assert result.change
+        undo(result.change)
+        undone = replace(result, text=f"{result.text}\n{UNDONE}", change=None)
+        message.parts = tuple(undone if part is result else part for part in message.parts)
+        self.changed(self.chat, message)
 
     def show_version(self, message: ChatMessage) -> None:
         self.chat.show(message)

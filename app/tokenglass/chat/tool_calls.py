@@ -1,13 +1,16 @@
-"""The rules for tool calls: which tools are offered, and which calls can be run at all."""
+"""The rules for tool calls: which tools are offered, which calls run, and what results fit."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenglass.core.events import Finished
-from tokenglass.core.messages import HasParts, ToolCall, ToolResult
-from tokenglass.core.tools import ToolOffer, parse_json
+from tokenglass.core.messages import HasParts, Message, Text, ToolCall, ToolResult
+from tokenglass.core.requests import Request
+from tokenglass.core.tools import ToolOffer, as_json, parse_json
+from tokenglass.text.prompt import reply_budget
 
 if TYPE_CHECKING:
     from tokenglass.tools.toolbox import Entry
@@ -15,6 +18,10 @@ if TYPE_CHECKING:
 MOST_ROUNDS = 10  # of calls, for one question
 MOST_CALLS = 16  # in one round
 MOST_RESULT_CHARACTERS = 32_000
+LEAST_RESULT_TOKENS = 40
+TEMPLATE_TOKENS = 24  # around a message, a call or a result; generously
+FROM_A_TOOL = "The tool gave this. Go on with my request."
+UNDONE = "The user has undone this change."
 REFUSED = "The user refused this call."
 STOPPED = "The user stopped this call before it gave a result."
 
@@ -41,9 +48,51 @@ def awaits_results(message: HasParts, offer: ToolOffer, ending: object) -> bool:
     return bool(has_stopped and offer.tools and message.tool_calls)
 
 
-def result_limit(context: int) -> int:
-    """Return the most characters of a result. They fill about a quarter of the context."""
-    return min(context or MOST_RESULT_CHARACTERS, MOST_RESULT_CHARACTERS)
+def result_room(
+    request: Request, calling: Message, context: int, count: Callable[[str], int]
+) -> int:
+    """Return the tokens that the next result of a message may take.
+
+    Earlier turns can be left out of a prompt, but this one can't. So what it leaves free is shared
+    among the calls that have no result yet, with one more share for later rounds.
+    """
+    messages = request.messages
+    asked = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
+    kept = [
+        *(each for each in messages[:asked] if each.role == "system"),
+        *messages[asked:],
+        calling,
+    ]
+    texts = [as_json(tool.as_openai()) for tool in request.offer.tools]
+    for message in kept:
+        texts += [message.text + message.reasoning]
+        texts += [each.name + each.arguments for each in message.tool_calls]
+        texts += [each.text for each in message.tool_results]
+    taken = sum(count(text) + TEMPLATE_TOKENS for text in texts)
+    free = reply_budget(context, request.decoding.max_tokens) - taken
+    waiting = len(calling.tool_calls) - len(calling.tool_results)
+    return max(min(free // (waiting + 1), context // 4), LEAST_RESULT_TOKENS)
+
+
+def fitted(result: ToolResult, room: int, count: Callable[[str], int]) -> ToolResult:
+    """Cut a result's text to so many tokens, and tell the model if it is cut."""
+    text = result.text[:MOST_RESULT_CHARACTERS]
+    if text == result.text and count(text) <= room:
+        return result
+    note = f"\n[The result is cut here. It had {len(result.text):,} characters.]"
+    while text and (tokens := count(text + note)) > room:
+        text = text[: len(text) * room // (tokens + 1)]
+    return replace(result, text=text + note)
+
+
+def showing_pictures(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Follow results that have pictures by a message with them: templates take only the user's."""
+    shown: list[Message] = []
+    for message in messages:
+        shown.append(message)
+        if pictures := [each for result in message.tool_results for each in result.pictures]:
+            shown.append(Message("user", (*pictures, Text(FROM_A_TOOL))))
+    return tuple(shown)
 
 
 def next_call(message: HasParts, entries: "Mapping[str, Entry]") -> NextCall | ToolResult | None:
@@ -61,11 +110,16 @@ def next_call(message: HasParts, entries: "Mapping[str, Entry]") -> NextCall | T
 
 
 def readable_arguments(call: ToolCall, indent: int | None = None) -> str:
-    """Write the arguments as they would be run. Characters that could hide any are spelled out."""
+    """Write the arguments as they would be run."""
     try:
         text = json.dumps(parse_json(call.arguments), ensure_ascii=False, indent=indent)
     except ValueError:
         text = call.arguments
+    return spelled_out(text)
+
+
+def spelled_out(text: str) -> str:
+    """Write characters that have no glyph, and could hide others, as escapes."""
     lines = (
         line
         if line.isprintable()

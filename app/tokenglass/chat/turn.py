@@ -19,7 +19,7 @@ from tokenglass.backends.pool import Model
 from tokenglass.backends.side_requests import Overflow, write_exactly, write_note
 from tokenglass.chat import tool_calls
 from tokenglass.core.backend import Backend, Channel
-from tokenglass.core.errors import Cancelled, PromptError
+from tokenglass.core.errors import Cancelled, PromptError, TokenglassError
 from tokenglass.core.events import (
     Adjusted,
     DocumentsGiven,
@@ -74,6 +74,7 @@ class Calling:
     call: ToolCall
     entry: "Entry"
     must_ask: bool
+    preview: str = ""  # of the change that it would make
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Tools(Protocol):
     def is_allowed(self, entry: "Entry") -> bool:
         """Tell whether the user lets its calls run unasked. No message can change that."""
 
-    def run(self, entry: "Entry", call: ToolCall, limit: int, cancel: CancelFlag) -> ToolResult: ...
+    def run(self, entry: "Entry", call: ToolCall, cancel: CancelFlag) -> ToolResult: ...
 
 
 @dataclass
@@ -162,8 +163,7 @@ class Turn:
         """Return the last reply. Raise Cancelled if it is stopped during a tool call."""
         request = self._request
         while (reply := self._reply(request)).calls_tools:
-            assert reply.model
-            answered = self._run_calls(reply.message, reply.model.info.context)
+            answered = self._run_calls(reply.request, reply.message)
             request = request.followed_by(answered, reply.given)
             self._tell(Continued(request.id))
         return reply
@@ -290,6 +290,8 @@ class Turn:
                 reply.tokens.append(event)
             self._tell(event)
 
+        if not (model.info.why_blind or model.info.is_server):
+            request = replace(request, messages=tool_calls.showing_pictures(request.messages))
         with self._adjusting:
             request = replace(request, decoding=self._possible_decoding(request, model.info))
             self._tell(Adjusted(request.id, request.decoding))
@@ -306,7 +308,7 @@ class Turn:
             return replace(decoding, beams=1)
         return decoding
 
-    def _run_calls(self, message: Message, context: int) -> Message:
+    def _run_calls(self, request: Request, message: Message) -> Message:
         """Return the message with a result for each of its calls."""
         approved = None  # the call that the user allowed, and for which server's tool
         while step := tool_calls.next_call(message, self._tools.entries(self._channel)):
@@ -314,21 +316,45 @@ class Turn:
                 raise Cancelled
             if isinstance(step, ToolResult):
                 result = step
-            elif self._tools.is_allowed(step.entry) or approved == step.identity:
+            elif self._may_run_unasked(step.entry) or approved == step.identity:
                 self._tell(Calling(self._request.id, *step, must_ask=False))
-                limit = tool_calls.result_limit(context)
-                result = self._tools.run(step.entry, step.call, limit, self._channel.cancelled)
-            elif self._user_approves(step):
+                result = self._tools.run(step.entry, step.call, self._channel.cancelled)
+                result = self._fitted(result, request, message)
+            elif refusal := self._ask_user(step):
+                result = refusal
+            else:
                 approved = step.identity
                 continue  # the servers may have been changed while the user was being asked
-            else:
-                result = ToolResult(step.call.id, tool_calls.REFUSED, "refused")
             message = Message(message.role, (*message.parts, result))
             self._tell(Called(self._request.id, result))
         return message
 
-    def _user_approves(self, step: tool_calls.NextCall) -> bool:
-        self._tell(Calling(self._request.id, *step, must_ask=True))
+    def _may_run_unasked(self, entry: "Entry") -> bool:
+        is_allowed = entry.asking == "unless allowed" and self._tools.is_allowed(entry)
+        return is_allowed or entry.asking == "never"
+
+    def _fitted(self, result: ToolResult, request: Request, calling: Message) -> ToolResult:
+        """Cut a result to its share of the context. It is kept even if the model is gone."""
+        holding = self._host.holding(self._options, self._channel)
+        with suppress(Cancelled, TokenglassError), holding as model:
+            if backend := model.backend:
+                count = backend.count_tokens
+                context = backend.usable_context(self._channel.cancelled)
+                room = tool_calls.result_room(request, calling, context, count)
+                return tool_calls.fitted(result, room, count)
+        return tool_calls.fitted(result, tool_calls.MOST_RESULT_CHARACTERS, len)
+
+    def _ask_user(self, step: tool_calls.NextCall) -> ToolResult | None:
+        """Return None if the call may run. One that plainly can't work is not asked about."""
+        try:
+            preview = step.entry.preview(step.call)
+        except TokenglassError as error:
+            return ToolResult(step.call.id, str(error), "failed")
+        self._tell(Calling(self._request.id, *step, must_ask=True, preview=preview))
+        is_approved = self._wait_for_decision()
+        return None if is_approved else ToolResult(step.call.id, tool_calls.REFUSED, "refused")
+
+    def _wait_for_decision(self) -> bool:
         while not self._channel.cancelled.is_set():
             with suppress(Empty):
                 may_run = self._decisions.get(timeout=WAKE_EVERY_S)

@@ -117,7 +117,7 @@ def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> 
     request = answer.request
     model = loaded.info  # only now: the CPU may have taken over from a GPU
     documents = documents_in(request.messages)
-    has_tools = arguments.mcp or arguments.search
+    has_tools = arguments.mcp or arguments.search or arguments.python
     calls = (
         {"tool_calls": _calls([*request.messages[len(messages) :], answer.message])}
         if has_tools

@@ -19,12 +19,21 @@ if TYPE_CHECKING:
     from tokenglass.tools.toolbox import Entry, Toolbox
 
 SHOWN_OF_A_RESULT = 200
+DUCKDUCKGO = object()  # stands for --search without an address
 
 
 def add_tool_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--mcp", type=Path, metavar="FILE.json", help='MCP servers, as {"mcpServers": {...}}')
-    add("--search", default="", metavar="URL", help="offer web search, through this SearXNG")
+    add("--python", action="store_true", help="offer Python, in a sandbox")
+    add(
+        "--search",
+        nargs="?",
+        const=DUCKDUCKGO,
+        default="",
+        metavar="URL",
+        help="offer web search, through DuckDuckGo or this SearXNG",
+    )
     add(
         "--allow-tool",
         action="append",
@@ -37,12 +46,14 @@ def add_tool_options(parser: argparse.ArgumentParser) -> None:
 class GivenTools:
     """The tools that the command line names."""
 
-    def __init__(self, toolbox: "Toolbox | None", allowed: list[str]) -> None:
+    def __init__(
+        self, toolbox: "Toolbox | None", entries: "dict[str, Entry]", allowed: list[str]
+    ) -> None:
         self._toolbox = toolbox
         self._allowed = allowed
-        self._entries = toolbox.entries() if toolbox else {}
+        self._entries = entries
         if unknown := [name for name in allowed if name not in self._entries]:
-            known = ", ".join(self._entries) or "none. Give some with --mcp or --search"
+            known = ", ".join(self._entries) or "none. Give some with --mcp, --python or --search"
             raise TokenglassError(f"There is no tool named {unknown[0]}. There are: {known}.")
 
     def entries(self, channel: Channel) -> "dict[str, Entry]":
@@ -51,32 +62,41 @@ class GivenTools:
     def is_allowed(self, entry: "Entry") -> bool:
         return entry.tool.name in self._allowed
 
-    def run(self, entry: "Entry", call: ToolCall, limit: int, cancel: CancelFlag) -> ToolResult:
+    def run(self, entry: "Entry", call: ToolCall, cancel: CancelFlag) -> ToolResult:
         assert self._toolbox
-        return self._toolbox.run(entry, call, limit, cancel)
+        return self._toolbox.run(entry, call, cancel)
 
 
 @contextmanager
 def open_tools(arguments: argparse.Namespace, status: StatusLine) -> Iterator[GivenTools]:
     """Start the servers. One that fails is named, and the others still serve."""
-    if not (arguments.mcp or arguments.search):
-        yield GivenTools(None, arguments.allow_tool)
+    if not (arguments.mcp or arguments.search or arguments.python):
+        yield GivenTools(None, {}, arguments.allow_tool)
         return
     from tokenglass.tools.config import parse_servers, read_config_text
-    from tokenglass.tools.toolbox import Toolbox
+    from tokenglass.tools.python_sandbox import Python
+    from tokenglass.tools.source import ToolSource
+    from tokenglass.tools.toolbox import Toolbox, entries_of
 
     file = arguments.mcp
     servers = parse_servers(read_config_text(file), str(file)) if file else []
     status.show("Starting the tools…")
-    with closing(Toolbox(servers, arguments.search)) as toolbox:
+    built_in: list[ToolSource] = [Python()] if arguments.python else []
+    if arguments.search:
+        from tokenglass.tools.web_search import WebSearch
+
+        built_in.append(WebSearch("" if arguments.search is DUCKDUCKGO else arguments.search))
+    with closing(Toolbox()) as toolbox:
+        toolbox.use_servers(servers)
         toolbox.wait_until_started()
         status.clear()
-        problems = [source.problem for source in toolbox.sources if source.state == "failed"]
-        if problems and not toolbox.entries():
+        problems = [source.problem for source in toolbox.servers if source.state == "failed"]
+        entries = entries_of([*built_in, *toolbox.servers])
+        if problems and not entries:
             raise TokenglassError(" ".join(problems))
         for problem in problems:
             say(problem, sys.stderr)
-        yield GivenTools(toolbox, arguments.allow_tool)
+        yield GivenTools(toolbox, entries, arguments.allow_tool)
 
 
 def describe_result(result: ToolResult) -> str:

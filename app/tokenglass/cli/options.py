@@ -4,15 +4,15 @@ import argparse
 import os
 from collections.abc import Callable
 
-from tokenglass.backends.keys import Keys
 from tokenglass.core.endpoints import base_url, checked_key
 from tokenglass.core.errors import TokenglassError
+from tokenglass.core.keys import Keys
 from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import (
-    DEFAULT_CONTEXT,
     DEVICES,
     DTYPES,
     EFFORTS,
+    LARGEST_DEFAULT_CONTEXT,
     RUNNERS,
     WEIGHTS,
     Decoding,
@@ -57,7 +57,9 @@ def add_memory_options(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
     add("--weights", choices=WEIGHTS, help="auto takes the best that fits")
     add("--kv", choices=KV_FORMATS, help="compress the KV cache; auto doesn't, and q3 is lossy")
-    add("--context", type=int, metavar="N", help=f"tokens in view (up to {DEFAULT_CONTEXT})")
+    add(
+        "--context", type=int, metavar="N", help=f"tokens in view (up to {LARGEST_DEFAULT_CONTEXT})"
+    )
 
 
 def model_options(arguments: argparse.Namespace) -> ModelOptions:

@@ -52,6 +52,7 @@ class ModelInfo:
     weight_bytes: int = 0
     gpu_weight_bytes: int = 0
     context: int  # 0 if a server doesn't tell
+    longest_context: int = 0  # that it could be loaded with; 0 if that is not up to us
     can_think: bool = False  # reasoning can be switched off
     knows_tools: bool = True  # its template offers them; a server's is assumed to
     why_blind: str = ""  # why it can't take pictures; empty if it can, or a server doesn't tell

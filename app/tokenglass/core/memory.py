@@ -1,12 +1,22 @@
 """Main memory. psutil is imported late, so that a GPU benchmark runs without it."""
 
 import sys
+from collections.abc import Callable
 
 from tokenglass.core.errors import ModelError
+from tokenglass.core.settings import DEFAULT_CONTEXT, LARGEST_DEFAULT_CONTEXT
 from tokenglass.core.units import format_bytes
 
 SHARE_OF_MEMORY = 0.6  # that quantised weights may take before `auto` chooses a narrower form
 SHARE_FOR_FLOAT32 = 0.7  # that original weights may take before they are halved
+
+
+def usual_context(longest: int, cache_bytes: Callable[[int], int], spare_bytes: float) -> int:
+    """Return the largest context whose KV cache takes at most half of what the weights leave."""
+    context = LARGEST_DEFAULT_CONTEXT
+    while context > DEFAULT_CONTEXT and cache_bytes(min(context, longest)) > spare_bytes / 2:
+        context //= 2
+    return min(context, longest)
 
 
 def installed_memory() -> int:

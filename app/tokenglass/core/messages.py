@@ -121,6 +121,15 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class FileChange:
+    """What undoes a tool's edit: the changed text before and after, with some around it."""
+
+    path: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
 class ToolResult:
     """It is a part of the assistant's message that has the call."""
 
@@ -128,6 +137,8 @@ class ToolResult:
     text: str
     outcome: Literal["done", "failed", "refused"] = "done"
     documents: tuple[Document, ...] = ()  # such as the pages that a search read
+    pictures: tuple[Picture, ...] = ()
+    change: FileChange | None = field(default=None, compare=False)  # no model or export gets it
 
     @property
     def prompt_text(self) -> str:

@@ -68,8 +68,9 @@ def from_openai(entries: Sequence[object]) -> list[Message]:
     return [Message(role, tuple(parts)) for role, parts in found]
 
 
-def to_openai(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    return [entry for message in messages for entry in _entries(message)]
+def to_openai(messages: Iterable[Message], with_reasoning: bool = False) -> list[dict[str, Any]]:
+    """`with_reasoning` keeps the reasoning that led to a call, which some models need again."""
+    return [entry for message in messages for entry in _entries(message, with_reasoning)]
 
 
 def results_for_calls(message: Message) -> Iterator[tuple[ToolCall, str]]:
@@ -83,7 +84,7 @@ def call_as_openai(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _entries(message: Message) -> Iterator[dict[str, Any]]:
+def _entries(message: Message, with_reasoning: bool) -> Iterator[dict[str, Any]]:
     entry: dict[str, Any] = {"role": message.role, "content": message.prompt_text}
     if message.pictures:
         entry["content"] = [
@@ -94,6 +95,8 @@ def _entries(message: Message) -> Iterator[dict[str, Any]]:
         ]
     if message.tool_calls:
         entry["tool_calls"] = [call_as_openai(call) for call in message.tool_calls]
+        if with_reasoning and message.reasoning:
+            entry[REASONING_KEYS[0]] = message.reasoning
     yield entry
     for call, result in results_for_calls(message):
         yield {"role": "tool", "tool_call_id": call.id, "content": result}

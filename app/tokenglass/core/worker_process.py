@@ -74,7 +74,7 @@ class Worker:
                 self.stop()
                 if cancel.is_set():
                     raise Cancelled from None
-                log.info("%s gave no answer within %s s: %r", function.__name__, seconds, error)
+                log.info("%s gave no answer within %s s: %r", function, seconds, error)
                 raise NoAnswer from error
             except BaseException:  # such as Ctrl+C. The next call must not get this one's answer.
                 self.stop()

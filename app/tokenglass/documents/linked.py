@@ -35,7 +35,7 @@ class LinkedFiles:
         on_change: Callable[[list[Document]], object] = bool,
     ) -> None:
         """`known` are as they were last read. `on_change` gets what to keep in their place."""
-        self._links = links
+        self.links = links
         self._known = [replace(each, linked=True) if not each.linked else each for each in known]
         self._on_change = on_change
         self._failures: dict[tuple[str, str], str] = {}  # by a file's path and stamp
@@ -58,7 +58,7 @@ class LinkedFiles:
         missing: list[str] = []
         problems: list[str] = []
         try:
-            for link in self._links:
+            for link in self.links:
                 name = Path(link).name or link
                 if _is_missing(link):
                     missing.append(f"{name} is missing. Its drive may not be connected.")

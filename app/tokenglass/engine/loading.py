@@ -14,6 +14,8 @@ from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
 from tokenglass.core.events import LoadProgress, ModelInfo
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.heavy_imports import importing_torch
+from tokenglass.core.kv import PACKINGS
+from tokenglass.core.memory import SHARE_OF_MEMORY, installed_memory, usual_context
 from tokenglass.core.model_files import ModelFiles
 from tokenglass.core.pictures import GGUF_IS_BLIND
 from tokenglass.core.settings import DEFAULT_CONTEXT, Decoding, ModelOptions
@@ -24,6 +26,7 @@ from tokenglass.formats import prepared
 from tokenglass.formats.source import ModelSource
 from tokenglass.runners.base import Runner
 from tokenglass.runners.choice import load_runner
+from tokenglass.runners.gpu.room import WORKING_BYTES
 from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.releasing import release_memory
 from tokenglass.runners.threads import default_threads
@@ -87,6 +90,8 @@ def _load(
         if cancel.is_set():
             raise Cancelled
     runner = load_runner(source, options, context, report, cancel)
+    if not options.context and (description.max_context or 0) > context:
+        context = _grown_context(description.max_context or 0, runner, options)
     sight = _give_sight(chat, source, files, runner, options)
     path = Path(options.model)
     name = path.name or path.resolve().name
@@ -98,6 +103,7 @@ def _load(
         device="",
         device_label="",
         context=context,
+        longest_context=description.max_context or 0,
         can_think=chat.can_think,
         knows_tools=chat.knows_tools,
         why_blind="" if sight else chat.why_blind,
@@ -191,6 +197,19 @@ def _choose_context(longest: int | None, options: ModelOptions) -> int:
             "Lower the context."
         )
     return options.context or min(longest, DEFAULT_CONTEXT)
+
+
+def _grown_context(longest: int, runner: Runner, options: ModelOptions) -> int:
+    """A cache takes memory only as it fills, so its limit can be set after the weights are in."""
+    placement, shape = runner.placement, runner.cache_shape
+    spare = SHARE_OF_MEMORY * installed_memory() - placement.weight_bytes
+    if gpu := runner.gpu:
+        spare = min(spare, (gpu.free_memory() or 0) - WORKING_BYTES)
+    elif placement.device != "cpu":
+        spare = 0
+    return usual_context(
+        longest, lambda tokens: shape.size(tokens, PACKINGS.get(options.kv, 2)), spare
+    )
 
 
 def _suggested_decoding(stated: dict[str, Any]) -> dict[str, float]:

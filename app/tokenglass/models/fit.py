@@ -9,7 +9,12 @@ from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.registry import MAX_LAYERS, READABLE_QUANTISATIONS, describe
 from tokenglass.arch.spec import ModelSpec, Unsupported
 from tokenglass.core.kv import PACKINGS, CacheShape, LayerShape
-from tokenglass.core.memory import SHARE_FOR_FLOAT32, SHARE_OF_MEMORY, installed_memory
+from tokenglass.core.memory import (
+    SHARE_FOR_FLOAT32,
+    SHARE_OF_MEMORY,
+    installed_memory,
+    usual_context,
+)
 from tokenglass.core.settings import DEFAULT_CONTEXT, ModelOptions
 from tokenglass.core.units import format_bytes
 from tokenglass.formats.gguf_config import read_config
@@ -19,7 +24,12 @@ from tokenglass.formats.widths import FORMS
 from tokenglass.models.recommendation import BITS, MXFP4_BITS, PROGRAM_BYTES, TABLE_BITS
 from tokenglass.runners.cpu.ops import CpuLimits
 from tokenglass.runners.gpu.cards import Card
-from tokenglass.runners.gpu.room import LEAST_SHARE, WORTH_NARROWING, bytes_beside_weights
+from tokenglass.runners.gpu.room import (
+    LEAST_SHARE,
+    WORKING_BYTES,
+    WORTH_NARROWING,
+    bytes_beside_weights,
+)
 from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.torch_devices import torch_build
 
@@ -138,8 +148,23 @@ def _full_attention_layers(values: Mapping[str, Any]) -> tuple[LayerShape, ...]:
 
 def estimate(shape: Shape, options: ModelOptions) -> Fit:
     """Make the same choices as runners/choice.py, and add up the memory."""
-    context = min(options.context or DEFAULT_CONTEXT, shape.longest)
     card = expected_card(options.device, options.names_gpu) if options.allows_gpu else None
+    fit = _at_context(shape, options, min(options.context or DEFAULT_CONTEXT, shape.longest), card)
+    if options.context or options.runner == "llama.cpp" or (fit.place and fit.runner != "gpu"):
+        return fit
+    memory = (
+        min(fit.room, card.memory) - WORKING_BYTES
+        if card and fit.place
+        else SHARE_OF_MEMORY * installed_memory()
+    )
+    cache, form = CacheShape(shape.cache_layers, 0, 2), PACKINGS.get(options.kv, 2)
+    context = usual_context(
+        shape.longest, lambda tokens: cache.size(tokens, form), memory - fit.weight_bytes
+    )
+    return _at_context(shape, options, context, card)
+
+
+def _at_context(shape: Shape, options: ModelOptions, context: int, card: Card | None) -> Fit:
     if shape.has_fast_runner and options.runner != "transformers":
         if card and (fit := _on_gpu(shape, options, context, card)):
             return fit

@@ -14,6 +14,7 @@ from tokenglass.store.home import ASSISTANTS
 from tokenglass.store.parts import InlineAttachment
 from tokenglass.store.records import Assistant, short_name
 from tokenglass.store.setups import read_setup
+from tokenglass.store.tool_choices import sources_in
 from tokenglass.store.validation import CleanText
 
 VERSION = 1
@@ -56,10 +57,13 @@ def _read(file: Path) -> Assistant:
     found = _AssistantJson.model_validate(
         json.loads(decode_text(file.read_bytes(), file.name, may_guess=True))
     )
+    setup = found.setup if isinstance(found.setup, dict) else {}
+    if setup.get("tool_sources") is None:
+        setup = setup | {"tool_sources": sources_in(file.parents[1])}
     return Assistant(
         name=short_name(found.name) or "Assistant",
         system_prompt=found.system_prompt,
-        setup=read_setup(found.setup),
+        setup=read_setup(setup),
         attachments=found.attachments,
         id="-".join(well_formed(file.stem).split()),
     )

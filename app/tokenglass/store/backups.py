@@ -1,7 +1,7 @@
 """Automatic backups of the database, the settings and the list of MCP servers.
 
 A backup of the database has its tables, without the traces, the search index and the draft of a
-new chat. A backup of a JSON file is a plain copy.
+new chat. A backup of a JSON file is a plain copy, but for MCP servers' secrets.
 """
 
 import json
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenglass.core.errors import TokenglassError
+from tokenglass.core.mcp_json import plain_json, without_secrets
 from tokenglass.core.private_files import create_private, write_private
 from tokenglass.core.textfiles import decode_text
 from tokenglass.store.deletions import Deletions
@@ -129,6 +130,8 @@ def back_up_json_files(home: Path, interval_s: float) -> None:
     for name in JSON_FILES:
         backups = list_backups(home, name)
         text = _json_text(home / name)
+        if name == MCP_SERVERS:
+            text = without_secrets(text)
         is_due = not backups or (
             not 0 <= (now - backups[0].made).total_seconds() < interval_s
             and text != _json_text(backups[0].file)
@@ -164,7 +167,8 @@ def _json_text(file: Path) -> str:
         text = decode_text(file.read_bytes(), file.name, may_guess=True)
         if file.name.startswith(Path(SETTINGS).stem):
             return text if isinstance(json.loads(text)["version"], int) else ""
-        return text if text.isspace() or isinstance(json.loads(text), dict) else ""  # no servers
+        is_emptied = text.isspace()  # it has no servers
+        return text if is_emptied or isinstance(json.loads(plain_json(text)), dict) else ""
     except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError, TokenglassError):
         return ""
 

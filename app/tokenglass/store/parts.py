@@ -14,6 +14,7 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, PlainValidator, 
 from tokenglass.core.messages import (
     Attachment,
     Document,
+    FileChange,
     Part,
     Picture,
     Reasoning,
@@ -35,6 +36,7 @@ def files_in(parts: Iterable[Part]) -> Iterator[Attachment]:
             yield part
         elif isinstance(part, ToolResult):
             yield from part.documents
+            yield from part.pictures
 
 
 def parts_as_column(parts: Iterable[Part]) -> str:
@@ -57,8 +59,13 @@ def _stored(part: Part) -> dict[str, object]:
         case ToolCall():
             return {"kind": "tool_call", **vars(part)}
         case ToolResult():
-            documents = [*map(_stored, part.documents)]
-            return {"kind": "tool_result", **vars(part), "documents": documents}
+            return {
+                "kind": "tool_result",
+                **vars(part),
+                "documents": [*map(_stored, part.documents)],
+                "pictures": [*map(_stored, part.pictures)],
+                "change": part.change and vars(part.change),
+            }
 
 
 def _fields(part: Part, names: Iterable[str]) -> dict[str, object]:
@@ -81,6 +88,8 @@ def parts_from_column(
             return ToolCall(**stored)
         if kind == "tool_result":
             stored["documents"] = tuple(map(read, stored["documents"]))
+            stored["pictures"] = tuple(filter(None, map(read, stored.get("pictures", ()))))
+            stored["change"] = FileChange(**stored["change"]) if stored.get("change") else None
             return ToolResult(**stored)
         return _attachment(kind, stored, read_file)
 
@@ -144,6 +153,7 @@ def _inline(part: Part) -> dict[str, object]:
                 "call_id": part.call_id,
                 "outcome": part.outcome,
                 "documents": inline_parts(part.documents),
+                **({"pictures": inline_parts(part.pictures)} if part.pictures else {}),
             }
     raise TypeError("Text and reasoning have keys of their own.")
 
@@ -184,10 +194,12 @@ class _InlineResult(_Inline):
     call_id: CleanText
     outcome: Literal["done", "failed", "refused"]
     documents: tuple[_InlineDocument, ...] = ()
+    pictures: tuple[_InlinePicture, ...] = ()
 
     def read(self) -> ToolResult:
         documents = tuple(each.read() for each in self.documents)
-        return ToolResult(self.call_id, self.text, self.outcome, documents)
+        pictures = tuple(each.read() for each in self.pictures)
+        return ToolResult(self.call_id, self.text, self.outcome, documents, pictures)
 
 
 def _read_inline_attachment(stored: object) -> Attachment:

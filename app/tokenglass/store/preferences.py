@@ -85,9 +85,9 @@ class Preferences(BaseModel):
     servers: dict[Annotated[str, AfterValidator(base_url)], list[CleanText]] = {}
     serve_api: bool = False
     api_port: int = Field(default=API_PORT, ge=0, le=65_535)
-    use_tools: bool = True  # if any are set up
+    use_tools: bool = True  # the MCP servers run, and web search works
     allowed_tools: list[CleanText] = []  # approved for good, by their approval keys
-    search_address: CleanText = ""
+    search_address: CleanText = ""  # of a SearXNG service; empty means DuckDuckGo
     search_web: bool = False
     json_schema: CleanText = ""  # the last that the user wrote
     open_chat: str = ""

@@ -13,6 +13,7 @@ from tokenglass.core.private_files import create_private, make_private
 from tokenglass.store.files import add_files
 from tokenglass.store.home import with_companions
 from tokenglass.store.parts import NO_PARTS, upgrade_column
+from tokenglass.store.tool_choices import choose_tools_for_chats
 
 APPLICATION_ID = 0x544B474C  # "TKGL"
 MAX_VERSION = 1000  # a higher number is damage
@@ -283,6 +284,7 @@ def _migrate(db: sqlite3.Connection) -> None:
                 db.execute(statement)
             if reached == FIRST_WITH_FILES:
                 has_moved_files = _move_inline_files(db)
+                choose_tools_for_chats(db)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {reached}")
     if has_moved_files:

@@ -17,8 +17,8 @@ class Setup(BaseModel):
     model: ModelRef | None = None  # None means the one that is loaded
     decoding: Decoding | None = None  # None means that of new chats
     json_schema: CleanText | None = None  # as the user wrote it; empty means any object
-    use_tools: bool = True
-    tool_sources: tuple[CleanText, ...] | None = None  # by name; None means all
+    tool_sources: tuple[CleanText, ...] = ()  # the servers and built-in tools that are on, by name
+    tools_off: tuple[CleanText, ...] = ()  # of theirs, each as "source/tool"
     read_all: bool = False  # the model reads the documents whole, however long that takes
     links: tuple[CleanText, ...] = ()  # a project's files and folders, which are kept current
     assistant: CleanText = ""  # the name of the one that the chat began with
@@ -56,6 +56,8 @@ def read_setup(stored: object) -> Setup:
     """A wrong value takes its default, and the others are kept."""
     if not isinstance(stored, dict):
         return Setup()
+    if stored.get("use_tools") is False:  # release 0.2's switch for all of them
+        stored = stored | {"tool_sources": ()}
     return Setup.model_validate(stored if _is_valid(stored) else usable_part(stored, _is_valid, []))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Protocol
@@ -14,6 +15,7 @@ from tokenglass.core.requests import Request
 from tokenglass.core.tools import Tool, ToolOffer
 from tokenglass.text.calls.formats import call_format
 from tokenglass.text.calls.parser import CallParser
+from tokenglass.text.calls.references import without_references
 from tokenglass.text.reasoning import Pieces, reasoning_format, single_tokens
 from tokenglass.text.splitters import THINK, PlainText
 from tokenglass.text.standalone_tokenizer import StandaloneTokenizer
@@ -80,6 +82,7 @@ class ChatFormat:
         if pictures and not self.sight:
             raise PromptError(self.why_blind)
         variables = dict(self._reasoning.variables(thinking, effort))
+        tools = _written_out(tools)
         if tools and self.knows_tools:
             variables["tools"] = [tool.as_openai() for tool in tools]
         elif tools:
@@ -111,7 +114,8 @@ class ChatFormat:
             thinking=request.decoding.thinking,
         )
         try:
-            return self._grammars.constraint(request.schema, request.offer, rules, request.grammar)
+            offer = replace(request.offer, tools=_written_out(request.offer.tools))
+            return self._grammars.constraint(request.schema, offer, rules, request.grammar)
         except PromptError:
             if is_demanded:
                 raise
@@ -174,7 +178,8 @@ class ChatFormat:
             detokenizer = Detokenizer(decode, prompt_ids[-8:])
             return ReplyText(detokenizer, PlainText(), {}, stop_text, calls)
         splitter = self._reasoning.splitter(text_tokens(prompt_ids), calls is not None)
-        return ReplyText(Detokenizer(decode), splitter, marks, stop_text, calls)
+        opener_id = self._call_markers.get(self._calls.opener) if calls else None
+        return ReplyText(Detokenizer(decode), splitter, marks, stop_text, calls, opener_id)
 
     @cached_property
     def _call_markers(self) -> dict[str, int]:
@@ -230,6 +235,10 @@ class ChatFormat:
         """Find the control token that closes a reply. Not every model declares it."""
         closing = self._tokenizer.encode(self._turns.after_reply().strip())
         return closing[0] if closing and closing[0] in self._control_ids else None
+
+
+def _written_out(tools: Sequence[Tool]) -> tuple[Tool, ...]:
+    return tuple(replace(each, parameters=without_references(each.parameters)) for each in tools)
 
 
 @contextmanager

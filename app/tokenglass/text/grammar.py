@@ -10,7 +10,7 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from tokenglass.core.errors import ModelError, PromptError
-from tokenglass.core.tools import Schema, Tool, ToolOffer
+from tokenglass.core.tools import ANY_OBJECT, Schema, Tool, ToolOffer, as_json
 from tokenglass.text.calls.base import CallFormat
 from tokenglass.text.lark import ANY_TEXT, Lark, one_of
 
@@ -61,7 +61,7 @@ class Grammars:
         self,
         schema: Schema | None,
         offer: ToolOffer,
-        reasoning_rules: Callable[[Lark], tuple[str, str]],
+        reasoning_rules: Callable[[Lark], tuple[str, str, str]],
         rules: str = "",
     ) -> Constraint:
         """Raise PromptError, naming the cause, for a schema that can't be enforced.
@@ -84,13 +84,19 @@ class Grammars:
         self,
         schema: Schema | None,
         offer: ToolOffer,
-        reasoning_rules: Callable[[Lark], tuple[str, str]],
+        reasoning_rules: Callable[[Lark], tuple[str, str, str]],
         rules: str,
     ) -> Constraint:
         lark = Lark(self._markers)
-        reasoning, heading = reasoning_rules(lark)
-        answer = f"{heading} answer" if rules else self._answer(lark, heading, schema, offer)
-        source = f"{lark.source(f'{reasoning} {answer}')}\n{rules}"
+        reasoning, unclosed, heading = reasoning_rules(lark)
+        body = ""
+        if offer.tools:
+            body = lark.rule(self._calls.body_rule(lark, offer.callable, offer.parallel))
+        answer = f"{heading} answer" if rules else self._answer(lark, heading, schema, offer, body)
+        start = f"{reasoning} {answer}"
+        if body and unclosed and self._calls.opener in self._markers:
+            start += f" | {unclosed} {lark.marker(self._calls.opener)} {body}"
+        source = f"{lark.source(start)}\n{rules}"
         if len(source) > MAX_GRAMMAR_CHARACTERS:
             raise PromptError(f"Schemas can have {MAX_GRAMMAR_CHARACTERS:,} characters in all.")
         matcher = LLMatcher(self._tokenizer, source, log_level=0)
@@ -98,14 +104,22 @@ class Grammars:
             culprit = next((tool for tool in offer.callable if self._is_refused(tool)), None)
             what = f"The parameters of {culprit.name}" if culprit else "The schema"
             raise PromptError(f"{what} can't be enforced: {_cause(matcher.get_error())}.")
+        if schema and '"$ref"' in as_json(schema):
+            self._refuse_endless(schema)
         return Constraint(matcher)
 
-    def _answer(self, lark: Lark, heading: str, schema: Schema | None, offer: ToolOffer) -> str:
-        choices = []
-        if offer.tools:
-            opener = self._calls.opener
-            body = lark.rule(self._calls.body_rule(lark, offer.callable, offer.parallel))
-            choices.append(f"{lark.marker(opener)} {body}")
+    def _refuse_endless(self, schema: Schema) -> None:
+        lark = Lark(self._markers)
+        matcher = LLMatcher(self._tokenizer, lark.source(lark.json(schema)), log_level=0)
+        matcher.compute_logit_bias()
+        if matcher.is_error():
+            raise PromptError("The schema can't be enforced: its $ref leads to no value.")
+
+    def _answer(
+        self, lark: Lark, heading: str, schema: Schema | None, offer: ToolOffer, body: str
+    ) -> str:
+        opener = self._calls.opener
+        choices = [f"{lark.marker(opener)} {body}"] if body else []
         if offer.required:
             return choices[0]
         if schema is not None:
@@ -117,6 +131,10 @@ class Grammars:
             choices.append(f"{lark.text_through_spelled(each, words)} {body}")
             if each in self._markers:
                 choices.append(f"{lark.text_through(each, words)} {body}")
+        if opening := self._calls.bare_opening:
+            calls = one_of(*(self._calls.bare_rule(lark, tool) for tool in offer.callable))
+            closer = lark.marker(self._calls.closer)
+            choices.append(f"{lark.text_through_spelled(opening, words)} {calls} {closer}")
         return one_of(*choices, f"{heading} {words}")
 
     def _is_refused(self, tool: Tool) -> bool:
@@ -127,14 +145,16 @@ class Grammars:
 
 def _untyped(schema: Schema) -> Schema:
     """Keep the names of an object's properties, and let them have any value."""
-    names = schema.get("properties")
-    return {
-        "type": "object",
-        "properties": dict.fromkeys(names if isinstance(names, Mapping) else (), True),
-    }
+    stated, required = schema.get("properties"), schema.get("required")
+    if not isinstance(stated, Mapping):
+        return ANY_OBJECT
+    needed = [each for each in stated if isinstance(required, list) and each in required]
+    return {"type": "object", "properties": dict.fromkeys(stated, True), "required": needed}
 
 
 def _cause(error: str) -> str:
     """Keep llguidance's reason, without the place in our own grammar."""
     reason = re.sub(r"^(at \d+\(\d+\): |failed to compile JSON schema: )+", "", error.strip())
+    if reason.startswith("regex parse error"):
+        return f"it has a pattern that can't be used ({reason.rpartition('error: ')[2][:200]})"
     return reason.partition("\n")[0][:300].rstrip(". ") or "no token fits it"

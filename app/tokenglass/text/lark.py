@@ -9,6 +9,7 @@ ANY_TEXT = "/(?s:.*)/"
 GAP = "/[ \\n]{0,2}/"
 # Unlimited white space would let a model at a high temperature write it for ever.
 JSON_SPACE = r"\x20|\n[\x20\t]{0,40}"
+LARGEST_BOUND = 9 * 10**18
 
 
 def one_of(*choices: str) -> str:
@@ -48,4 +49,17 @@ class Lark:
         options: dict[str, Any] = {"whitespace_pattern": JSON_SPACE}
         options |= {"lenient": lenient, "coerce_one_of": lenient}
         whole = schema if isinstance(schema, Mapping) else {"allOf": [schema]}
-        return self.rule(f"%json {as_json({**whole, 'x-guidance': options})}")
+        return self.rule(f"%json {as_json({**_within_bounds(whole), 'x-guidance': options})}")
+
+
+def _within_bounds(part: Any, key: str = "") -> Any:
+    """Narrow the bounds that llguidance can't follow, such as those of a 64-bit integer."""
+    if isinstance(part, Mapping) and key not in ("const", "enum"):
+        return {name: _within_bounds(value, name) for name, value in part.items()}
+    if isinstance(part, list):
+        return [_within_bounds(each, key) for each in part]
+    if isinstance(part, int | float) and key in ("minimum", "exclusiveMinimum"):
+        return max(part, -LARGEST_BOUND)
+    if isinstance(part, int | float) and key in ("maximum", "exclusiveMaximum"):
+        return min(part, LARGEST_BOUND)
+    return part

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from tokenglass.text.lark import GAP, Lark
+from tokenglass.text.lark import ANY_TEXT, GAP, Lark
 from tokenglass.text.splitters import (
     CHANNEL,
     END,
@@ -21,7 +21,8 @@ from tokenglass.text.tokenizer import TemplateVariables, Tokenizer
 
 GEMMA = Tags("<|channel>", "<channel|>", label="thought", after_opener="\n")
 MISTRAL = Tags("[THINK]", "[/THINK]")
-ALL_TAGS = (GEMMA, MISTRAL, THINK)
+SEED = Tags("<seed:think>", "</seed:think>")
+ALL_TAGS = (GEMMA, MISTRAL, SEED, THINK)
 PROMPT_TAIL = 8  # tokens, enough to tell how a prompt leaves the reply
 
 Pieces = list[int | str]  # token ids, and plain text
@@ -47,8 +48,8 @@ class ReasoningFormat(Protocol):
     def closing(self) -> Pieces:
         """Return what ends the reasoning, and opens the answer."""
 
-    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str]:
-        """Return a grammar's rules for the reasoning, and for what opens an answer in words."""
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str, str]:
+        """Return the rules for reasoning, for unclosed reasoning, and for what opens words."""
 
 
 def reasoning_format(tokenizer: Tokenizer) -> ReasoningFormat:
@@ -111,13 +112,19 @@ class Tagged:
             pieces += [self._ids.get(tags.closer, tags.closer), gap, text]
         return pieces
 
-    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str]:
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str, str]:
         tags = self._tags
         rest = f"{lark.text_through(tags.closer)} {GAP}"
         if self._is_left_open(prompt_ids):
-            return rest, ""
+            return rest, f"{ANY_TEXT}?", ""
         may_reason = thinking and (self._ids or tags.closer in self._tokenizer.info.chat_template)
-        return (f"({lark.marker(tags.opener)} {rest})?" if may_reason else ""), ""
+        if not may_reason:
+            return "", "", ""
+        return (
+            f"({lark.marker(tags.opener)} {rest})?",
+            f"{lark.marker(tags.opener)} {ANY_TEXT}?",
+            "",
+        )
 
     def _is_left_open(self, prompt_ids: Sequence[int]) -> bool:
         opening = self._tags.opener + self._tags.label
@@ -168,12 +175,12 @@ class Harmony:
             pieces.append(written)
         return pieces
 
-    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str]:
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str, str]:
         if self._open_channel(prompt_ids):
-            return "", ""
+            return "", "", ""
         header = f'{lark.marker(CHANNEL)} "{{}}" {lark.marker(MESSAGE)}'
         rest = f'{lark.text_through(END)} {lark.marker(START)} "assistant"'
-        return f"({header.format('analysis')} {rest})?", header.format("final")
+        return f"({header.format('analysis')} {rest})?", "", header.format("final")
 
     def _header(self, channel: str) -> Pieces:
         return [self._ids[CHANNEL], channel, self._ids[MESSAGE]]

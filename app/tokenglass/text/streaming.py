@@ -133,7 +133,9 @@ class ReplyText:
         marks: Mapping[int, str],
         stop: StopText,
         calls: CallReader | None = None,
+        call_opener_id: int | None = None,
     ) -> None:
+        self._call_opener_id = call_opener_id
         self._calls = calls
         self._detokenizer = detokenizer
         self._splitter = splitter
@@ -162,8 +164,11 @@ class ReplyText:
         piece = self._splitter.mark(self._marks[token_id]) if token_id in self._marks else None
         text = ""
         if piece is None:
+            ends_reasoning = token_id == self._call_opener_id and self.is_reasoning
+            closing = self._splitter.mark("") if ends_reasoning else None
             text = self._detokenizer.push(token_id)
             piece = self._splitter.push(text)
+            piece = closing.then(piece) if closing else piece
         if self._calls:
             piece = TextDelta(self._calls.push(piece.text), piece.reasoning)
         if not may_stop:

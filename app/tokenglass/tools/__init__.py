@@ -1,1 +1,1 @@
-"""The tools that a model may call: MCP servers and web search."""
+"""The tools that a model may call: the built-in ones, web search, and MCP servers."""

@@ -2,35 +2,35 @@
 
 import asyncio
 import logging
-import os
-import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any, TextIO
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
-from mcp import Client, ConnectionClosedError, MCPError, StdioServerParameters, types
-from mcp.client.stdio import stdio_client
+from mcp import Client, ConnectionClosedError, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from tokenglass import __version__
 from tokenglass.core.endpoints import is_loopback, respell_proxies
-from tokenglass.core.errors import first_line
+from tokenglass.core.errors import TokenglassError, first_line
+from tokenglass.core.messages import MAX_PICTURES, Picture
+from tokenglass.core.pictures import from_base64
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.tools import MAX_TOOLS, Tool, as_json, checked_schema
 from tokenglass.tools.config import ServerConfig
-from tokenglass.tools.source import Output, State, ToolError
+from tokenglass.tools.server_process import ServerProcess
+from tokenglass.tools.source import Output, State, ToolError, ToolSource
 
 START_S = 60  # npx and uvx may first download the server
-LAST_WORDS_BYTES = 600
+LISTING_S = 10
 LONGEST_DESCRIPTION = 4000
 JUNK = "It printed something that is not MCP."
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its faults are told in our own words
 
 
-class McpServer:
+class McpServer(ToolSource):
     """Only the toolbox's loop calls it. Other threads may read its state."""
 
     def __init__(self, config: ServerConfig, changed: Callable[[], object]) -> None:
@@ -38,84 +38,99 @@ class McpServer:
         self.name = config.name
         self.identity = config.identity
         self.state: State = "off" if config.disabled else "starting"
-        self.problem = ""
         self.tools: list[Tool] = []
         self._changed = changed
         self._client: Client | None = None
         self._life: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
-        self._ending = asyncio.Event()
+        self._has_new_tools = asyncio.Event()
         self._has_printed_junk = False
+        self._is_closed = config.disabled
 
     async def start(self) -> None:
-        if self.config.disabled:
+        """Return once it is ready, or has failed."""
+        if self._is_closed:
             return
         if self._life is None or self._life.done():
             self._settled.clear()
-            self._ending.clear()
             self._has_printed_junk = False
             self._set("starting")
             self._life = asyncio.create_task(self._live())
         await self._settled.wait()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Output:
-        """A server that has crashed is started again for the next call."""
+        """Reconnect if need be, and then make the call once: it may have effects."""
+        if self._client and not await self._still_answers(self._client):
+            await self._end()
         await self.start()
         if not (client := self._client):
             raise ToolError(self.problem)
         try:
             result = await client.call_tool(name, arguments)
         except ConnectionClosedError as error:
-            self._ending.set()
-            assert self._life
-            await asyncio.wait([self._life])
+            await self._end()
             raise ToolError(self.problem) from error
         except Exception as error:
             raise ToolError(f"The server “{self.name}” failed: {_cause(error)}.") from error
-        text = "\n".join(map(_as_text, result.content))
-        if not text and result.structured_content is not None:
-            text = as_json(result.structured_content)
+        blocks = await asyncio.to_thread(lambda: [*map(_read_block, result.content)])
+        pictures = tuple(each for each in blocks if isinstance(each, Picture))[:MAX_PICTURES]
+        text = "\n".join(each if isinstance(each, str) else "[A picture]" for each in blocks)
+        if (structured := result.structured_content) is not None and _adds_to(structured, text):
+            text = f"{text}\n{as_json(structured)}".lstrip("\n")
         if result.is_error:
             raise ToolError(well_formed(text) or "The tool failed, and gave no reason.")
-        return Output(well_formed(text))
+        return Output(well_formed(text), pictures=pictures)
 
     async def stop(self) -> None:
+        """End it for good."""
+        self._is_closed = True
+        await self._end()
+
+    async def _end(self) -> None:
         if self._life:
             self._life.cancel()
             await asyncio.wait([self._life])
 
+    async def _still_answers(self, client: Client) -> bool:
+        try:
+            async with asyncio.timeout(LISTING_S):
+                await self._list_tools(client)
+        except TimeoutError:  # it may be busy with another chat's call
+            return True
+        except Exception:
+            return False
+        return True
+
     async def _live(self) -> None:
         """The SDK needs one task to enter and leave its contexts."""
-        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
-            problem = "ended"
-            try:
-                async with asyncio.timeout(START_S) as limit, AsyncExitStack() as stack:
-                    client = await stack.enter_async_context(await self._new_client(stack, errors))
-                    self.tools = await _tools_of(client)
-                    limit.reschedule(None)
-                    self._client = client
-                    self._set("ready")
-                    self._settled.set()
-                    await self._ending.wait()
-            except TimeoutError:
-                problem = f"didn't answer within {START_S} seconds of its start"
-            except Exception as error:
-                cause = _cause(error, self.config.command)
-                problem = f"{'ended' if self._client else 'could not start'}: {cause}"
-            finally:
-                self._client = None
-                junk = JUNK if self._has_printed_junk else ""
-                parts = f"The server “{self.name}” {problem}.", junk, _last_words(errors)
-                self._set("failed", " ".join(filter(None, parts)))
+        problem, process, was_ready = "ended", ServerProcess(), False
+        try:
+            async with asyncio.timeout(START_S) as limit, AsyncExitStack() as stack:
+                client = await stack.enter_async_context(await self._new_client(stack, process))
+                await self._list_tools(client)
+                limit.reschedule(None)
+                stack.callback(asyncio.create_task(self._subscribe(client)).cancel)
+                self._client, was_ready = client, True
+                self._set("ready")
                 self._settled.set()
+                while await self._has_new_tools.wait():
+                    self._has_new_tools.clear()
+                    await self._still_answers(client)
+        except TimeoutError:
+            problem = f"didn't answer within {START_S} seconds of its start"
+        except Exception as error:
+            problem = f"{'ended' if was_ready else 'could not start'}: {_cause(error)}"
+        finally:
+            self._client = None
+            junk = JUNK if self._has_printed_junk else ""
+            parts = f"The server “{self.name}” {problem}.", junk, process.last_words
+            self._set("failed", " ".join(filter(None, parts)))
+            self._settled.set()
 
-    async def _new_client(self, stack: AsyncExitStack, errors: TextIO) -> Client:
-        config = self.config
+    async def _new_client(self, stack: AsyncExitStack, process: ServerProcess) -> Client:
+        config = await asyncio.to_thread(self.config.expanded)
         if config.command:
-            program = StdioServerParameters(
-                command=config.command, args=list(config.args), env=config.env, cwd=config.cwd
-            )
-            transport = stdio_client(program, errors)
+            transport = process.run(config)
         elif config.type == "sse":
             raise ToolError("it uses the older SSE transport. Give its streamable HTTP address")
         else:
@@ -134,10 +149,36 @@ class McpServer:
             message_handler=self._hear,
         )
 
+    async def _subscribe(self, client: Client) -> None:
+        """Ask for news of its tools. A server of an older protocol refuses, and tells unasked."""
+        with suppress(Exception):
+            async with client.listen(tools_list_changed=True) as changes:
+                async for _ in changes:
+                    self._has_new_tools.set()
+
     async def _hear(self, message: object) -> None:
-        if isinstance(message, Exception) and self.config.command and not self._has_printed_junk:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._has_new_tools.set()
+        elif isinstance(message, Exception) and self.config.command and not self._has_printed_junk:
             self._has_printed_junk = True
             self._set(self.state)
+
+    async def _list_tools(self, client: Client) -> None:
+        tools: list[Tool] = []
+        cursor = None
+        while True:
+            page = await client.list_tools(cursor=cursor, cache_mode="bypass")
+            for each in page.tools:
+                description = well_formed(each.description or "")[:LONGEST_DESCRIPTION]
+                schema = checked_schema(each.input_schema)
+                tools.append(Tool(well_formed(each.name), description, schema))
+            if len(tools) > MAX_TOOLS:
+                raise ToolError(f"it has over {MAX_TOOLS} tools")
+            if not (cursor := page.next_cursor):
+                break
+        if tools != self.tools:
+            self.tools = tools
+            self._changed()
 
     def _set(self, state: State, problem: str = "") -> None:
         self.problem = problem or (JUNK if self._has_printed_junk else "")
@@ -145,25 +186,22 @@ class McpServer:
         self._changed()
 
 
-async def _tools_of(client: Client) -> list[Tool]:
-    tools: list[Tool] = []
-    cursor = None
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        for each in page.tools:
-            description = well_formed(each.description or "")[:LONGEST_DESCRIPTION]
-            tools.append(
-                Tool(well_formed(each.name), description, checked_schema(each.input_schema))
-            )
-        if len(tools) > MAX_TOOLS:
-            raise ToolError(f"it has over {MAX_TOOLS} tools")
-        if not (cursor := page.next_cursor):
-            return tools
+def _adds_to(structured: object, text: str) -> bool:
+    """Tell whether it has a value that the text lacks. Most servers say the same in both."""
+    if isinstance(structured, dict | list):
+        values = structured.values() if isinstance(structured, dict) else structured
+        return not text or any(_adds_to(each, text) for each in values)
+    return str(structured) not in text and as_json(structured) not in text
 
 
-def _as_text(block: types.ContentBlock) -> str:
+def _read_block(block: types.ContentBlock) -> str | Picture:
     if isinstance(block, types.TextContent):
         return block.text
+    if isinstance(block, types.ImageContent):
+        try:
+            return from_base64(block.data, "The tool's picture")
+        except TokenglassError as error:
+            return f"[{error}]"
     if isinstance(block, types.ResourceLink):
         return f"{block.name}: {block.uri}"
     if isinstance(block, types.EmbeddedResource) and isinstance(
@@ -173,11 +211,11 @@ def _as_text(block: types.ContentBlock) -> str:
     return f"[The tool also gave content of the type {block.type}, which is not passed on.]"
 
 
-def _cause(error: BaseException, program: str = "") -> str:
+def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, FileNotFoundError):
-        return f"there is no {error.filename or program}"  # Windows doesn't name it
+        return f"there is no {error.filename or 'such program or folder'}"
     if isinstance(error, ConnectionClosedError):
         return "it closed the connection"
     if isinstance(error, httpx2.TransportError):
@@ -185,13 +223,3 @@ def _cause(error: BaseException, program: str = "") -> str:
     return well_formed(
         error.message[:300].rstrip(". ") if isinstance(error, MCPError) else first_line(error)
     )
-
-
-def _last_words(errors: TextIO) -> str:
-    """Return the end of what the program wrote to standard error."""
-    with suppress(OSError):
-        file = errors.fileno()
-        os.lseek(file, max(os.fstat(file).st_size - LAST_WORDS_BYTES, 0), os.SEEK_SET)
-        if lines := os.read(file, LAST_WORDS_BYTES).decode(errors="replace").strip().splitlines():
-            return f"Its last words: {lines[-1].strip()}"
-    return ""

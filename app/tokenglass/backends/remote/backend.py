@@ -47,6 +47,7 @@ OPTIONAL = (
     "chat_template_kwargs",
     "reasoning_effort",
 )
+REASONING = "reasoning_content"  # in a message; it is optional too
 OUT_OF_RANGE = re.compile(r"(must|should) be|range|between|greater|less than", re.IGNORECASE)
 # Ollama objects to reasoning_effort without naming it.
 ABOUT_EFFORT = re.compile(r"invalid (think|reasoning) value|does not support thinking")
@@ -150,7 +151,9 @@ class RemoteBackend:
         """Returns False if it is worth asking again."""
 
         def patience_s() -> float:
-            return FIRST_TOKEN_S if reader.stats.ttft_s is None else NEXT_TOKEN_S
+            # Many servers send nothing of a call until it is whole.
+            may_be_silent = reader.stats.ttft_s is None or request.offer.tools
+            return FIRST_TOKEN_S if may_be_silent else NEXT_TOKEN_S
 
         body = self._body(request)
         host = self._connection.host
@@ -166,7 +169,14 @@ class RemoteBackend:
             named = body.keys() & OPTIONAL & set(re.findall(r"\w+", objection.said))
             if ABOUT_EFFORT.search(objection.said):
                 named |= body.keys() & {"reasoning_effort"}
-            if not named or (named & SETTINGS.keys() and OUT_OF_RANGE.search(objection.said)):
+            if REASONING in objection.said and any(REASONING in each for each in body["messages"]):
+                named.add(REASONING)
+            has_begun = reader.stats.ttft_s is not None
+            if (
+                has_begun
+                or not named
+                or (named & SETTINGS.keys() and OUT_OF_RANGE.search(objection.said))
+            ):
                 raise
             self._left_out |= named | ({"top_logprobs"} if "logprobs" in named else set())
             return False
@@ -180,9 +190,10 @@ class RemoteBackend:
         decoding = request.decoding
         prefix = _prefix(request)
         effort = decoding.reasoning_effort if decoding.thinking else "none"  # Ollama's only switch
+        messages = [*alternating(with_instructions(request)), *prefix]
         body: dict[str, Any] = {
             "model": self._model,
-            "messages": to_openai([*alternating(with_instructions(request)), *prefix]),
+            "messages": to_openai(messages, with_reasoning=REASONING not in self._left_out),
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": decoding.max_tokens if decoding.max_tokens < NO_LIMIT else None,
@@ -231,7 +242,11 @@ def _prefix(request: Request) -> list[Message]:
 
 
 def _context(entry: dict[str, Any]) -> int:
-    """vLLM and SGLang give the first of these, llama.cpp the last. 0 if it isn't told."""
+    """Read it as vLLM and SGLang, OpenRouter or llama.cpp give it. 0 if it isn't told."""
     meta = entry.get("meta")
-    told = entry.get("max_model_len"), meta.get("n_ctx") if isinstance(meta, dict) else None
+    told = (
+        entry.get("max_model_len"),
+        entry.get("context_length"),
+        meta.get("n_ctx") if isinstance(meta, dict) else None,
+    )
     return next((each for each in told if isinstance(each, int) and 0 < each < 2**31), 0)

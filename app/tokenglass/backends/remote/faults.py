@@ -68,7 +68,7 @@ def checked(answer: Any, host: str, key: str) -> Any:
         return answer
     if OVERFLOW.search(str(answer)):
         raise _overflow(host, _quote(answer, key))
-    raise ServerError(f"{host} failed while it was writing.{_quote(answer, key)}")
+    raise Objection(f"{host} failed while it was writing.{_quote(answer, key)}", _words(answer))
 
 
 def explained(error: Exception, url: str) -> ServerError:
@@ -134,6 +134,8 @@ def _words(answer: Any) -> str:
         return str(answer or "")
     if "loc" in answer:  # FastAPI's own kind
         return f"{answer['loc']}: {answer.get('msg')}"
+    if isinstance(about := answer.get("metadata"), dict) and about.get("raw"):  # OpenRouter's
+        return f"{answer.get('message')}: {about['raw']}"
     return _words(answer.get("error") or answer.get("message") or answer.get("detail"))
 
 

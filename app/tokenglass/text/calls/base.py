@@ -23,6 +23,7 @@ class CallFormat(ABC):
     closer = ""
     other_markers: tuple[str, ...] = ()  # that may be tokens of their own
     other_openers: tuple[str, ...] = ()  # that its models also write
+    bare_opening = ""  # the start of a body, which shows a call even without the opener
     endings: tuple[str, ...] = ("}", "]")  # a body may be whole after any of these
     may_be_bare = False  # a reply that is one JSON call needs no opener
 
@@ -38,6 +39,10 @@ class CallFormat(ABC):
     def call_rule(self, lark: Lark, tool: Tool) -> str:
         """Match one call of this tool."""
 
+    def bare_rule(self, lark: Lark, tool: Tool) -> str:
+        """Match what follows `bare_opening` in a call of this tool."""
+        raise NotImplementedError
+
     def body_rule(self, lark: Lark, tools: Sequence[Tool], parallel: bool) -> str:
         """Match all that follows the first opener."""
         call = lark.rule(f"{self.any_call(lark, tools)} {lark.marker(self.closer)}")
@@ -48,7 +53,13 @@ class CallFormat(ABC):
 
 
 def arguments_rule(lark: Lark, tool: Tool) -> str:
-    return lark.json({"type": "object", **tool.parameters}, lenient=not tool.strict)
+    """Unless its schema says otherwise, a call can have only the arguments that are named."""
+    schema = {"type": "object", **tool.parameters}
+    named, required = schema.get("properties"), schema.get("required", [])
+    is_plain = _rules(schema).keys() <= OBJECT_KEYWORDS and isinstance(required, list)
+    if is_plain and isinstance(named, Mapping) and all(str(each) in named for each in required):
+        schema.setdefault("additionalProperties", False)
+    return lark.json(schema, lenient=not tool.strict)
 
 
 def is_plain_string(schema: object) -> bool:

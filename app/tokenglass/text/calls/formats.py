@@ -11,13 +11,15 @@ from tokenglass.text.calls.json_formats import (
     OlderMistral,
 )
 from tokenglass.text.calls.python_format import PythonList
-from tokenglass.text.calls.xml_format import QwenXml
+from tokenglass.text.calls.xml_format import KEY, Glm, QwenXml, Seed
 from tokenglass.text.splitters import CHANNEL, MESSAGE
 
 # A template has the first format whose signs it all contains.
 SIGNS: list[tuple[type[CallFormat], tuple[str, ...]]] = [
     (HarmonyCalls, (CHANNEL, MESSAGE)),
     (Gemma, (Gemma.opener,)),
+    (Glm, (KEY,)),
+    (Seed, (Seed.opener,)),
     (QwenXml, ("<function=", "<parameter=")),
     (PythonList, (PythonList.opener,)),
     (PythonList, ("List of tools: ",)),

@@ -16,9 +16,10 @@ from tokenglass.text.lark import Lark, one_of
 
 QUOTE = '<|"|>'
 HEADING = re.compile(rf"\s*call:({TOOL_NAME})(?=\{{)")
-# A string in Gemma's quotes, one in JSON's, or a bare key.
+# A string in Gemma's quotes, in JSON's or in Python's, or a bare key.
 NOT_YET_JSON = re.compile(
-    rf'{re.escape(QUOTE)}(.*?){re.escape(QUOTE)}|("(?:[^"\\]|\\.)*")|(?<=[{{,])\s*([^\s"<:,{{}}\[\]]+)(?=:)',
+    rf'{re.escape(QUOTE)}(.*?){re.escape(QUOTE)}|("(?:[^"\\]|\\.)*")'
+    r"""|'((?:[^'\\]|\\.)*)'|(?<=[{,])\s*([^\s"'<:,{}\[\]][^"<:,{}\[\]]*)(?=:)""",
     re.DOTALL,
 )
 
@@ -32,9 +33,7 @@ class Gemma(CallFormat):
     def read(self, body: str, tools: Mapping[str, Tool]) -> list[Call]:
         if not (heading := HEADING.match(body)):
             raise ValueError("it names no tool")
-        text = NOT_YET_JSON.sub(
-            lambda found: found[2] or as_json(found[3] or found[1]), body[heading.end() :]
-        )
+        text = NOT_YET_JSON.sub(_as_json_string, body[heading.end() :])
         return [Call(heading[1], parse_json(text))]
 
     def write(self, calls: Sequence[Call]) -> list[str]:
@@ -55,3 +54,12 @@ class Gemma(CallFormat):
 
         start = as_json(f"call:{tool.name}{{")
         return f'{start} {parameters_rule(lark, tool, ",", parameter)} "}}"'
+
+
+def _as_json_string(found: re.Match[str]) -> str:
+    in_gemmas, in_json, in_pythons, key = found.groups()
+    if in_pythons is not None:
+        respelled = {"\\'": "'", '"': '\\"'}
+        inside = re.sub(r'\\.|"', lambda each: respelled.get(each[0], each[0]), in_pythons)
+        return f'"{inside}"'
+    return in_json or as_json(key.rstrip() if key else in_gemmas)

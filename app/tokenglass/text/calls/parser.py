@@ -16,7 +16,7 @@ class CallParser:
         self._format = calls
         self._offer = offer
         self._tools = {tool.name: tool for tool in offer.tools}
-        self._openers = [each for each in (calls.opener, *calls.other_openers) if each]
+        self._openers = [*filter(None, (calls.opener, *calls.other_openers, calls.bare_opening))]
         self._ending = re.compile("|".join(map(re.escape, calls.endings)))
         self._scanner = MarkerScanner(self._openers)
         self._may_be_bare = calls.may_be_bare
@@ -94,8 +94,9 @@ class CallParser:
             return body
         for ending in self._ending.finditer(body, self._tried):
             self._tried = ending.end()
+            start = self._opener if self._opener == self._format.bare_opening else ""
             try:
-                calls = self._format.read(body[: ending.end()], self._tools)
+                calls = self._format.read(start + body[: ending.end()], self._tools)
             except ValueError:
                 continue
             self._body = None

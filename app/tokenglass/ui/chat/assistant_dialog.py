@@ -12,14 +12,15 @@ from tokenglass.store.records import NAME_LENGTH, Assistant, short_name
 from tokenglass.ui.chat.attachments import list_outcome
 from tokenglass.ui.chat.link_list import LinkList
 from tokenglass.ui.chat.setup_form import SetupForm, labelled
+from tokenglass.ui.chat.tool_chooser import ToolChooser
 from tokenglass.ui.state.assistants import Assistants
 from tokenglass.ui.state.attaching import Outcome
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.library import Library
 from tokenglass.ui.state.tools import ToolsState
-from tokenglass.ui.widgets.controls import Button, Label, Switch, say
+from tokenglass.ui.widgets.controls import Button, Label, say
 from tokenglass.ui.widgets.dialogs import FormDialog
-from tokenglass.ui.widgets.layouts import Part, row
+from tokenglass.ui.widgets.layouts import row
 
 ABOUT = (
     "Every chat in its folder gets the instructions, and can ask about the files as they are at "
@@ -57,14 +58,7 @@ class AssistantDialog(FormDialog):
         self._is_closed = False
         add_files = Button("Link files…", "paperclip", "quiet")
         add_folder = Button("Link a folder…", "folder-plus", "quiet")
-        self.tools: dict[str, Switch] = {}
-        for name in dict.fromkeys([*tools.source_names, *(setup.tool_sources or ())]):
-            self.tools[name] = Switch(f"Use {name}")
-            is_chosen = setup.tool_sources is None or name in setup.tool_sources
-            self.tools[name].setChecked(setup.use_tools and is_chosen)
-        switches: list[Part] = [
-            row(switch, Label(name, "plain"), None) for name, switch in self.tools.items()
-        ]
+        self.tools = ToolChooser(tools, setup, has_files=True)
         self.lay_out(
             self.name,
             self.system_prompt,
@@ -73,7 +67,7 @@ class AssistantDialog(FormDialog):
             self.note,
             self.form,
             Label("Tools", "section"),
-            *(switches or [Label("None are set up. Add some on the Tools page.", "small")]),
+            self.tools,
             size=(600, 660),
         )
         self.name.setFocus()
@@ -117,10 +111,7 @@ class AssistantDialog(FormDialog):
 
     def _save(self) -> None:
         setup = self._assistant.setup.changed(model=self.form.model, decoding=self.form.decoding)
-        if self.tools:
-            chosen = tuple(name for name, switch in self.tools.items() if switch.isChecked())
-            setup = setup.changed(use_tools=bool(chosen), tool_sources=chosen or None)
-        setup = setup.changed(links=tuple(self.files.links))
+        setup = setup.changed(links=tuple(self.files.links), **self.tools.choice)
         edited = replace(
             self._assistant,
             name=short_name(self.name.text()),

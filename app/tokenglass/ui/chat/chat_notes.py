@@ -55,7 +55,9 @@ class ChatNotes(QWidget):
         self.summarise = Button("Summarise", look="pill", name="Summarise what no longer fits")
         self.edit_summary = Button("Read the summary", look="pill", name="Read or edit the summary")
         self.stop = Button("Stop", look="pill", name="Stop summarising")
-        self.history = Note(self.edit_summary, self.summarise, self.stop)
+        self.raise_context = Button(look="pill", name="Load the model with a larger context")
+        self.raise_context.clicked.connect(model.raise_context)
+        self.history = Note(self.raise_context, self.edit_summary, self.summarise, self.stop)
         self.setLayout(column(self.about_model, self.temporary, self.history, spacing=4))
         self.keep.clicked.connect(conversation.keep)
         self.summarise.clicked.connect(history.summarise)
@@ -83,6 +85,9 @@ class ChatNotes(QWidget):
         history = self._history
         progress = history.progress
         summarised = history.summary.messages
+        last, info = self._conversation.last("assistant"), self._model.info
+        stats = last.generation.stats if last and last.generation else None
+        is_full = bool(stats and info and stats.is_context_full and stats.context >= info.context)
         text = ""
         if progress:
             text = f"Summarising: {progress.step.lower()}… {progress.amount}"
@@ -91,9 +96,16 @@ class ChatNotes(QWidget):
                 f"{history.left_out:,} more" if summarised else f"The first {history.left_out:,}"
             )
             text = f"{count} of this chat's messages no longer fit the context."
+        elif is_full:
+            text = "The last reply filled the context."
         elif summarised:
             text = f"A summary stands in for the first {count_of(summarised, 'message')}."
         self.history.show_text(text)
         self.edit_summary.setVisible(bool(summarised) and not progress)
         self.summarise.setVisible(bool(history.left_out) and not progress)
         self.stop.setVisible(bool(progress))
+        larger = self._model.larger_context
+        self.raise_context.setText(f"Raise it to {larger:,} tokens")
+        self.raise_context.setVisible(
+            bool(larger and (is_full or history.left_out) and not progress)
+        )

@@ -63,7 +63,7 @@ def _about(assistant: Assistant) -> str:
         facts.append("greedy" if decoding.is_greedy else f"temperature {decoding.temperature:g}")
     if assistant.attachments:
         facts.append(count_of(len(assistant.attachments), "file"))
-    if setup.use_tools and setup.tool_sources:
+    if setup.tool_sources:
         facts.append(f"tools: {', '.join(setup.tool_sources)}")
     if len(prompt) > PROMPT_SHOWN:
         prompt = f"{prompt[:PROMPT_SHOWN]}…"

@@ -12,8 +12,8 @@ from typing import Any
 from PySide6.QtCore import QLockFile, QTimer
 from PySide6.QtWidgets import QApplication
 
-from tokenglass.backends.keys import Keys
 from tokenglass.core.errors import StoreError
+from tokenglass.core.keys import Keys
 from tokenglass.core.logs import start_logging
 from tokenglass.core.paths import home_folder
 from tokenglass.core.settings import Decoding, ModelOptions, ModelRef

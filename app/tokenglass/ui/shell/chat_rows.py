@@ -138,13 +138,17 @@ class ChatRows(QListWidget):
             if items:
                 self.setCurrentItem(items[0], QItemSelectionModel.SelectionFlag.NoUpdate)
 
-    def mark_busy(self, chat_ids: set[str]) -> None:
+    def mark_busy(self, chat_ids: set[str], asking: Collection[str]) -> None:
         with QSignalBlocker(self):
             for chat_id in (self._busy | chat_ids) & self.by_id.keys():
-                is_busy = chat_id in chat_ids
+                mark, about = QIcon(), ""
+                if chat_id in asking:
+                    mark, about = icon("hand-palm", "accent"), "Waits for your approval"
+                elif chat_id in chat_ids:
+                    mark, about = icon("circle-dashed-bold", "decode"), "Being answered"
                 item = self.by_id[chat_id]
-                item.setIcon(icon("circle-dashed-bold", "decode") if is_busy else QIcon())
-                item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, "Being answered" * is_busy)
+                item.setIcon(mark)
+                item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, about)
         self._busy = chat_ids
 
     def startDrag(self, actions: Qt.DropAction) -> None:

@@ -188,7 +188,7 @@ class Sidebar(QFrame):
         keeps_selection = len(selected) > 1 and current.id == self._shown_id
         self.chats.select(selected if keeps_selection else [current.id])
         self._shown_id = current.id
-        self.chats.mark_busy(state.busy_ids)
+        self.chats.mark_busy(state.busy_ids, state.asking_ids)
         self.pin.setText("Unpin" if current.pinned else "Pin")
         self._count_selected()
 

@@ -20,6 +20,7 @@ from tokenglass.ui.chat.find_bar import FindBar
 from tokenglass.ui.chat.regenerate_dialog import RegenerateDialog
 from tokenglass.ui.chat.strip import Strip
 from tokenglass.ui.chat.switches import Switches
+from tokenglass.ui.chat.tool_card import ToolCard
 from tokenglass.ui.chat.transcript import Transcript
 from tokenglass.ui.chat.welcome import WelcomePage
 from tokenglass.ui.documents.encoding_dialog import ask_for_encoding
@@ -97,6 +98,18 @@ class MainWindow(QWidget):
     def write_message(self) -> None:
         self.show_page(None)
         self.composer.setFocus()
+
+    def go_to_waiting_call(self) -> None:
+        """Show the next chat whose tool call waits for approval, with the focus on the answer."""
+        others_first = sorted(
+            self.state.chat_list.asking_ids, key=self.state.chat_list.current.id.__eq__
+        )
+        if others_first:
+            self.open_chat(others_first[0])
+            for card in self.transcript.findChildren(ToolCard):
+                if card.is_asking:
+                    card.allow.setFocus()
+                    self.transcript.ensureWidgetVisible(card.allow)
 
     def show_page(self, page: Page | None) -> None:
         """Show a page, or with None the chat."""

@@ -7,8 +7,8 @@ from PySide6.QtCore import QObject, Signal
 
 from tokenglass.backends.diagnostics import as_table, diagnostics
 from tokenglass.backends.host import ModelHost
-from tokenglass.backends.keys import Keys
 from tokenglass.backends.opening import Opener
+from tokenglass.core.keys import Keys
 from tokenglass.store.database import ChatStore
 from tokenglass.store.preferences import PreferencesFile
 from tokenglass.ui.state.api import ApiState

@@ -70,7 +70,7 @@ class Assistants(QObject):
             model=chat.setup.model,
             decoding=self._decoding.value,
             json_schema=chat.setup.json_schema,
-            use_tools=chat.setup.use_tools,
+            tools_off=chat.setup.tools_off,
             tool_sources=chat.setup.tool_sources,
             links=tuple(dict.fromkeys(filter(None, map(link_of, only_documents(attachments))))),
         )

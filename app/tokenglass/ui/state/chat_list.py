@@ -58,6 +58,12 @@ class ChatList(QObject):
         return {chat.id for chat in self._session.busy_chats()}
 
     @property
+    def asking_ids(self) -> list[str]:
+        """The chats in which a tool call waits for approval."""
+        calling = self._session.calling.items()
+        return [key for key, reply in calling if reply.open_call and reply.open_call.must_ask]
+
+    @property
     def closed_folders(self) -> list[str]:
         return self._preferences.closed_folders
 

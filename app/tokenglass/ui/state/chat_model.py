@@ -1,5 +1,7 @@
 """The model of the chat on show. It is loaded when a reply needs it, so that browsing is quick."""
 
+from dataclasses import replace
+
 from PySide6.QtCore import QObject, Signal
 
 from tokenglass.backends.pool import Model
@@ -58,6 +60,18 @@ class ChatModel(QObject):
     @property
     def has_model(self) -> bool:
         return self.ref is not None
+
+    @property
+    def larger_context(self) -> int:
+        """The context that `raise_context` would give; 0 if there can be no larger one."""
+        info = self.info
+        larger = min(2 * info.context, info.longest_context) if info else 0
+        return larger if info and larger > info.context else 0
+
+    def raise_context(self) -> None:
+        """Load the model again with twice the context, and remember that."""
+        if (ref := self.ref) and (context := self.larger_context):
+            self._model.load(replace(self._model.options_for(ref), context=context))
 
     def unload(self) -> None:
         self._model.unload(self.ref)

@@ -10,7 +10,7 @@ from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.trash import can_delete_alone
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import ModelInfo
-from tokenglass.core.messages import Attachment, Picture, ToolCall, check_size
+from tokenglass.core.messages import Attachment, Picture, ToolCall, ToolResult, check_size
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.settings import Decoding, ModelRef
 from tokenglass.store.records import Chat, ChatMessage
@@ -204,6 +204,11 @@ class Conversation(QObject):
 
     def decide(self, call: ToolCall, may_run: bool, for_good: bool = False) -> None:
         self._replies.decide(call, may_run, for_good)
+
+    def undo_change(self, message: ChatMessage, result: ToolResult) -> None:
+        """Raise TokenglassError if the file can't be put back."""
+        with self._chats.changing() as session:
+            session.undo_change(message, result)
 
     def show_version(self, message: ChatMessage) -> None:
         with self._chats.changing() as session:

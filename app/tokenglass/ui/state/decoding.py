@@ -107,8 +107,8 @@ class DecodingState(QObject):
             self._preferences.json_schema = text
         self.setup_changed.emit()
 
-    def set_use_tools(self, use_tools: bool) -> None:
-        self._session.set_up(self._session.chat, use_tools=use_tools)
+    def choose_tools(self, choice: Mapping[str, tuple[str, ...]]) -> None:
+        self._session.set_up(self._session.chat, **choice)
         self.setup_changed.emit()
 
     def _stored(self, chat: Chat) -> Decoding:

@@ -110,7 +110,7 @@ class Replies(QObject):
         """Answer the question whether a tool call of the chat on show may run."""
         reply = self.pending
         if reply and (asked := reply.open_call) and asked.must_ask and asked.call is call:
-            if for_good:
+            if for_good and asked.entry.asking == "unless allowed":
                 self._tools.set_allowed(asked.entry, True)
             with self._chats.changing():
                 reply.open_call = None
@@ -154,9 +154,9 @@ class Replies(QObject):
 
         turn_id = reply.request.id
         options = self._model.options_to_use(wanted)
-        tools = ChatTools(self._tools, reply.chat)
         listener = partial(self._relay.send, on_event)
         linked = self._session.projects.files_of(reply.chat)
+        tools = ChatTools(self._tools, reply.chat, linked)
         turn = Turn(self._host, options, reply.request, tools, listener, True, linked)
         started = self.running[turn_id] = _Started(turn, wanted, options)
         self._tasks.start(lambda *_: turn.run(), lambda _: on_end(""), on_end)

@@ -5,7 +5,7 @@ from threading import Event as CancelFlag
 
 from PySide6.QtCore import QObject, Signal
 
-from tokenglass.backends.keys import Keys
+from tokenglass.core.keys import Keys
 from tokenglass.core.settings import ModelRef
 from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices

@@ -1,4 +1,4 @@
-"""Servers' keys. They are kept in the system's keyring, and never in a file of ours."""
+"""Servers' keys, in the system's keyring."""
 
 import logging
 from contextlib import suppress
