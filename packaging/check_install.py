@@ -104,7 +104,7 @@ def _use_a_schema_and_tools(program: Path, scratch: str) -> None:
     server = {"command": sys.executable, "args": [str(Path(__file__).with_name("one_tool.py"))]}
     Path(scratch, "mcp.json").write_text(json.dumps({"mcpServers": {"bell": server}}))
     ask: list[str | Path] = [program, "ask", *QUESTION, "--json-schema", "schema.json"]
-    ask += ["--mcp", "mcp.json", "--allow-tool", "ring_bell", "--search", "localhost:1"]
+    ask += ["--mcp", "mcp.json", "--allow-tool", "ring_bell", "--python", "--search", "localhost:1"]
     if json.loads(subprocess.check_output(ask, cwd=scratch, stdin=subprocess.DEVNULL)) != "a force":
         sys.exit("A schema doesn't hold.")
 

@@ -1,28 +1,34 @@
-"""Measures the loop guard, and the grammar of tool calls.
+"""Measures the loop guard, the grammar of tool calls, and thinking budgets.
 
-python -m tests.bench.endings [loops] [calls]
+python -m tests.bench.endings [loops] [calls] [grammar] [budgets]
 
 A reply loops if it reaches its limit, and zlib packs its end, without digits, to under a fifth.
 """
 
 import argparse
 import json
+import random
 import re
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from statistics import median
 from time import perf_counter
+from unittest.mock import patch
 
 import jsonschema
 
 from tokenglass.backends.host import ModelHost
 from tokenglass.core.events import Token, written
 from tokenglass.core.messages import Message
-from tokenglass.core.requests import Request
-from tokenglass.core.settings import Decoding, ModelOptions
+from tokenglass.core.requests import Priority, Request
+from tokenglass.core.settings import NO_LIMIT, Decoding, ModelOptions
 from tokenglass.core.tools import Tool, ToolOffer
 from tokenglass.engine.loops import LoopGuard
+from tokenglass.text.chat_format import ChatFormat
 
-THINGS = "animals colours cities fruits jobs rivers games tools songs verbs".split()  # noqa: SIM905
+THINGS = """animals colours cities fruits jobs rivers games tools songs verbs trees birds metals
+boats sports cheeses flowers islands dances planets shoes spices insects trains hats""".split()  # noqa: SIM905
 REQUESTS = (
     "List 200 {}.",
     "Name as many {} as you can, separated by commas.",
@@ -30,6 +36,12 @@ REQUESTS = (
     "Make a Markdown table of five {}.",
     "Write a Python class that keeps a list of {}.",
     "Write a song with a chorus about {}.",
+    "Write a JSON list of six {}, each with an id, a name and a price.",
+    "Copy this text exactly:\n" + "We like {0}. We like {0} a lot. Do you like {0} too?\n" * 6,
+    "Write a SQL table for {}, and insert five rows.",
+    "Explain in two paragraphs why people care about {}.",
+    "Write an HTML page with a list of four {}.",
+    "Write unit tests for a function that counts {}.",
 )
 TOOLS = {
     "get_weather": {"city": "string", "days": "integer"},
@@ -57,11 +69,16 @@ ERRANDS = [
 ]
 
 
-def replies(host, model, requests):
-    for request in requests:
+def replies(host, model, requests, at_once=1):
+    """Batching changes no reply, so it is used where nothing is timed."""
+
+    def reply(request):
         events = []
-        host.reply(model, request, events.append).join()
-        yield [each for each in events if isinstance(each, Token)]
+        host.reply(model, replace(request, priority=Priority.API), events.append).join()
+        return [each for each in events if isinstance(each, Token)]
+
+    with ThreadPoolExecutor(at_once) as threads:
+        yield from threads.map(reply, requests)
 
 
 def is_looping(text):
@@ -74,13 +91,13 @@ def loops(host):
     model = host.load(ModelOptions(model="HuggingFaceTB/SmolLM2-135M-Instruct")).result()
     chat, decoding = model.backend._chat, Decoding(greedy=True, max_tokens=600, loop_guard=False)
     asked = [(Message.of("user", form.format(each)),) for form in REQUESTS for each in THINGS]
-    counts, shares = {True: [0, 0], False: [0, 0]}, []
+    counts, seconds = {True: [0, 0], False: [0, 0]}, []
     requests = (Request(each, decoding) for each in asked)
-    for messages, tokens in zip(asked, replies(host, model, requests), strict=True):
+    for messages, tokens in zip(asked, [*replies(host, model, requests, 8)], strict=True):
         guard, text = LoopGuard(chat.encode(messages), chat.piece), written(tokens)[0]
         began = perf_counter()
         found = [guard.add(each.token_id) for each in tokens if each.token_id is not None]
-        shares.append((perf_counter() - began) / tokens[-1].stats.decode_s)
+        seconds.append((perf_counter() - began) / len(tokens))
         is_ended = any(each is not None for each in found)
         looping = is_looping(text) and len(tokens) >= decoding.max_tokens
         counts[looping][is_ended] += 1
@@ -88,29 +105,35 @@ def loops(host):
             print("missed" if looping else "ended", messages[0].text, repr(text[-300:]))
     print(f"Of {sum(counts[True])} that loop, {counts[True][0]} are not ended.")
     print(f"Of {sum(counts[False])} others, {counts[False][1]} are ended.")
-    print(f"The guard takes {median(shares):.2%} of decode.")
+    (alone,) = replies(host, model, [Request(asked[0], decoding)])
+    print(f"The guard takes {median(seconds) * alone[-1].stats.decode_tok_s:.2%} of decode.")
 
 
-def calls(host):
+def granite_and_tools(host):
     model = host.load(ModelOptions(model="ibm-granite/granite-3.1-1b-a400m-instruct")).result()
     schemas = {
         name: {
             "type": "object",
             "properties": {key: {"type": kind} for key, kind in fields.items()},
             "required": [*fields],
-            "additionalProperties": False,
         }
         for name, fields in TOOLS.items()
     }
     offer = ToolOffer(tuple(Tool(n, n.replace("_", " "), schema) for n, schema in schemas.items()))
-    sampling = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "max_tokens": 100}
+    return model, offer
+
+
+def calls(host):
+    model, offer = granite_and_tools(host)
+    schemas = {each.name: each.parameters | {"additionalProperties": False} for each in offer.tools}
+    sampling = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "max_tokens": 300}
     requests = (
         Request((Message.of("user", errand),), Decoding(seed=seed, **sampling), offer=offer)
         for errand in ERRANDS
         for seed in range(20)
     )
     begun = fitting = 0
-    for tokens in replies(host, model, requests):
+    for tokens in replies(host, model, requests, 4):
         made = [call for token in tokens for call in token.calls]
         begun += bool(made) or any(token.is_calling for token in tokens)
         fitting += bool(made) and all(
@@ -123,9 +146,53 @@ def calls(host):
     print(f"Of 200 replies, {begun} began a call, and {fitting} made calls that all fit.")
 
 
+def grammar(host):
+    """Time the same greedy replies with the grammar of calls, and without."""
+    model, offer = granite_and_tools(host)
+    decoding, ratios = Decoding(greedy=True, max_tokens=100, speculation=False), []
+    for errand in ERRANDS * 3:
+        request = Request((Message.of("user", errand),), decoding, offer=offer)
+        (held,) = replies(host, model, [request])
+        with patch.object(ChatFormat, "constraint", return_value=None):
+            (free,) = replies(host, model, [request])
+        ratios.append(held[-1].stats.decode_tok_s / free[-1].stats.decode_tok_s)
+    print(f"With the grammar, decode has {median(ratios):.1%} of its speed.")
+
+
+def sums():
+    """Yield twenty questions of two or three steps, each with its answer."""
+    draw = random.Random(1)
+    for _ in range(5):
+        a, b, c = draw.randint(13, 49), draw.randint(6, 19), draw.randint(21, 77)
+        yield f"{a} boxes hold {b} pens each. {c} pens are sold. How many are left?", a * b - c
+        yield (
+            f"Ann is {a}. Bo is {b} years older, and Cy is twice Bo's age. Sum their ages.",
+            4 * a + 3 * b,
+        )
+        yield f"How many minutes pass from 7:{a} to {b + 4}:{c // 2}?", (b - 3) * 60 + c // 2 - a
+        yield f"How many multiples of {b} lie between 1 and {a * c}, inclusive?", a * c // b
+
+
+def budgets(host):
+    model = host.load(ModelOptions(model="HuggingFaceTB/SmolLM3-3B")).result()
+    questions, answers = zip(*sums(), strict=True)
+    asked = [(Message.of("user", f"{each} Answer with only the number."),) for each in questions]
+    for budget in (64, 256, NO_LIMIT):
+        decoding = Decoding(thinking_budget=budget, seed=1, max_tokens=2048)
+        made = [*replies(host, model, (Request(each, decoding) for each in asked), 10)]
+        texts = [written(tokens)[0] for tokens in made]
+        numbers = [re.findall(r"\d+", text.replace(",", ""))[-1:] for text in texts]
+        right = sum(found == [str(each)] for found, each in zip(numbers, answers, strict=True))
+        print(
+            f"Budget {budget}: {sum(map(bool, map(str.strip, texts)))} of 20 answer, "
+            f"{right} rightly, in a median of {median(map(len, made)):.0f} tokens.",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
     with (host := ModelHost()).running():
-        for part in parser.parse_args().parts or ("loops", "calls"):
+        for part in parser.parse_args().parts or ("loops", "calls", "grammar", "budgets"):
             globals()[part](host)

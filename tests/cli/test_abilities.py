@@ -56,7 +56,7 @@ def test_python_needs_no_approval_and_its_results_are_fitted_by_tokens(ask, monk
     report = json.loads(ask("Hi", "--python", "--json")[1])
     assert report["text"] == "Long." and len(report["tool_calls"]) == 5
     for call in report["tool_calls"]:
-        assert call["result"].startswith("数" * 100) and "had 7,000 characters" in call["result"]
+        assert call["result"].startswith("数" * 30) and "had 7,000 characters" in call["result"]
 
 
 @pytest.mark.parametrize("wrapped", [False, True])

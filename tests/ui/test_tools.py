@@ -89,7 +89,7 @@ def test_a_change_is_shown_waits_and_is_undone_after_a_restart(
     chat = app.chat
     app.window.new_chat()
     assert not app.window.sidebar.chats.by_id[chat.id].icon().isNull()
-    app.press("Ctrl+J")
+    app.press("Ctrl+G")
     card = app.view.cards[-1]
     assert app.chat is chat and app.window.focusWidget() is card.allow
     assert "-Cake: 4\n+Cake: 5" in card.arguments.toPlainText() and card.allow_always.isHidden()

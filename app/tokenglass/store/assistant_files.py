@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from tokenglass.core.errors import StoreError, TokenglassError, first_line
+from tokenglass.core.settings import NO_LIMIT, OLD_USUAL_LIMIT
 from tokenglass.core.textfiles import decode_text, well_formed
 from tokenglass.store.database import ChatStore
 from tokenglass.store.home import ASSISTANTS
@@ -60,6 +61,8 @@ def _read(file: Path) -> Assistant:
     setup = found.setup if isinstance(found.setup, dict) else {}
     if setup.get("tool_sources") is None:
         setup = setup | {"tool_sources": sources_in(file.parents[1])}
+    if isinstance(own := setup.get("decoding"), dict) and own.get("max_tokens") == OLD_USUAL_LIMIT:
+        setup = setup | {"decoding": own | {"max_tokens": NO_LIMIT}}
     return Assistant(
         name=short_name(found.name) or "Assistant",
         system_prompt=found.system_prompt,

@@ -28,7 +28,7 @@ class _Difference(QSyntaxHighlighter):
     """Tints the lines that a change adds and removes."""
 
     def highlightBlock(self, text: str) -> None:
-        if role := {"+": "decode", "-": "error"}.get(text[:1]):
+        if role := {"+": "decode", "-": "danger"}.get(text[:1]):
             tint, look = colour(role), QTextCharFormat()
             tint.setAlpha(50)
             look.setBackground(tint)

@@ -110,7 +110,7 @@ def _for_models(window: MainWindow) -> list[Command]:
         ("Projects", "Ctrl+Shift+A", partial(window.show_page, window.assistants)),
         ("Tools", "", partial(window.show_page, window.tools)),
         ("Choose this chat's tools…", "", window.composer.switches.choose_tools),
-        ("Go to the call that waits", "Ctrl+J", window.go_to_waiting_call),
+        ("Go to the call that waits", "Ctrl+G", window.go_to_waiting_call),
     ]
 
 
