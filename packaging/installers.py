@@ -78,7 +78,7 @@ def _deb(release: Release) -> Path:
     place(f"{documents}/licences").symlink_to("/opt/tokenglass/_internal/licences")
     place("usr/bin/tokenglass").symlink_to("/opt/tokenglass/tokenglass")
     deb = release.dist / f"tokenglass_{release.version}_{architecture}.deb"
-    run("dpkg-deb", "--root-owner-group", "-Zxz", "-z7", "--build", root, deb)
+    run("dpkg-deb", "--root-owner-group", "-Zxz", "-z8", "--build", root, deb)
     return deb
 
 
