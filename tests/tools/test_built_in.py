@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from contextlib import closing
 from datetime import date
 from threading import Event
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tokenglass.core.errors import Cancelled
 from tokenglass.core.messages import ToolCall
 from tokenglass.documents.linked import LinkedFiles
 from tokenglass.tools import python_sandbox
@@ -124,3 +126,38 @@ def test_any_edit_is_undone_exactly(tmp_path, lead, tail, new):
     assert file.read_bytes().decode() == lead + new + tail
     undo(change)
     assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "result"),
+    [
+        (b"a\r\nb\r\nc\r\n", "\nb", "", b"a\r\nc\r\n"),
+        (b"a\r\nb\r\nc", "\nb", "\nx\ny", b"a\r\nx\r\ny\r\nc"),
+        (b"a\r\nb\nc\n", "a\nb\nc", "z", b"z\n"),
+        (b"a\r\nb\nc", "c", "c\nd", b"a\r\nb\nc\nd"),
+    ],
+)
+def test_line_endings_are_kept_also_where_they_are_mixed(tmp_path, text, old, new, result):
+    (file := tmp_path.resolve() / "a.txt").write_bytes(text)
+    change = plan_edit(file, old, new).apply()
+    assert file.read_bytes() == result
+    undo(change)
+    assert file.read_bytes() == text
+
+
+def test_a_change_in_a_long_line_can_be_seen(tmp_path):
+    (file := tmp_path.resolve() / "a.json").write_text("1," * 99_999 + "old" + ",2" * 99_999)
+    shown = plan_edit(file, "old", "new").difference()
+    assert "1,old,2" in shown and "1,new,2" in shown and len(shown) < 1000
+
+
+def test_an_edit_that_is_stopped_early_changes_nothing(files, tmp_path, monkeypatch):
+    documents, stop, stopped = files._current(), Event(), Event()
+    monkeypatch.setattr(files, "_current", lambda: stop.set() or (stopped.wait(9) and documents))
+    edit = json.dumps({"name": "a.py", "old_text": "name", "new_text": "x"})
+    with closing(Toolbox()) as box:
+        with pytest.raises(Cancelled):
+            box.run(entries_of([files])["edit_file"], ToolCall("1", "edit_file", edit), stop)
+        stopped.set()
+        time.sleep(0.3)
+    assert b"name" in (tmp_path / "work" / "a.py").read_bytes()

@@ -1,6 +1,7 @@
 """Changes one piece of a text file, in a way that can be shown before and undone after."""
 
 import os
+import re
 import shutil
 import tempfile
 from difflib import unified_diff
@@ -11,7 +12,9 @@ from tokenglass.core.messages import FileChange
 from tokenglass.tools.source import ToolError
 
 MOST_BYTES = 2**21
+LINE_END = re.compile(r"\r?\n")
 KEPT_AROUND = 40  # characters, by which an undo finds the place again
+SHOWN_OF_A_LINE = 200  # characters on each side of a change
 
 
 class Edit(NamedTuple):
@@ -28,8 +31,15 @@ class Edit(NamedTuple):
         return self.text[: self.start] + self.new + self.text[self.end :]
 
     def difference(self) -> str:
+        """Show all that changes, but only the near part of long lines around it."""
+        most = SHOWN_OF_A_LINE
+        above = self.text[: self.start].lstrip("\ufeff").split("\n")
+        below = self.text[self.end :].split("\n")
+        lead = "\n".join(f"…{line[-most:]}" if len(line) > most else line for line in above)
+        tail = "\n".join(f"{line[:most]}…" if len(line) > most else line for line in below)
         before, after = (
-            each.replace("\r\n", "\n").split("\n") for each in (self.text, self.result)
+            LINE_END.split(lead + each + tail)
+            for each in (self.text[self.start : self.end], self.new)
         )
         return "\n".join([*unified_diff(before, after, lineterm="", n=2)][2:])
 
@@ -46,19 +56,23 @@ class Edit(NamedTuple):
 
 
 def plan_edit(file: Path, old: str, new: str) -> Edit:
-    """Find the one place that has `old`. The file's own line endings are kept."""
+    """Find the one place that has `old`. New lines end as the line does on which it begins."""
     text = read_exactly(file)
-    if "\r\n" in text and not ("\n" in old and old in text and "\r" not in old):
-        old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
-    if old not in text:
+    plain, old, new = (LINE_END.sub("\n", each) for each in (text, old, new))
+    if old not in plain:
         raise ToolError(
             f"{file.name} doesn't have that old_text. Read it, and copy from it exactly."
         )
-    if not _is_unique(old, text):
+    if not _is_unique(old, plain):
         raise ToolError(f"{file.name} has that old_text more than once. Give more of it.")
     if old == new:
         raise ToolError("The new_text is the same as the old_text.")
-    return Edit(file, text, start := text.index(old), start + len(old), new)
+    endings, at = LINE_END.findall(text), plain.index(old)
+    line = plain.count("\n", 0, at)
+    start = at + endings[:line].count("\r\n")
+    end = start + len(old) + endings[line : line + old.count("\n")].count("\r\n")
+    ending = endings[min(line, len(endings) - 1)] if endings else "\n"
+    return Edit(file, text, start, end, new.replace("\n", ending))
 
 
 def undo(change: FileChange) -> None:

@@ -48,18 +48,19 @@ class ProjectFiles(ToolSource):
         return f"{document.name}\n{self._plan(document, arguments).difference()}"
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Output:
-        return await asyncio.to_thread(self._call, name, arguments)
-
-    def _call(self, name: str, arguments: dict[str, Any]) -> Output:
-        if name == LIST.name:
-            return Output("\n".join(each.name for each in self._current()) or "There are none.")
-        if name == SEARCH.name:
-            return Output(self._search(text_argument(arguments, "text")))
-        document = self._find(arguments)
-        if name == READ.name:
-            return Output(_part(self._lines(document), arguments.get("first_line")))
-        edit = self._plan(document, arguments)
+        if name != EDIT.name:
+            return Output(await asyncio.to_thread(self._look, name, arguments))
+        # A thread would go on after Stop, so only the planning is left to one.
+        document = await asyncio.to_thread(self._find, arguments)
+        edit = await asyncio.to_thread(self._plan, document, arguments)
         return Output(f"{document.name} is changed:\n{edit.difference()}", change=edit.apply())
+
+    def _look(self, name: str, arguments: dict[str, Any]) -> str:
+        if name == LIST.name:
+            return "\n".join(each.name for each in self._current()) or "There are none."
+        if name == SEARCH.name:
+            return self._search(text_argument(arguments, "text"))
+        return _part(self._lines(self._find(arguments)), arguments.get("first_line"))
 
     def _search(self, text: str) -> str:
         wanted = text.casefold()
