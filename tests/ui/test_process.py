@@ -92,7 +92,7 @@ def test_the_window_is_up_before_torch_is_imported(home):
     script = (
         "import sys, tokenglass.cli.main, tokenglass.ui.shell.application as a;"
         "app = a.QApplication([]); window = a.open_window(a.home_folder(), {});"
-        "print(window.isVisible(), 'torch' in sys.modules)"
+        "print(window.isVisible(), not {'torch', 'jinja2', 'mcp'}.isdisjoint(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
 

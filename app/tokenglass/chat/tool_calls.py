@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tokenglass.core.events import Finished
 from tokenglass.core.messages import HasParts, Message, Text, ToolCall, ToolResult
-from tokenglass.core.requests import Request
+from tokenglass.core.requests import Request, reply_budget
 from tokenglass.core.tools import ToolOffer, as_json, parse_json
-from tokenglass.text.prompt import reply_budget
 
 if TYPE_CHECKING:
     from tokenglass.tools.toolbox import Entry

@@ -55,3 +55,8 @@ class Request:
         afresh = replace(self, prompt=None, prefix_tokens=(), next_token=None, prefix_text=("", ""))
         latest = {len(self.messages): given} if given else {}
         return replace(afresh, messages=(*self.messages, message), given={**self.given, **latest})
+
+
+def reply_budget(context: int, reply_limit: int) -> int:
+    """Return the tokens that a prompt may take, to leave room for the reply."""
+    return context - min(reply_limit, context // 4)

@@ -21,7 +21,7 @@ from tokenglass.core.messages import (
     documents_in,
     latest_versions,
 )
-from tokenglass.core.requests import Request
+from tokenglass.core.requests import Request, reply_budget
 from tokenglass.core.sources import Given, Passage
 from tokenglass.documents import briefing
 from tokenglass.documents.choosing import (
@@ -37,7 +37,6 @@ from tokenglass.documents.choosing import (
 from tokenglass.documents.library import Library
 from tokenglass.documents.linked import Linked
 from tokenglass.documents.passages import excerpts
-from tokenglass.text.prompt import reply_budget
 
 LEAST_ROOM = 64
 BRIEFING_SHARE = 16  # of the context, at most, for the list of files

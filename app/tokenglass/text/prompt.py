@@ -6,7 +6,7 @@ from itertools import accumulate, takewhile
 
 from tokenglass.core.errors import ContextError, PromptError
 from tokenglass.core.messages import MAX_MESSAGE_CHARACTERS, Message, Text
-from tokenglass.core.requests import Prompt, Request
+from tokenglass.core.requests import Prompt, Request, reply_budget
 from tokenglass.core.tools import ANY_OBJECT, Tool, as_json
 from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.splitters import THINK
@@ -45,11 +45,6 @@ def with_instructions(request: Request) -> list[Message]:
             wish = f"\nAnswer in JSON that fits this schema: {as_json(request.schema)}"
         messages[questions[-1]] = Message("user", (*messages[questions[-1]].parts, Text(wish)))
     return messages
-
-
-def reply_budget(context: int, reply_limit: int) -> int:
-    """Return the tokens that a prompt may take, to leave room for the reply."""
-    return context - min(reply_limit, context // 4)
 
 
 def prefix_for(request: Request, prompt: Prompt, chat: ChatFormat, context: int) -> Sequence[int]:
