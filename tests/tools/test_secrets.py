@@ -70,3 +70,35 @@ def test_without_a_keyring_they_stay_in_the_file_and_out_of_backups(home, monkey
     (backup,) = (home / "backups").iterdir()
     assert "s3cret" not in backup.read_text() and not restore_json_file(file)
     assert json.loads(backup.read_text())["mcpServers"]["a"]["env"]["DIR"] == "/a"
+
+
+@pytest.mark.parametrize(
+    ("pasted", "name"),
+    [
+        ("notes --api-key s3cret", "notes"),
+        ("API_KEY=s3cret npx -y \\\n  notes", "notes"),
+        ("docker run -i -e NOTES -e DB_PWD=s3cret example/notes", "notes"),
+        ("npx notes --header 'Authorization:Bearer s3cret'", "notes"),
+        ("notes --dsn 'host=db password=s3cret'", "notes"),
+        (r'{"command": "notes", "env": {"HEADERS": "{\"Authorization\": \"s3cret\"}"}}', "notes"),
+        ('{"serverUrl": "https://b.example/?key=s3cret"}', "b.example"),
+        ('"notes": {"command": "a", "env": {"CREDENTIALS": "~/s3cret.json"}}', "notes"),
+    ],
+)
+def test_a_pasted_secret_is_found_and_names_no_server(kept, pasted, name):
+    stowed, _ = move_to_keyring(text := with_added("", pasted))
+    (server,) = as_run(stowed)
+    assert "s3cret" not in stowed and [server] == as_run(text) and server.name == name
+    assert "=" not in server.command and "\\" not in server.args
+
+
+def test_a_key_that_is_part_of_a_name_leaves_the_name(kept):
+    stowed, _ = move_to_keyring(with_added("", "https://test.example", key="test"), "test")
+    assert as_run(stowed)[0].name == "test.example"
+
+
+def test_a_header_loses_the_stray_space_that_an_error_would_quote():
+    (server,) = as_run(
+        servers_json(a={"url": "https://a.example", "headers": {"K": "B s3cret \n"}})
+    )
+    assert server.headers == {"K": "B s3cret"}

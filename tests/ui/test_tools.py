@@ -113,3 +113,18 @@ def test_a_full_context_is_raised_from_its_notice(launch, tiny_folder):
     app.click(app.window.notes.raise_context)
     app.wait(lambda: app.state.model.info and app.state.model.info.context == 128)
     assert app.window.notes.raise_context.isHidden()
+
+
+def test_a_server_named_as_a_built_in_tool_is_chosen_apart(launch, tiny_folder, monkeypatch):
+    scripting(monkeypatch, "A.")
+    app = launch(tiny_folder)
+    page, server = app.window.tools, {"command": sys.executable, "args": ["-P", SERVER]}
+    app.state.tools.save_servers(servers_json(Python=server))
+    app.wait(lambda: not app.state.tools.is_starting(["Python (MCP)"]))
+    choose(app, "Python")
+    assert answered(app, "One") == ["run_python"]
+    app.click(app.window.sidebar.tools)
+    app.wait(lambda: page.removers["Python (MCP)"].isVisible())
+    app.answer_next_dialog("Remove")
+    app.click(page.removers["Python (MCP)"])
+    app.wait(lambda: not page.cards)

@@ -7,13 +7,20 @@ from collections.abc import Callable
 STRING = r'"(?:[^"\\]|\\.)*+"'
 COMMENT = r"//.*|/\*(?s:.*?)\*/"
 NOT_JSON = re.compile(rf"({STRING})|{COMMENT}|,(?=(?:\s|{COMMENT})*+[]}}])")
+END_OF_A_KEY = re.compile(r"\s*:")
 VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 IN_KEYRING = re.compile(r"\$\{keyring:(\w+)\}")
-SECRET_NAME = r"[-\w]*?(?:key|token|secret|pass|auth|credential|cookie|_pat\b)[-\w]*+"
+SECRET_NAME = r"[-\w]*?(?:key|token|secret|pass|_pwd|auth|credential|cookie|_pat\b)[-\w]*+"
 # `--token=…`, `Authorization: …`, `?api_key=…`, or an address with a password.
 HOLDS_SECRET = re.compile(
-    rf"(?:^|[?&;]){SECRET_NAME}(?:=|: )\S|://[^/\s:]*:[^/\s]+@", re.IGNORECASE
+    rf'(?:^|[?&;\s"]){SECRET_NAME}(?:=|"?: ?(?!//))\S|://[^/\s:]*:[^/\s]+@', re.IGNORECASE
 )
+BUILT_IN = "Python", "Project files", "Web search"
+
+
+def source_name(server: str) -> str:
+    """Return what chats call a server. Choosing a built-in tool must not choose it too."""
+    return f"{server} (MCP)" if server in BUILT_IN else server
 
 
 def plain_json(text: str) -> str:
@@ -36,7 +43,8 @@ def replace_secrets(text: str, stand_in: Callable[[str], str], also: str = "") -
         name, end_of_name = value, found.end()
         is_secret = is_named or HOLDS_SECRET.search(value) or (also and also in value)
         is_harmless = re.fullmatch(r"\d{0,5}|true|false", value) or "${" in value
-        return json.dumps(stand_in(value)) if is_secret and not is_harmless else found[0]
+        is_kept = is_harmless or END_OF_A_KEY.match(text, found.end())
+        return json.dumps(stand_in(value)) if is_secret and not is_kept else found[0]
 
     return re.sub(f"({STRING})|{COMMENT}", replaced, text)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.core.errors import TokenglassError
+from tokenglass.core.mcp_json import source_name
 from tokenglass.core.textfiles import decode_text
 from tokenglass.store.home import BACKUPS, MCP_SERVERS, SETTINGS
 
@@ -27,7 +28,7 @@ def sources_in(home: Path) -> list[str]:
     settings, listed = _read(home / SETTINGS), _read(home / MCP_SERVERS)
     servers = listed.get("mcpServers", listed.get("servers"))
     search = ["Web search"] if settings.get("search_web") else []
-    return [*search, *(servers if isinstance(servers, dict) else ())]
+    return [*search, *map(source_name, servers if isinstance(servers, dict) else ())]
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from tokenglass.core.errors import TokenglassError
-from tokenglass.core.mcp_json import IN_KEYRING, VARIABLE, plain_json
+from tokenglass.core.mcp_json import VARIABLE, plain_json, without_secrets
 from tokenglass.core.textfiles import decode_text, well_formed
 from tokenglass.tools.secrets import filled_in
 
@@ -52,7 +52,8 @@ class ServerConfig(BaseModel):
                 "cwd": self.cwd and _expanded(self.cwd),
                 "url": _expanded(self.url),
                 "env": {key: _expanded(value) for key, value in self.env.items()},
-                "headers": {key: _expanded(value) for key, value in self.headers.items()},
+                # A stray space or line break would have the header quoted in an error.
+                "headers": {k: " ".join(_expanded(v).split()) for k, v in self.headers.items()},
             }
         )
 
@@ -64,9 +65,7 @@ def _expanded(text: str) -> str:
             raise TokenglassError(f"the environment variable {found[1]} is not set")
         return known
 
-    if IN_KEYRING.fullmatch(text):
-        return filled_in(text)
-    at_home = re.sub(r"^~(?=[/\\]|$)", lambda _: str(Path.home()), text)
+    at_home = re.sub(r"^~(?=[/\\]|$)", lambda _: str(Path.home()), filled_in(text))
     return VARIABLE.sub(value, at_home)
 
 
@@ -134,22 +133,29 @@ def _with_key(entry: dict[str, Any], key_name: str, key: str) -> dict[str, Any]:
 def _typed_entry(line: str) -> dict[str, Any]:
     if re.match("https?://", line):
         return {"url": line}
-    words = shlex.shlex(line, posix=True)
+    words = shlex.shlex(re.sub(r"\s\\\r?\n", " ", line), posix=True)
     words.whitespace_split, words.escape, words.commenters = True, "", ""  # Windows has backslashes
+    env: dict[str, str] = {}
     try:
         command, *arguments = words
+        while re.match(r"\w+=", command):
+            variable, value = command.split("=", 1)
+            env[variable] = value
+            command, *arguments = arguments
     except ValueError as error:
         raise TokenglassError(
             "Give a command, an address or JSON, with its quotes closed."
         ) from error
-    return {"command": command, "args": arguments}
+    return {"command": command, "args": arguments} | ({"env": env} if env else {})
 
 
 def _named(entry: dict[str, Any]) -> dict[str, Any]:
-    """Name a bare entry after its host or its package."""
+    """Name a bare entry after its host or its package, and never after a secret."""
     arguments = entry["args"] if isinstance(entry.get("args"), list) else []
-    words = [each for each in map(str, arguments) if not re.match(r"-|run$", each)]
-    host = re.match(r"https?://(?:[^/@]*@)?([^/:?]+)", str(entry.get("url", "")))
+    public = json.loads(without_secrets(json.dumps([*map(str, arguments)])))
+    words = [each for each in public if not re.match(r"-|run$|\$\{|[A-Z_]+(=|$)", each)]
+    address = entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl")
+    host = re.match(r"https?://(?:[^/@]*@)?([^/:?]+)", str(address))
     name = host[1] if host else re.split(r"[/\\]", (words or [str(entry.get("command"))])[0])[-1]
     return {re.sub(r"^(mcp-)?server-|@.*|\.(py|js)$", "", name) or "server": entry}
 

@@ -14,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from tokenglass import __version__
 from tokenglass.core.endpoints import is_loopback, respell_proxies
 from tokenglass.core.errors import TokenglassError, first_line
+from tokenglass.core.mcp_json import source_name
 from tokenglass.core.messages import MAX_PICTURES, Picture
 from tokenglass.core.pictures import from_base64
 from tokenglass.core.textfiles import well_formed
@@ -35,7 +36,7 @@ class McpServer(ToolSource):
 
     def __init__(self, config: ServerConfig, changed: Callable[[], object]) -> None:
         self.config = config
-        self.name = config.name
+        self.name = source_name(config.name)
         self.identity = config.identity
         self.state: State = "off" if config.disabled else "starting"
         self.tools: list[Tool] = []

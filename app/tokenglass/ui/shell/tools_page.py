@@ -151,9 +151,9 @@ class ToolsPage(Page):
         state = STATES.get(source.state) or f"Ready, with {count_of(len(entries), 'tool')}"
         caption = Label("Run without asking" if entries else "", "hint")
         top = row(ElidedLabel(source.name, "heading"), Label(state, "small"), None, caption)
-        if source in self._state.toolbox.servers:
+        for listed in (each.config.name for each in self._state.toolbox.servers if each is source):
             remove = Button(symbol="trash", look="quiet", name=f"Remove {source.name}")
-            remove.clicked.connect(lambda: self._remove(source.name))
+            remove.clicked.connect(partial(self._remove, listed))
             top.insertWidget(2, remove)
             self.removers[source.name] = remove
         lines = column(top, spacing=6, margins=(14, 12, 14, 12))
