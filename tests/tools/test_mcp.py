@@ -108,7 +108,7 @@ def test_new_tools_pictures_and_a_death_while_idle(tmp_path):
         eventually(lambda: "bake" in entries_of(box.servers))
         drawn = run(box, "draw", file=str(file))
         assert [each.data for each in drawn.pictures] == [noise(1).data]
-        _, shown = tool_calls.showing_pictures([Message("assistant", (drawn,))])
+        *_, shown = tool_calls.showing_pictures([Message("assistant", (drawn,))])
         assert list(shown.pictures) == list(drawn.pictures)
         first = run(box, "process_id").text
         box.use_servers(parse_servers(servers_json(kitchen=kitchen(), b={"command": "b"}), "it"))

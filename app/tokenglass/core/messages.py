@@ -15,6 +15,7 @@ from tokenglass.core.errors import PromptError
 MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_DOCUMENTS = 1000  # of one message
 MAX_DOCUMENT_CHARACTERS = 10_000_000  # in all of them
+FROM_A_TOOL = "The tool gave this. Go on with my request."  # beside a result's pictures
 MAX_PICTURES = 20  # of one message
 CODE_SUFFIXES = frozenset(
     """asm bash bat c cc cfg clj cmake cpp cs css cu cxx dart dockerfile el erl ex exs f90 fs go

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import accumulate, takewhile
 
 from tokenglass.core.errors import ContextError, PromptError
-from tokenglass.core.messages import MAX_MESSAGE_CHARACTERS, Message, Text
+from tokenglass.core.messages import FROM_A_TOOL, MAX_MESSAGE_CHARACTERS, Message, Text
 from tokenglass.core.requests import Prompt, Request, reply_budget
 from tokenglass.core.tools import ANY_OBJECT, Tool, as_json
 from tokenglass.text.chat_format import ChatFormat
@@ -93,7 +93,8 @@ def build_prompt(
     """Keep the system prompt and the newest turns, with room for a reply."""
     system = list(takewhile(lambda message: message.role == "system", messages))
     history = messages[len(system) :]
-    questions = [at for at, message in enumerate(history) if message.role == "user"]
+    added = [at for at, each in enumerate(history) if each.pictures and each.text == FROM_A_TOOL]
+    questions = [at for at, each in enumerate(history) if each.role == "user" and at not in added]
     if not (questions and history[-1].awaits_reply):
         raise PromptError("There is nothing to answer: the last message must be the user's text.")
     last = questions[-1]  # any messages after it are tool calls, which the reply needs too
@@ -117,10 +118,13 @@ def build_prompt(
     fixed = len(shortest) - sizes[-1]
     first = max(_stable_cut(history[: last + 1], sizes, budget - fixed), 1)
     for start in (at for at in questions if first <= at < last):
-        token_ids = encode([*system, *history[start:]])
-        if len(token_ids) <= budget:
-            return Prompt(token_ids, start, len(whole) - len(token_ids))
-    return Prompt(shortest, last, len(whole) - len(shortest))
+        if len(token_ids := encode([*system, *history[start:]])) <= budget:
+            break
+    else:
+        start, token_ids = last, shortest
+    # A tool's pictures are shown in two messages that the chat doesn't have.
+    left_out = start - 2 * sum(at < start for at in added)
+    return Prompt(token_ids, left_out, len(whole) - len(token_ids))
 
 
 def _size(chat: ChatFormat, message: Message) -> int:
