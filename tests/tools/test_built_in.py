@@ -82,7 +82,7 @@ def test_files_are_listed_searched_and_read(files):
     assert run(files, "list_files").text == "work/a.py\nwork/long.txt"
     assert run(files, "search_files", text="NAME").text == "work/a.py:2: name = 'é'"
     assert run(files, "search_files", text="line").text.endswith("[More lines have it.]")
-    assert run(files, "read_file", name="long.txt").text.endswith("give first_line 201.]")
+    assert run(files, "read_file", name="long.txt").text.startswith("[Lines 1 to 200 of 300.")
     assert run(files, "read_file", name="work/long.txt", first_line=299).text == "line 299\n"
 
 

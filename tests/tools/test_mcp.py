@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.support.pictures import noise
-from tests.support.tools import SERVER, kitchen, servers_json
+from tests.support.tools import SERVER, kitchen, servers_json, website
 from tokenglass.chat import tool_calls
 from tokenglass.core.errors import Cancelled, TokenglassError
 from tokenglass.core.messages import Message, ToolCall, ToolResult
@@ -237,6 +237,15 @@ def test_variables_proxies_and_the_users_own_programs_reach_a_server(monkeypatch
     with started(shown=shown, unset={"command": "${NO_SUCH_KEY}"}) as box:
         assert box.servers[0].problem.endswith("k here False True True")
         assert "NO_SUCH_KEY is not set" in box.servers[1].problem
+
+
+def test_a_refused_key_is_named_and_never_quoted():
+    telling = python("import os; raise SystemExit('Bad ' + os.environ['K'])")
+    with website({}) as web:
+        web.RequestHandlerClass.do_POST = lambda handler: handler.send_error(401)
+        with started(a=telling | {"env": {"K": "s3cret-value"}}, b={"url": web.url}) as box:
+            assert box.servers[0].problem.endswith("Bad [secret]")
+            assert "needs a key" in box.servers[1].problem
 
 
 def test_changing_a_servers_environment_ends_its_approvals():

@@ -15,7 +15,7 @@ from tokenglass import __version__
 from tokenglass.core.endpoints import is_loopback, respell_proxies
 from tokenglass.core.errors import TokenglassError, first_line
 from tokenglass.core.mcp_json import source_name
-from tokenglass.core.messages import MAX_PICTURES, Picture
+from tokenglass.core.messages import Picture
 from tokenglass.core.pictures import from_base64
 from tokenglass.core.textfiles import well_formed
 from tokenglass.core.tools import MAX_TOOLS, Tool, as_json, checked_schema
@@ -25,7 +25,10 @@ from tokenglass.tools.source import Output, State, ToolError, ToolSource
 
 START_S = 60  # npx and uvx may first download the server
 LISTING_S = 10
+SHORTEST_SECRET = 8  # hiding a shorter value would garble ordinary words
+NEEDS_KEY = "It needs a key, or refused the one that it was given."
 LONGEST_DESCRIPTION = 4000
+MOST_PICTURES = 4  # of one result; each takes hundreds of tokens
 JUNK = "It printed something that is not MCP."
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its faults are told in our own words
@@ -46,6 +49,7 @@ class McpServer(ToolSource):
         self._settled = asyncio.Event()
         self._has_new_tools = asyncio.Event()
         self._has_printed_junk = False
+        self._lacks_key = False
         self._is_closed = config.disabled
 
     async def start(self) -> None:
@@ -74,7 +78,7 @@ class McpServer(ToolSource):
         except Exception as error:
             raise ToolError(f"The server “{self.name}” failed: {_cause(error)}.") from error
         blocks = await asyncio.to_thread(lambda: [*map(_read_block, result.content)])
-        pictures = tuple(each for each in blocks if isinstance(each, Picture))[:MAX_PICTURES]
+        pictures = tuple(each for each in blocks if isinstance(each, Picture))[:MOST_PICTURES]
         text = "\n".join(each if isinstance(each, str) else "[A picture]" for each in blocks)
         if (structured := result.structured_content) is not None and _adds_to(structured, text):
             text = f"{text}\n{as_json(structured)}".lstrip("\n")
@@ -124,13 +128,20 @@ class McpServer(ToolSource):
         finally:
             self._client = None
             junk = JUNK if self._has_printed_junk else ""
-            parts = f"The server “{self.name}” {problem}.", junk, process.last_words
+            parts = (
+                f"The server “{self.name}” {problem}.",
+                junk,
+                process.last_words or NEEDS_KEY * self._lacks_key,
+            )
             self._set("failed", " ".join(filter(None, parts)))
             self._settled.set()
 
     async def _new_client(self, stack: AsyncExitStack, process: ServerProcess) -> Client:
         config = await asyncio.to_thread(self.config.expanded)
         if config.command:
+            filled_in = {*config.args} - {*self.config.args}
+            given = (*config.env.values(), *filled_in)
+            process.secrets = [each for each in given if len(each) >= SHORTEST_SECRET]
             transport = process.run(config)
         elif config.type == "sse":
             raise ToolError("it uses the older SSE transport. Give its streamable HTTP address")
@@ -138,6 +149,7 @@ class McpServer(ToolSource):
             respell_proxies()
             http = httpx2.AsyncClient(
                 headers=config.headers,
+                event_hooks={"response": [self._note_status]},
                 timeout=httpx2.Timeout(None, connect=10),
                 trust_env=not is_loopback(urlsplit(config.url).hostname or ""),
             )
@@ -149,6 +161,10 @@ class McpServer(ToolSource):
             client_info=types.Implementation(name="Tokenglass", version=__version__),
             message_handler=self._hear,
         )
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's error doesn't tell it."""
+        self._lacks_key = response.status_code in (401, 403)
 
     async def _subscribe(self, client: Client) -> None:
         """Ask for news of its tools. A server of an older protocol refuses, and tells unasked."""

@@ -111,6 +111,6 @@ def _part(lines: list[str], first_line: object) -> str:
     if start >= len(lines):
         raise ToolError(f"The file has {len(lines):,} lines.")
     text, end = "\n".join(lines[start : start + MOST_LINES]), start + MOST_LINES
-    if end < len(lines):
-        return f"{text}\n[It has {len(lines):,} lines. To read on, give first_line {end + 1}.]"
+    if end < len(lines):  # said first, since the end may be cut off to fit the context
+        return f"[Lines {start + 1} to {end} of {len(lines)}. For others, give first_line.]\n{text}"
     return text

@@ -31,11 +31,17 @@ HOW_TO_GET = {"npx": ". It comes with Node.js", "uvx": ". It comes with uv, from
 
 class ServerProcess:
     def __init__(self) -> None:
+        self.secrets: list[
+            str
+        ] = []  # its last words are saved with a chat, so they leave these out
         self._errors = b""  # the end of what it wrote to standard error
 
     @property
     def last_words(self) -> str:
-        lines = self._errors.decode(errors="replace").strip().splitlines()
+        words = self._errors.decode(errors="replace")
+        for secret in self.secrets:
+            words = words.replace(secret, "[secret]")
+        lines = words.strip().splitlines()
         return f"Its last words: {lines[-1].strip()}" if lines else ""
 
     @asynccontextmanager
