@@ -48,18 +48,19 @@ class ProjectFiles(ToolSource):
         return f"{document.name}\n{self._plan(document, arguments).difference()}"
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Output:
-        return await asyncio.to_thread(self._call, name, arguments)
-
-    def _call(self, name: str, arguments: dict[str, Any]) -> Output:
-        if name == LIST.name:
-            return Output("\n".join(each.name for each in self._current()) or "There are none.")
-        if name == SEARCH.name:
-            return Output(self._search(text_argument(arguments, "text")))
-        document = self._find(arguments)
-        if name == READ.name:
-            return Output(_part(self._lines(document), arguments.get("first_line")))
-        edit = self._plan(document, arguments)
+        if name != EDIT.name:
+            return Output(await asyncio.to_thread(self._look, name, arguments))
+        # A thread would go on after Stop, so only the planning is left to one.
+        document = await asyncio.to_thread(self._find, arguments)
+        edit = await asyncio.to_thread(self._plan, document, arguments)
         return Output(f"{document.name} is changed:\n{edit.difference()}", change=edit.apply())
+
+    def _look(self, name: str, arguments: dict[str, Any]) -> str:
+        if name == LIST.name:
+            return "\n".join(each.name for each in self._current()) or "There are none."
+        if name == SEARCH.name:
+            return self._search(text_argument(arguments, "text"))
+        return _part(self._lines(self._find(arguments)), arguments.get("first_line"))
 
     def _search(self, text: str) -> str:
         wanted = text.casefold()
@@ -110,6 +111,6 @@ def _part(lines: list[str], first_line: object) -> str:
     if start >= len(lines):
         raise ToolError(f"The file has {len(lines):,} lines.")
     text, end = "\n".join(lines[start : start + MOST_LINES]), start + MOST_LINES
-    if end < len(lines):
-        return f"{text}\n[It has {len(lines):,} lines. To read on, give first_line {end + 1}.]"
+    if end < len(lines):  # said first, since the end may be cut off to fit the context
+        return f"[Lines {start + 1} to {end} of {len(lines)}. For others, give first_line.]\n{text}"
     return text
