@@ -27,8 +27,8 @@ from tokenglass.core.tools import Tool, ToolOffer
 from tokenglass.engine.loops import LoopGuard
 from tokenglass.text.chat_format import ChatFormat
 
-THINGS = """animals colours cities fruits jobs rivers games tools songs verbs trees birds metals
-boats sports cheeses flowers islands dances planets shoes spices insects trains hats""".split()  # noqa: SIM905
+THINGS = """animals lakes towns berries crafts mountains toys knives films adjectives herbs fishes
+gems ships drinks soups weeds deserts poems stars coats sauces reptiles planes chairs""".split()  # noqa: SIM905
 REQUESTS = (
     "List 200 {}.",
     "Name as many {} as you can, separated by commas.",
@@ -42,6 +42,8 @@ REQUESTS = (
     "Explain in two paragraphs why people care about {}.",
     "Write an HTML page with a list of four {}.",
     "Write unit tests for a function that counts {}.",
+    "Write a CSV file of eight {}, with their weights.",
+    "Write a short dialogue about {}.",
 )
 TOOLS = {
     "get_weather": {"city": "string", "days": "integer"},
@@ -91,7 +93,7 @@ def loops(host):
     model = host.load(ModelOptions(model="HuggingFaceTB/SmolLM2-135M-Instruct")).result()
     chat, decoding = model.backend._chat, Decoding(greedy=True, max_tokens=600, loop_guard=False)
     asked = [(Message.of("user", form.format(each)),) for form in REQUESTS for each in THINGS]
-    counts, seconds = {True: [0, 0], False: [0, 0]}, []
+    counts, seconds, missed = {True: [0, 0], False: [0, 0]}, [], []
     requests = (Request(each, decoding) for each in asked)
     for messages, tokens in zip(asked, [*replies(host, model, requests, 8)], strict=True):
         guard, text = LoopGuard(chat.encode(messages), chat.piece), written(tokens)[0]
@@ -101,10 +103,14 @@ def loops(host):
         is_ended = any(each is not None for each in found)
         looping = is_looping(text) and len(tokens) >= decoding.max_tokens
         counts[looping][is_ended] += 1
-        if looping != is_ended:
-            print("missed" if looping else "ended", messages[0].text, repr(text[-300:]))
-    print(f"Of {sum(counts[True])} that loop, {counts[True][0]} are not ended.")
-    print(f"Of {sum(counts[False])} others, {counts[False][1]} are ended.")
+        if looping and not is_ended:
+            missed.append(Request(messages, Decoding(greedy=True, max_tokens=2500)))
+        elif is_ended and not looping:
+            start = next(each for each in found if each is not None)
+            print(messages[0].text, repr(written(tokens[start : found.index(start)])[0][:300]))
+    endless = sum(len(tokens) >= 2500 for tokens in replies(host, model, missed, 8))
+    print(f"Of {sum(counts[True])} that loop, {len(missed)} reach 600 tokens, and {endless} 2,500.")
+    print(f"Of {sum(counts[False])} others, {counts[False][1]} are ended. They are shown above.")
     (alone,) = replies(host, model, [Request(asked[0], decoding)])
     print(f"The guard takes {median(seconds) * alone[-1].stats.decode_tok_s:.2%} of decode.")
 

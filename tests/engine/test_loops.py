@@ -58,6 +58,13 @@ def test_tables_code_and_refrains_are_no_loops(kept, reply):
     assert kept(reply) is None
 
 
+def test_a_count_without_end_is_a_loop_unless_so_many_rows_were_wanted(kept):
+    rows = "".join(f"    assert boats({n}) == {n}\n" for n in range(300))
+    assert len(kept(rows, "Test it.")) < len(rows) / 10
+    assert kept(rows, "Write 300 tests.") is None
+    assert kept(rows, f"{list(range(300))}\n{'Those are the cases. ' * 30}Test each.") is None
+
+
 def test_copied_text_and_repeats_that_were_asked_for_are_no_loops(kept):
     assert kept(CHORUS * 9, f"Copy this:\n{CHORUS * 9}") is None
     assert kept("I will not talk.\n" * 50, "Write 'I will not talk' 50 times.") is None

@@ -2,9 +2,13 @@
 
 For each distance, it counts how many of the latest tokens equal the token that far back. The
 numbers of a list are left out, so that "125. Fish" and "126. Fish" count as the same.
+
+A loop whose other numbers count on, or whose words shift, looks like a table or like code for a
+long time. It is noticed only once a long stretch has had almost nothing new in it.
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -19,6 +23,29 @@ NEEDED_IF_ASKED_FOR = 1500
 QUESTION_BYTES = 400  # at the prompt's end
 BEFORE_A_COUNTER = re.compile(rb"[\s#*_-]*([A-Za-z]+ )?")
 AFTER_A_COUNTER = (b".", b")", b":")
+STALE_TOKENS = 1000  # of which at most `MOST_NEW` end a phrase that the reply has not had before
+MOST_NEW = 50
+PHRASE = 4  # tokens
+MOST_GROWTH = 4  # a reply that only rewrites what it was given is not so many times as long
+MANY = re.compile(r"[3-9]\d|\d{3}|hundred|thousand")
+
+
+class _Staleness:
+    """Follows how much of the latest text is new, when all numbers count as the same."""
+
+    def __init__(self) -> None:
+        self._phrase: tuple[bytes, ...] = ()
+        self._phrases: set[tuple[bytes, ...]] = set()
+        self._new = deque([0], MOST_NEW)  # the places of the latest new phrases
+
+    def add(self, place: int, piece: bytes) -> int | None:
+        """If the text has gone stale, return where that began."""
+        self._phrase = (*self._phrase[1 - PHRASE :], b"0" if piece.strip().isdigit() else piece)
+        if self._phrase not in self._phrases:
+            self._phrases.add(self._phrase)
+            self._new.append(place)
+        start = place - STALE_TOKENS
+        return start if self._new[0] < start else None
 
 
 class LoopGuard:
@@ -32,11 +59,15 @@ class LoopGuard:
         self._pieces: list[bytes] = []
         self._line = b""
         self._is_in_code = False
+        self._staleness = _Staleness()
 
     def add(self, token_id: int) -> int | None:
         """Take the reply's next token. In a loop, return the place of the first repeated one."""
         piece, token = self._piece(token_id), (len(self._pieces), token_id)
         self._pieces.append(piece)
+        stale_from = self._staleness.add(token[0], piece)
+        if stale_from is not None and self._is_needless(stale_from):
+            return stale_from
         is_counter = piece.strip().isdigit() and BEFORE_A_COUNTER.fullmatch(
             self._line + b" " * piece.startswith(b" ")
         )
@@ -56,6 +87,16 @@ class LoopGuard:
     def _prompt(self) -> bytes:
         return b"".join(map(self._piece, self._prompt_ids))
 
+    @cached_property
+    def _question(self) -> str:
+        return self._prompt[-QUESTION_BYTES:].decode(errors="ignore").lower()
+
+    def _is_needless(self, stale_from: int) -> bool:
+        """Many rows may have been asked for, or be made from the prompt's, or be only numbers."""
+        if len(self._pieces) < MOST_GROWTH * len(self._prompt_ids) or MANY.search(self._question):
+            return False
+        return bool(re.search(rb"[A-Za-z]{2}|[\x80-\xff]", b"".join(self._pieces[stale_from:])))
+
     def _count(self, token: tuple[int, int]) -> None:
         self._runs = (self._runs + 1) * (self._latest == token[1])
         self._latest[1:] = self._latest[:-1]
@@ -70,7 +111,7 @@ class LoopGuard:
             return None
         if b"".join(self._pieces[start:]) in self._prompt:  # it is copying
             return None
-        question = self._prompt[-QUESTION_BYTES:].decode(errors="ignore").lower()
+        question = self._question
         is_asked_for = re.search(r"\btimes\b|\d ?x\b|mal\b|repeat", question) and all(
             word in question for word in words
         )
