@@ -5,6 +5,7 @@ and needs no root.
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -19,3 +20,4 @@ async def install_into(folder: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install_into(sys.argv[1]))
+    os._exit(0)  # so that rattler's threads can't fail a finished install while Python shuts down
