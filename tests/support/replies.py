@@ -178,6 +178,16 @@ def open_backend(model, **options):
     return LocalBackend(options, lambda progress: None, Event())
 
 
+def always_drafting(engine):
+    """Turn its clock off and count its drafter as tiny, so that the same drafts are always made."""
+    from tokenglass.engine.payoff import Payoff
+
+    engine._payoff = Payoff(uses_clock=False)
+    runner = engine.drafter.runner
+    runner.placement = replace(runner.placement, step_bytes=1)
+    return engine
+
+
 def prepare_for_other_processes(model):
     """The kernels may have been compiled for an earlier cache folder."""
     from tokenglass.kernels.cpu import machine_code

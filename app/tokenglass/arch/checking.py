@@ -37,6 +37,12 @@ class ShapeOps(LayerScope):
     def with_pictures(self, x: int) -> int:
         return x
 
+    def given(self, name: Tap, width: int) -> int:
+        return width
+
+    def side_by_side(self, x: int, y: int) -> int:
+        return x + y
+
     def norm(self, x: int, weights: str, scale: float = 1.0) -> int:
         self.require(x % self._shape(weights)[0] == 0, f"gives {x} values to {weights}")
         return x

@@ -36,11 +36,15 @@ class Family(ABC):
     norms_add_one: bool  # a norm multiplies by 1 + its weight
     transposes_experts = False  # a bare tensor of experts is [experts, inputs, outputs]
 
+    # As `outer_modules`, for its draft head, if it can have one. "layers" is what holds the layer.
+    draft_head_modules: Mapping[str, str] = {}
+
     gguf_architecture: str | None
     gguf_has_experts = False  # it tells two families of one architecture apart
     # From GGUF's modules, or whole tensor names, to those in safetensors.
     gguf_layer_modules: Mapping[str, str]
     gguf_outer_modules: Mapping[str, str]
+    gguf_draft_head_modules: Mapping[str, str] = {}
 
     @abstractmethod
     def describe(self, config: ModelConfig) -> ModelSpec:

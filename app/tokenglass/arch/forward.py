@@ -6,15 +6,22 @@ from tokenglass.arch.ops import Ops, T
 from tokenglass.arch.spec import LayerSpec, ModelSpec
 
 
-def forward(spec: ModelSpec, ops: Ops[T], logit_rows: int) -> T | None:
-    """Add the pass's tokens to the layers' state. Return the logits of the last rows, if any."""
+def forward(spec: ModelSpec, ops: Ops[T], logit_rows: int, all_states: bool = False) -> T | None:
+    """Add the pass's tokens to the layers' state. Return the logits of the last rows, if any.
+
+    With `all_states`, the other rows also go through all layers, for the tap "states".
+    """
     ops.enter(None, spec.head.epsilon)
     stream = ops.with_pictures(ops.embed("embedding", spec.embedding.scale))
+    if spec.is_draft_head:
+        states = ops.norm(ops.given("states", spec.embedding.hidden), "before_join_state")
+        both = ops.side_by_side(ops.norm(stream, "before_join_token"), states)
+        (stream,) = ops.project(both, "join")
     inputs = _layer_inputs(spec, ops, stream) if spec.layer_input_size else None
     for index, layer in enumerate(spec.layers):
         ops.enter(index, layer.norms.epsilon)
         stream = _mix(layer, ops, stream)
-        if index == spec.last_caching_layer:  # the rest matters only to the logits
+        if index == spec.last_caching_layer and not all_states:  # the rest is only for logits
             if not logit_rows:
                 return None
             stream = ops.last_rows(stream, logit_rows)
@@ -26,14 +33,24 @@ def forward(spec: ModelSpec, ops: Ops[T], logit_rows: int) -> T | None:
         if layer.scales_output:
             stream = ops.scale(stream, "output_scale")
         ops.tap("stream", stream)
-    return logits_of(spec, ops, stream)
+    return logits_of(spec, ops, stream, logit_rows if all_states else 0)
 
 
-def logits_of(spec: ModelSpec, ops: Ops[T], stream: T) -> T:
+def replay(spec: ModelSpec, ops: Ops[T]) -> None:
+    """Add tokens to the recurrent layers' state alone, from what an earlier pass kept of them."""
+    for index, mixer in spec.recurrent_mixers.items():
+        ops.enter(index, spec.layers[index].norms.epsilon)
+        mixer.recur(ops, *(ops.given(name, width) for name, width in mixer.inputs.items()))
+
+
+def logits_of(spec: ModelSpec, ops: Ops[T], stream: T, last_rows: int = 0) -> T:
     """Apply the last norm and the head. The logit lens does this to earlier layers' streams."""
     head = spec.head
     ops.enter(None, head.epsilon)
-    (logits,) = ops.project(ops.norm(stream, "norm"), head.matrix, scale=head.logit_scale)
+    states = ops.norm(stream, "norm")
+    ops.tap("states", states)
+    states = ops.last_rows(states, last_rows) if last_rows else states
+    (logits,) = ops.project(states, head.matrix, scale=head.logit_scale)
     return ops.softcap(logits, head.softcap) if head.softcap else logits
 
 

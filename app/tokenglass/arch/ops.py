@@ -13,9 +13,10 @@ from tokenglass.arch.rope import Rope
 T = TypeVar("T")
 # By name, in the order that a pass reads them: outputs by inputs. A vector has one column.
 Shapes = dict[str, tuple[int, int]]
-# The residual stream after a layer; the queries as attention uses them, rotated and scaled;
-# the experts that each token chose, and their weights.
-Tap = Literal["stream", "queries", "experts", "expert_weights"]
+# Names a value that goes to or comes from the caller: "stream", the residual stream after a layer;
+# "queries", rotated and scaled; "experts" and "expert_weights", as each token chose them;
+# "states", the stream after the last norm; or a recurrent layer's matrix, for its result.
+Tap = str
 
 
 class Slot(NamedTuple):
@@ -89,6 +90,12 @@ class Ops(Protocol[T]):
 
     def with_pictures(self, x: T) -> T:
         """Put the embeddings of pictures in their tokens' rows. It consumes x."""
+
+    def given(self, name: Tap, width: int) -> T:
+        """Return rows that the caller hands to the pass."""
+
+    def side_by_side(self, x: T, y: T) -> T:
+        """Join each row of x with that of y."""
 
     def norm(self, x: T, weights: str, scale: float = 1.0) -> T:
         """Apply an RMSNorm to each run of columns that is as long as the weights."""

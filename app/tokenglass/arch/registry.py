@@ -66,6 +66,12 @@ def describe(config: ModelConfig) -> ModelSpec:
     return spec
 
 
+def describe_draft_head(spec: ModelSpec) -> ModelSpec:
+    """Build the spec of a model's draft head, which has one layer like its last that attends."""
+    layers = [layer for layer in spec.layers if layer.attention]
+    return replace(spec, layers=(layers[-1],), picture_axes=(), is_draft_head=True)
+
+
 def _check_sizes(spec: ModelSpec) -> None:
     """Refuse what would make a kernel read outside its memory, though the tensors' shapes fit."""
     for index, layer in enumerate(spec.layers):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from tokenglass.arch.layers.experts import Experts
+from tokenglass.arch.layers.recurrent import Recurrent
 from tokenglass.arch.ops import Activation, AttentionHeads, Ops, Shapes, Slot, T
 from tokenglass.arch.rope import Rope
 from tokenglass.core.errors import ModelError
@@ -150,6 +151,8 @@ class ModelSpec:
     # M-RoPE: for each frequency, whether a picture's start (0), row (1) or column (2) turns it.
     picture_axes: tuple[int, ...] = ()
     picture_token: int = 0  # a picture's tokens have this one's per-layer embeddings
+    # It reads each token beside another model's state before that token, and has its tables.
+    is_draft_head: bool = False
 
     @property
     def table_parameters(self) -> int:
@@ -194,6 +197,17 @@ class ModelSpec:
         return any(not slot.per_token for layer in self.layers for slot in layer.mixer.state())
 
     @cached_property
+    def recurrent_mixers(self) -> dict[int, Recurrent]:
+        """Return them by layer; or none, if some other layer has a state that they don't cover."""
+        mixers: dict[int, object] = {
+            index: layer.mixer
+            for index, layer in enumerate(self.layers)
+            if not all(slot.per_token for slot in layer.mixer.state())
+        }
+        found = {index: each for index, each in mixers.items() if isinstance(each, Recurrent)}
+        return found if len(found) == len(mixers) else {}
+
+    @cached_property
     def keeps_every_token(self) -> bool:
         return not (self.is_recurrent or any(attention.window for attention in self.attentions))
 
@@ -211,6 +225,9 @@ class ModelSpec:
         vocabulary, hidden = self.embedding.vocabulary, self.embedding.hidden
         shapes = dict.fromkeys(("embedding", self.head.matrix), (vocabulary, hidden))
         shapes["norm"] = hidden, 1
+        if self.is_draft_head:
+            shapes["before_join_token"] = shapes["before_join_state"] = hidden, 1
+            shapes["join"] = hidden, 2 * hidden
         if size := self.layer_input_size:
             shapes["layer_embedding"] = vocabulary, size
             shapes["layer_projection"] = size, hidden

@@ -11,6 +11,7 @@ from tokenglass.core.failures import explain_failure
 from tokenglass.core.insight import TokenInsight
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.messages import Message, Picture
+from tokenglass.core.model_files import ModelFiles
 from tokenglass.core.picture_tokens import text_tokens
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import CacheLimits, ModelOptions
@@ -21,6 +22,7 @@ from tokenglass.engine.analysis.analyst import Analyst
 from tokenglass.engine.benchmark import measure
 from tokenglass.engine.cache.compression import measure_compression
 from tokenglass.engine.loading import load_engine, with_placement
+from tokenglass.models.drafters import likely_drafters
 from tokenglass.models.locate import locate_model
 from tokenglass.runners.choice import refuse_missing_gpu
 from tokenglass.runners.fast import FastRunner
@@ -48,7 +50,16 @@ class LocalBackend:
         refuse_missing_gpu(options)  # before any download
         files = None if random_weights else locate_model(options.model, report, cancel)
         self._threads = options.threads
-        self._engine, self.info = load_engine(files, options, report, cancel, with_bandwidth)
+
+        def find_drafters() -> Iterator[tuple[str, ModelFiles]]:
+            names = [options.draft]
+            if not options.names_drafter:
+                names = likely_drafters(options.model, files) if files else []
+            return ((name, locate_model(name, report, cancel)) for name in names)
+
+        self._engine, self.info = load_engine(
+            files, options, report, cancel, with_bandwidth, find_drafters
+        )
         threads = options.threads or default_threads()
         cores = GPU_IN_CORES if self.info.gpu_weight_bytes else threads
         self.prefill_tok_s: float | None = CORE_BYTES_S * cores / max(self.info.weight_bytes, 1)

@@ -30,7 +30,8 @@ class Opener:
             with importing():
                 from tokenglass.runners.choice import refuse_missing_gpu
             refuse_missing_gpu(options)
-        locate_model(options.model, report, cancel)
+        for name in (*[options.draft] * options.names_drafter, options.model):
+            locate_model(name, report, cancel)
 
     def memory_share(self, options: ModelOptions) -> float:
         with importing():

@@ -250,6 +250,8 @@ def _report(answer: Reply, reason: str, stats: Stats, info: ModelInfo) -> dict[s
         "ttft_s": stats.ttft_s,
         "prefill_tok_s": stats.prefill_tok_s,
         "decode_tok_s": stats.decode_tok_s,
+        "drafted_tokens": stats.drafted_tokens,
+        "accepted_tokens": stats.accepted_tokens,
         "kv_tokens": stats.kv_tokens,
         "kv_bytes": stats.kv_bytes,
         "runner": info.runner,
@@ -258,6 +260,7 @@ def _report(answer: Reply, reason: str, stats: Stats, info: ModelInfo) -> dict[s
     }
     if stats.remote:
         report |= dict.fromkeys(["token_ids", "kv_tokens", "kv_bytes", "weights"])
+        report |= dict.fromkeys(["drafted_tokens", "accepted_tokens"])
         report["prompt_tokens"] = stats.prompt_tokens or None
         report["reused_tokens"] = stats.reused_tokens if stats.knows_reuse else None
     return report

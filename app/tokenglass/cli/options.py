@@ -20,7 +20,18 @@ from tokenglass.core.settings import (
 )
 from tokenglass.models.catalogue import default_model
 
-ONLY_LOCAL = ("device", "runner", "weights", "kv", "context", "dtype", "threads", "beams", "cache")
+ONLY_LOCAL = (
+    "device",
+    "runner",
+    "weights",
+    "kv",
+    "context",
+    "dtype",
+    "threads",
+    "draft",
+    "beams",
+    "cache",
+)
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
@@ -50,6 +61,7 @@ def add_model_options(parser: argparse.ArgumentParser, remote: bool = False) -> 
     add("--runner", choices=RUNNERS, help="auto takes the fastest that can run the model")
     add_memory_options(group)
     add("--dtype", choices=DTYPES, help="the precision of the model's original weights")
+    add("--draft", metavar="M", help="a small model that guesses ahead; or auto, or none")
     add("--threads", type=int, metavar="N", help="CPU threads (one a core)")
 
 

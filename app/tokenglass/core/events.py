@@ -10,7 +10,7 @@ from tokenglass.core.messages import Document, ToolCall
 from tokenglass.core.settings import Decoding
 from tokenglass.core.sources import Given
 from tokenglass.core.trace import BeamEnding, BeamNode, TokenRecord
-from tokenglass.core.units import format_bytes, format_wait
+from tokenglass.core.units import count_of, format_bytes, format_wait
 
 SHORTEST_REMOTE_S = 0.05  # chunks that arrive in one burst say nothing of the model's speed
 
@@ -58,6 +58,7 @@ class ModelInfo:
     why_blind: str = ""  # why it can't take pictures; empty if it can, or a server doesn't tell
     vocabulary: str = ""  # a fingerprint
     cache_shape: CacheShape | None = None
+    drafter: str = ""  # the name of what drafts for it
     suggested: dict[str, float] = field(default_factory=dict)  # the model's own decoding settings
     notes: tuple[str, ...] = ()
     endpoint: str = ""  # of the server that it runs on
@@ -91,7 +92,8 @@ class Stats:
     prefill_s: float = 0.0
     decode_s: float = 0.0
     decode_steps: int = 0  # tokens chosen after the first, which prefill pays for
-    drafted_tokens: int = 0  # guessed from earlier text
+    drafter: str = ""  # the model that made any of the guesses; the rest came from earlier text
+    drafted_tokens: int = 0
     accepted_tokens: int = 0  # of those, the ones that the model chose too
     ttft_s: float | None = None
     kv_tokens: int = 0
@@ -119,6 +121,12 @@ class Stats:
     @property
     def knows_reuse(self) -> bool:
         return self.reuse != "unknown"
+
+    @property
+    def drafts_in_words(self) -> str:
+        source = f"by {self.drafter}" if self.drafter else "from earlier text"
+        drafted = count_of(self.drafted_tokens, "token")
+        return f"Drafted {source}: {drafted}, of which {self.accepted_tokens:,} kept"
 
     @property
     def is_context_full(self) -> bool:

@@ -8,6 +8,7 @@ from tokenglass.core.settings import DEFAULT_CONTEXT, LARGEST_DEFAULT_CONTEXT
 from tokenglass.core.units import format_bytes
 
 SHARE_OF_MEMORY = 0.6  # that quantised weights may take before `auto` chooses a narrower form
+LEAST_FREE_BYTES = 2**29
 SHARE_FOR_FLOAT32 = 0.7  # that original weights may take before they are halved
 
 
@@ -17,6 +18,11 @@ def usual_context(longest: int, cache_bytes: Callable[[int], int], spare_bytes: 
     while context > DEFAULT_CONTEXT and cache_bytes(min(context, longest)) > spare_bytes / 2:
         context //= 2
     return min(context, longest)
+
+
+def is_memory_short(wanted: int = 0) -> bool:
+    """Tell whether something that is only nice to have, of this size, should be done without."""
+    return available_memory() < wanted + LEAST_FREE_BYTES
 
 
 def installed_memory() -> int:

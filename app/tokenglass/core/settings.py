@@ -129,6 +129,7 @@ class ModelOptions(_FromMapping):
     weights: str = "auto"
     dtype: str = "auto"  # of original weights
     kv: str = "auto"
+    draft: str = "auto"  # or "none", or the model that drafts for this one
     context: int | None = None
     threads: int | None = None
 
@@ -149,6 +150,11 @@ class ModelOptions(_FromMapping):
             _check("The thread count", self.threads, 1, 1024, whole=True)
         _check_choice("The runner", self.runner, RUNNERS)
         _check_choice("Weights", self.weights, WEIGHTS)
+        draft: object = self.draft
+        if not (isinstance(draft, str) and draft.strip()):
+            raise TokenglassError("The draft model must be auto, none or a model's name.")
+        if self.runner == "llama.cpp" and self.names_drafter:
+            raise TokenglassError("The runner llama.cpp takes no draft model. Leave it on auto.")
         _check_choice("The KV format", self.kv, KV_FORMATS)
         if self.runner == "llama.cpp" and (
             self.weights != "auto" or self.dtype != "auto" or self.kv == "q3"
@@ -187,6 +193,10 @@ class ModelOptions(_FromMapping):
     @property
     def names_gpu(self) -> bool:
         return self.runner == "gpu" or self.device not in ("auto", "cpu")
+
+    @property
+    def names_drafter(self) -> bool:
+        return self.draft not in ("auto", "none")
 
     @property
     def may_quantise(self) -> bool:

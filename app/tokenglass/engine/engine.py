@@ -11,17 +11,21 @@ from tokenglass.core.errors import Cancelled, PromptError
 from tokenglass.core.events import Failed, Finished, Origin, Reuse, Stats
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.kv import PACKINGS
+from tokenglass.core.memory import is_memory_short
 from tokenglass.core.messages import Message, Picture, pictures_in
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.requests import Prompt, Request
+from tokenglass.core.settings import Decoding
 from tokenglass.core.steps import InThread, Priority, Steps
 from tokenglass.engine.cache.cached_model import CachedModel, reusable
 from tokenglass.engine.cache.compression import SAMPLE, key_means
 from tokenglass.engine.cache.pool import CachePool
 from tokenglass.engine.cache.store import KVStore
+from tokenglass.engine.drafters import DraftModel
 from tokenglass.engine.generation import Reply
+from tokenglass.engine.payoff import Payoff
 from tokenglass.engine.sight import PictureSight
-from tokenglass.engine.speculation import PromptLookup
+from tokenglass.engine.speculation import SpeculativeStepper, Stepper
 from tokenglass.runners.base import Runner
 from tokenglass.runners.codec import Codec, KeyMean
 from tokenglass.text.chat_format import ChatFormat
@@ -40,6 +44,8 @@ class Engine:
         self.store = KVStore(identity)
         self.kv = "auto"
         self.sight: PictureSight | None = None
+        self.drafter: DraftModel | None = None
+        self._payoff = Payoff()
         self.bandwidth_bytes_s: float | None = None
         self._chat_id = ""  # whose tokens the cache at hand holds
         self._lent: dict[CachedModel, str] = {}  # chats' caches that replies are writing, with ids
@@ -119,13 +125,12 @@ class Engine:
             raise PromptError("Beam search doesn't go with a schema or tools. Use one beam.")
         with self._counted(request), self._cache_for(request, token_ids) as (model, origin):
             stats = self._rewind_to(token_ids, model, origin, prompt)
-            may_draft = request.decoding.speculation and model.runner.longest_draft
             reply = Reply(
                 model,
                 self.chat,
                 request,
                 prompt,
-                PromptLookup(token_ids) if may_draft else None,
+                self._stepper(request.decoding, model, token_ids),
                 constraint,
                 stats,
                 channel,
@@ -136,6 +141,20 @@ class Engine:
                 reply.stop_ids = ()
             reply.sight = self.sight
             return (yield from reply.generate())
+
+    def _stepper(self, decoding: Decoding, model: CachedModel, token_ids: list[int]) -> Stepper:
+        runner = model.runner
+        if not (decoding.speculation and runner.longest_draft and decoding.beams == 1):
+            return Stepper(model)
+        drafter = self.drafter if self.drafter and not is_memory_short() else None
+        if drafter and drafter.runner.gpu and not runner.gpu:  # that GPU has failed
+            drafter = self.drafter = None
+        # On a GPU, a token's logits vary slightly with the length of its pass. A reply that is
+        # meant to be repeatable must then not have its drafts depend on the clock.
+        is_repeatable = decoding.seed is not None or decoding.is_greedy
+        is_exact = runner.placement.device == "cpu"
+        payoff = Payoff(uses_clock=False) if is_repeatable and not is_exact else self._payoff
+        return SpeculativeStepper(model, token_ids, drafter, payoff)
 
     @contextmanager
     def _counted(self, request: Request) -> Iterator[None]:

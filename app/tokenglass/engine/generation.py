@@ -7,6 +7,8 @@ from functools import partial
 from time import perf_counter
 from typing import Any, Protocol
 
+import numpy as np
+
 from tokenglass.core.backend import Channel
 from tokenglass.core.errors import Cancelled, PromptError
 from tokenglass.core.events import (
@@ -29,13 +31,12 @@ from tokenglass.engine.beams import Beam, BeamSearch
 from tokenglass.engine.cache.cached_model import CachedModel
 from tokenglass.engine.cache.uncached import UncachedRows
 from tokenglass.engine.loops import LoopGuard
-from tokenglass.engine.passes import forward
 from tokenglass.engine.recording import record_allowed, record_token, token_logprobs
 from tokenglass.engine.sampling import LogitBias, Sampler, TokenIds
 from tokenglass.engine.sight import PictureSight
-from tokenglass.engine.speculation import Drafter, SpeculativeStepper
+from tokenglass.engine.speculation import Stepper
 from tokenglass.kernels.layout import Floats
-from tokenglass.runners.base import Rows, Span
+from tokenglass.runners.base import Rows
 from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.streaming import TextDelta
 
@@ -61,7 +62,7 @@ class Reply:
         chat: ChatFormat,
         request: Request,
         prompt: Prompt,
-        drafter: Drafter | None,
+        stepper: Stepper,
         constraint: LogitsMask | None,
         stats: Stats,
         channel: Channel,
@@ -82,6 +83,7 @@ class Reply:
         self._prompt_ids = [*prompt.token_ids, *request.prefix_tokens]
         self._last_choice = self._next_gpu_look = started
         self._step_s = 0.0
+        self._vocabulary = 0  # the length of the model's logits, once there are any
         self._sampler = Sampler(text_tokens(prompt.token_ids), request.decoding.seed)
         self._bias = LogitBias(request.logit_bias)
         self._constraint = constraint
@@ -90,7 +92,7 @@ class Reply:
             prompt.token_ids, request.decoding.stop, request.raw_prompt is not None, self._calls
         )
         self._written = TextDelta()
-        self._stepper = SpeculativeStepper(model, drafter, stats.context)
+        self._stepper = stepper
         self._rows: Rows | None = None
         self._closing: deque[int] = deque()
         is_guarded = request.decoding.loop_guard and request.schema is None
@@ -111,7 +113,8 @@ class Reply:
         except Cancelled:
             reason = "cancelled"
         self._rows = None
-        self._model.rewind(len(self._prompt_ids) + self._stats.decode_steps)  # an unused draft
+        self._stepper.take_back()
+        self._model.rewind(len(self._prompt_ids) + self._stats.decode_steps)
         stats = self._measure()
         held_back = self._token(None, self._text.flush(), stats)
         if held_back.text or held_back.reasoning or held_back.calls:
@@ -154,8 +157,8 @@ class Reply:
         for end in sorted(end for end in ends if end > reused):
             if model.cache.length == max(checkpoint, reused):
                 model.cache.checkpoint()
-            chunk = Span(prompt_ids[model.cache.length : end], model.cache)
-            logits: Floats = (yield from forward(model.runner, chunk)).logits[-1]
+            chunk = prompt_ids[model.cache.length : end]
+            logits = yield from self._stepper.prefill(chunk, len(prompt_ids) - end)
             stats = self._measure(prefilled_tokens=end - reused, prefill_s=perf_counter() - began)
             self._tell(PrefillProgress(self._request.id, stats))
         return logits
@@ -174,6 +177,7 @@ class Reply:
         """Choose a token, show it, read it, and go round again."""
         request = self._request
         sampler = self._sampler
+        self._vocabulary = len(logits)
         written = 0
         while True:
             token_id = request.next_token
@@ -206,8 +210,15 @@ class Reply:
                 yield Compute()
                 logits = self._rows.forward([token_id], self._cancel)[0]
             else:
-                may_draft = not self._is_batched()  # a draft would need a pass of its own
-                logits = yield from self._stepper.logits_after(token_id, may_draft)
+                # Beside other replies, a draft would need a pass of its own.
+                room = 0 if self._is_batched() else self._limit() - written - 1
+                logits = yield from self._stepper.logits_after(token_id, room, self._as_sampled)
+
+    def _as_sampled(self, logits: Floats, guesses: Sequence[int]) -> Floats:
+        """Give a drafter's logits the reply's bias and penalties, or it would guess in vain."""
+        if lacking := max(self._vocabulary - len(logits), 0):
+            logits = np.pad(logits, (0, lacking), constant_values=-np.inf)
+        return self._sampler.penalised(self._bias.added_to(logits), self._decoding, guesses)
 
     def _unless_closing(self, chosen: int, written: int, allowed: TokenIds | None) -> int:
         """Return the chosen token, or the next of those that close the reasoning for the model."""
@@ -346,6 +357,7 @@ class Reply:
             kv_reserved_bytes=max(cache.reserved_bytes, used),
             drafted_tokens=self._stepper.drafted,
             accepted_tokens=self._stepper.accepted,
+            drafter=self._stepper.drafter_name,
             **changes,
         )
         return self._stats

@@ -20,6 +20,7 @@ from tokenglass.core.model_files import ModelFiles
 from tokenglass.core.pictures import GGUF_IS_BLIND
 from tokenglass.core.settings import DEFAULT_CONTEXT, Decoding, ModelOptions
 from tokenglass.engine.benchmark import known_bandwidth
+from tokenglass.engine.draft_loading import FindDrafters, load_drafter
 from tokenglass.engine.engine import Engine
 from tokenglass.engine.sight import PictureSight
 from tokenglass.formats import prepared
@@ -55,10 +56,11 @@ def load_engine(
     report: ProgressCallback,
     cancel: CancelFlag,
     with_bandwidth: bool = False,
+    find_drafters: FindDrafters = tuple,
 ) -> tuple[Engine, ModelInfo]:
     """`with_bandwidth` measures the memory's bandwidth, so that replies' figures include it."""
     try:
-        return _load(files, options, report, cancel, with_bandwidth)
+        return _load(files, options, report, cancel, with_bandwidth, find_drafters)
     except Cancelled:
         raise
     except Exception as error:
@@ -73,6 +75,7 @@ def _load(
     report: ProgressCallback,
     cancel: CancelFlag,
     with_bandwidth: bool,
+    find_drafters: FindDrafters,
 ) -> tuple[Engine, ModelInfo]:
     report(LoadProgress("Reading the tokenizer"))
     source = ModelSource(files, options.model)
@@ -90,6 +93,7 @@ def _load(
         if cancel.is_set():
             raise Cancelled
     runner = load_runner(source, options, context, report, cancel)
+    drafter = load_drafter(source, runner, options, find_drafters, report, cancel)
     if not options.context and (description.max_context or 0) > context:
         context = _grown_context(description.max_context or 0, runner, options)
     sight = _give_sight(chat, source, files, runner, options)
@@ -112,6 +116,7 @@ def _load(
     )
     engine = Engine(runner, chat, context, _identity(source, options, runner))
     engine.sight = sight
+    engine.drafter = drafter
     engine.longest_context = description.max_context or max(context, DEFAULT_CONTEXT)
     if with_bandwidth:
         engine.bandwidth_bytes_s = known_bandwidth(runner.gpu, options.threads)
@@ -134,6 +139,7 @@ def with_placement(info: ModelInfo, engine: Engine) -> ModelInfo:
         weight_bytes=placement.weight_bytes,
         gpu_weight_bytes=placement.gpu_weight_bytes,
         cache_shape=runner.cache_shape,
+        drafter=engine.drafter.name if engine.drafter else "",
         notes=placement.notes + (() if engine.chat.has_template else (NO_TEMPLATE_NOTE,)),
     )
 

@@ -47,7 +47,7 @@ class Forward(Compute):
 
     @property
     def _is_decode_step(self) -> bool:
-        is_plain = not self.watch and self._held_before is None
+        is_plain = not (self.watch or self.span.wants_states) and self._held_before is None
         return self.runner.shares_steps and len(self.span.token_ids) == 1 and is_plain
 
 

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -162,6 +162,14 @@ class Sampler:
         """Take note of a token that the reply has."""
         self.seen.add(token_id)
         self.counts[token_id] += 1
+
+    def penalised(self, logits: Scores, decoding: Decoding, guesses: Sequence[int]) -> Scores:
+        """Apply the penalties that would hold once the reply had these tokens too."""
+        if decoding.repetition_penalty != 1:
+            logits = penalise_repeats(logits, self.seen.union(guesses), decoding.repetition_penalty)
+        if decoding.counts_tokens:
+            logits = penalise_counts(logits, self.counts + Counter(guesses), decoding)
+        return logits
 
     def choose(self, logits: Scores, decoding: Decoding, allowed: TokenIds | None = None) -> int:
         distribution = next_token_distribution(logits, self.seen, decoding, self.counts, allowed)

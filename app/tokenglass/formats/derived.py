@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-from tokenglass.arch.registry import describe
+from tokenglass.arch.registry import describe, describe_draft_head
 from tokenglass.core.model_files import ModelFiles
 from tokenglass.core.settings import WEIGHTS
 from tokenglass.formats.description import description_file
-from tokenglass.formats.plan import plan_parts
+from tokenglass.formats.plan import has_draft_head, plan_draft_head, plan_parts
 from tokenglass.formats.prepared import has_prepared_files, prepared_path
 from tokenglass.formats.source import ModelSource
 
@@ -21,4 +21,7 @@ def derived_files(files: ModelFiles, name: str) -> set[Path]:
             spec = describe(source.description.config)
             for weights in WEIGHTS:
                 paths.add(prepared_path(plan_parts(spec, source, weights), files.weights))
+            if has_draft_head(source):
+                head = plan_draft_head(describe_draft_head(spec), source)
+                paths.add(prepared_path(head, files.weights))
     return paths

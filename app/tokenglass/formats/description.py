@@ -22,7 +22,7 @@ from tokenglass.text.standalone_tokenizer import StandaloneTokenizer
 from tokenglass.text.tokenizer import Tokenizer, TokenizerInfo
 from tokenglass.text.transformers_tokenizer import TransformersTokenizer
 
-VERSION = 3  # raise it when what is saved, or how it is worked out, changes
+VERSION = 4  # raise it when what is saved, or how it is worked out, changes
 SUFFIX = ".description"
 FOLDER_BYTES = 512 * 2**20
 DESCRIBING_SUFFIXES = (".json", ".jinja", ".txt", ".model", ".tiktoken")

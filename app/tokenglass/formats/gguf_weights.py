@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -105,29 +105,37 @@ class GgufWeights:
             ) from error
 
     def _rename(self, key: str) -> str | None:
-        """Return a tensor's name in safetensors, or None if writing text doesn't need it."""
+        """Return a tensor's name in safetensors, or None if we have no use for it."""
         if NOT_WEIGHTS_OF_TEXT.fullmatch(key):
             return None
-        prefix = ""
-        inner = key
-        modules = self._family.gguf_outer_modules
-        if found := IN_A_LAYER.fullmatch(key):
-            layer = int(found[1])
-            if self._values["num_hidden_layers"] <= layer < self._block_count:
-                return None  # it only drafts further tokens
-            prefix = f"model.layers.{layer}."
-            inner = found[2]
-            modules = self._family.gguf_layer_modules
-        if inner in modules:
-            return prefix + modules[inner]
-        module, _, kind = inner.rpartition(".")
-        if module not in modules or kind not in ("weight", "bias"):
+        family = self._family
+        layer, inner = (int(m[1]), m[2]) if (m := IN_A_LAYER.fullmatch(key)) else (None, key)
+        own_layers = self._values["num_hidden_layers"]
+        if layer is None:
+            name = _renamed(inner, family.gguf_outer_modules)
+        elif not own_layers <= layer < self._block_count:
+            name = _renamed(inner, family.gguf_layer_modules, f"model.layers.{layer}.")
+        elif layer == own_layers and family.draft_head_modules:
+            prefix = f"{family.draft_head_modules['layers']}.0."
+            in_layer = _renamed(inner, family.gguf_layer_modules, prefix)
+            return in_layer or _renamed(inner, family.gguf_draft_head_modules)
+        else:
+            return None  # it only drafts, in a way that we don't know
+        if not name:
             raise unknown_tensor_error(self.name, key)
-        return f"{prefix}{modules[module]}.{kind}"
+        return name
 
     @property
     def _block_count(self) -> int:
         return int(self._metadata[f"{self._metadata['general.architecture']}.block_count"])
+
+
+def _renamed(name: str, modules: Mapping[str, str], prefix: str = "") -> str | None:
+    if name in modules:
+        return prefix + modules[name]
+    module, _, kind = name.rpartition(".")
+    is_known = module in modules and kind in ("weight", "bias")
+    return f"{prefix}{modules[module]}.{kind}" if is_known else None
 
 
 def _unsqueezed(key: str, shape: tuple[int, ...]) -> tuple[int, ...]:

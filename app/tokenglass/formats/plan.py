@@ -40,6 +40,25 @@ def plan_parts(spec: ModelSpec, source: ModelSource, weights: str) -> list[Part]
     return parts
 
 
+def has_draft_head(source: ModelSource) -> bool:
+    join = family_of(source.description.config).draft_head_modules.get("join")
+    return f"{join}.weight" in source.description.shapes
+
+
+def plan_draft_head(spec: ModelSpec, source: ModelSource) -> list[Part]:
+    """List a draft head's own parts. It is small, so it is never narrowed below 8 bits."""
+    planner = _Planner(source, "auto", is_draft_head=True)
+    hidden = spec.embedding.hidden
+    parts = [
+        *(planner.outer(name, hidden) for name in ("before_join_token", "before_join_state")),
+        planner.outer("join", hidden, 2 * hidden, is_matrix=True),
+        *planner.layer(spec.layers[0], 0, hidden, 1.0),
+        planner.outer("norm", hidden),
+    ]
+    _check_shapes(_wanted_shapes(parts), source)
+    return parts
+
+
 def parts_that_fit(spec: ModelSpec, source: ModelSource, weights: str) -> list[Part]:
     """Plan for main memory, where `auto` takes the best form that leaves room for the rest."""
     room = SHARE_OF_MEMORY * installed_memory()
@@ -57,20 +76,21 @@ def weights_label(parts: list[Part]) -> str:
 
 
 class _Planner:
-    def __init__(self, source: ModelSource, weights: str) -> None:
-        self._family = family_of(source.description.config)
+    def __init__(self, source: ModelSource, weights: str, is_draft_head: bool = False) -> None:
+        family = self._family = family_of(source.description.config)
+        self._modules = family.draft_head_modules if is_draft_head else family.outer_modules
         self._shapes = source.description.shapes
         self._stored_bits = source.description.quantised_bits
         self._form = weights if weights in FORMS else None
 
     def outer(self, name: str, rows: int, columns: int = 1, is_matrix: bool = False) -> Part:
-        tensor = f"{self._family.outer_modules[name]}.weight"
+        tensor = f"{self._modules[name]}.weight"
         if is_matrix:
             return Part(name, tensor, rows, columns, self._width(tensor, FORMS.__getitem__))
         return Part(name, tensor, rows, addend=self._family.adds_one(name))
 
     def table(self, name: str, rows: int, columns: int, is_multiplied: bool) -> Part:
-        tensor = f"{self._family.outer_modules[name]}.weight"
+        tensor = f"{self._modules[name]}.weight"
         bits = self._width(tensor, table_bits)
         bits = 8 if bits == FP4 else bits  # no kernel looks rows up in that
         return Part(name, tensor, rows, columns, bits, share_read=1 if is_multiplied else 0)
@@ -122,8 +142,9 @@ class _Planner:
     def _tensor(self, name: str, index: int) -> str:
         """Return the first of the family's places for a weight that exists, or else the first."""
         modules = self._family.layer_modules[name]
+        layers = self._modules.get("layers", "model.layers")
         names = [
-            f"model.layers.{index}.{module}{suffix}"
+            f"{layers}.{index}.{module}{suffix}"
             for module in ((modules,) if isinstance(modules, str) else modules)
             for suffix in (".weight", "")
         ]
@@ -166,5 +187,7 @@ def _check_shapes(wanted: dict[str, tuple[int, ...]], source: ModelSource) -> No
 
 
 def _check_all_used(used: set[str], source: ModelSource) -> None:
-    if unused := sorted(source.description.shapes.keys() - used):
+    of_draft_head = tuple(family_of(source.description.config).draft_head_modules.values())
+    tensors = source.description.shapes.keys() - used
+    if unused := sorted(each for each in tensors if not each.startswith(of_draft_head)):
         raise unknown_tensor_error(source.name, unused[0])

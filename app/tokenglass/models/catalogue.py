@@ -34,6 +34,7 @@ class CatalogueEntry:
     run_on_real_weights: bool
     shape: CatalogueShape
     licence_limit: str = ""
+    drafter: str = ""  # a small model that drafts for it, and is downloaded with it
     starter_bytes: int = 0  # for those that can be the default: the memory of a short chat
 
     @property
@@ -82,6 +83,10 @@ def catalogue() -> tuple[CatalogueEntry, ...]:
         )
         for entry in asset_json("catalogue.json")
     )
+
+
+def catalogue_drafter(model: str) -> str:
+    return next((entry.drafter for entry in catalogue() if entry.hub_id == model), "")
 
 
 def starters() -> list[CatalogueEntry]:

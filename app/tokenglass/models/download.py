@@ -16,6 +16,7 @@ from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, first_line
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
+from tokenglass.models.catalogue import catalogue_drafter
 from tokenglass.models.hub import RemoteFile, explained, look_up, opened
 from tokenglass.models.hub_cache import HubName, cache_root
 from tokenglass.models.unfinished import NAME_FILE, begun_bytes, staging_folder
@@ -45,7 +46,19 @@ class Meter:
 
 
 def download_model(name: HubName, report: ProgressCallback, cancel: CancelFlag) -> Path:
-    """Cancelling keeps what has arrived, and a later call goes on from there."""
+    """Download a model, and the drafter that the catalogue names for it.
+
+    Cancelling keeps what has arrived, and a later call goes on from there.
+    """
+    if (drafter := catalogue_drafter(str(name))) and not HubName.parse(drafter).cached():
+        with suppress(
+            ModelError
+        ):  # the model runs without it, and its own download tells of faults
+            _download(HubName.parse(drafter), report, cancel)
+    return _download(name, report, cancel)
+
+
+def _download(name: HubName, report: ProgressCallback, cancel: CancelFlag) -> Path:
     report(LoadProgress(f"Looking up {name}"))
     with explained(name):
         repository = look_up(name.repository)

@@ -56,6 +56,7 @@ class Shape(NamedTuple):
     cache_layers: tuple[LayerShape, ...]
     longest: int
     active: int = 0  # parameters that each token reads; 0 if that is not known
+    vocabulary: int = 0
     file_bytes: int = 0  # of a GGUF file, whose tensors go to a GPU as they are
 
 
@@ -101,7 +102,9 @@ def shape_of_config(published: Mapping[str, Any], weight_bytes: int) -> Shape:
     is_fast = method in ("", *READABLE_QUANTISATIONS) and (expected_card() or _suits_cpu(spec))
     narrow = _expert_parameters(spec) if method == "mxfp4" else 0
     counts = spec.parameters, spec.table_parameters, narrow
-    return Shape(bool(is_fast), *counts, layers, longest, spec.active_parameters)
+    return Shape(
+        bool(is_fast), *counts, layers, longest, spec.active_parameters, spec.embedding.vocabulary
+    )
 
 
 def _suits_cpu(spec: ModelSpec) -> bool:

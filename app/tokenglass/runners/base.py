@@ -63,6 +63,8 @@ class Span:
     token_ids: Sequence[int]
     cache: KVCache
     logit_rows: int = 1  # how many of the last tokens need their logits: one or more
+    states: Floats | None = None  # for a draft head: the model's state before each token
+    wants_states: bool = False  # for a draft head to read; only the fast runners have one
 
 
 class Runner(Protocol):
@@ -90,6 +92,9 @@ class Runner(Protocol):
     def gpu(self) -> Gpu | None: ...
 
     def new_cache(self, codec: Codec | None = None) -> KVCache: ...
+
+    def take_back(self, cache: KVCache, count: int, output: Output) -> None:
+        """Drop the last tokens of the pass that gave this output. More may go with them."""
 
     def fork(self, cache: KVCache) -> Rows: ...
 

@@ -7,7 +7,7 @@ and states themselves are in a Storage, of which each runner has its own kind.
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, cast
 
 from tokenglass.core.errors import GpuFailure
 from tokenglass.kernels.layout import Bytes, Floats
@@ -17,6 +17,7 @@ NEWEST_KEPT = 4  # checkpoints; the first is kept too, since it often follows a 
 SLIDING_SLACK = 128  # tokens that a sliding layer keeps beyond its window, for short rewinds
 
 Saved = TypeVar("Saved")
+Given = TypeVar("Given", contravariant=True)
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Storage(Protocol[Saved]):
 
     def load(self, snapshot: Snapshot) -> dict[int, Saved]:
         """Take on what `export` gave, and return its checkpoints."""
+
+
+class RecurrentStorage(Protocol[Given]):
+    def cut_with_states(self, length: int, saved: Given) -> None:
+        """Cut the keys and values back to `length`, and the recurrent states to those saved."""
 
 
 class KVCache:
@@ -134,6 +140,20 @@ class KVCache:
         else:
             self.storage.clear()
         del self.token_ids[length:]
+
+    def cut_for_replay(self, length: int, pass_start: int) -> bool:
+        """Cut within the last pass, but leave the recurrent states as they were before that pass.
+
+        If it returns True, the caller must add the tokens from `pass_start` on to those states.
+        """
+        packing = self.codec.packing if self.codec else None
+        loses_more = packing and packing.rewind_to(length, self.storage.exact_from) < length
+        if loses_more or pass_start not in self._before_pass:
+            return False
+        storage = cast(RecurrentStorage[Any], self.storage)
+        storage.cut_with_states(length, self._before_pass[pass_start])
+        del self.token_ids[length:]
+        return True
 
     def move_to(self, storage: Storage[Any]) -> None:
         """Go on in an empty storage, since the GPU that held the old one has failed."""

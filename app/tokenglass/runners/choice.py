@@ -5,16 +5,18 @@ from dataclasses import replace
 from functools import partial
 from threading import Event as CancelFlag
 
-from tokenglass.arch.registry import describe
+from tokenglass.arch.registry import describe, describe_draft_head
 from tokenglass.arch.spec import ModelSpec, Unsupported
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import GpuFailure, ModelError, first_line
 from tokenglass.core.heavy_imports import importing, importing_torch
 from tokenglass.core.settings import ModelOptions
+from tokenglass.formats.plan import has_draft_head
 from tokenglass.formats.source import ModelSource
 from tokenglass.kernels.ggml.libraries import require_libraries
 from tokenglass.runners.base import Runner
-from tokenglass.runners.cpu.loading import load_cpu_executor
+from tokenglass.runners.cpu.executor import CpuExecutor
+from tokenglass.runners.cpu.loading import load_cpu_draft_head, load_cpu_executor
 from tokenglass.runners.fast import Executor, FastRunner
 from tokenglass.runners.gpu.cards import Card, choose_card, may_have_gpu
 from tokenglass.runners.gpu.verdicts import approve, expected_card
@@ -56,6 +58,29 @@ def load_runner(
     placement = runner.placement
     runner.placement = replace(placement, notes=(*filter(None, notes), *placement.notes))
     return runner
+
+
+def load_draft_head(
+    source: ModelSource,
+    model: FastRunner,
+    options: ModelOptions,
+    report: ProgressCallback,
+    cancel: CancelFlag,
+) -> FastRunner | None:
+    """Load a model's draft head beside it, if its files have one."""
+    if not has_draft_head(source):
+        return None
+    spec = describe_draft_head(describe(source.description.config))
+    executor = model.executor
+    if isinstance(executor, CpuExecutor):
+        threads = options.threads or default_threads()
+        head = load_cpu_draft_head(source, spec, executor, threads, report, cancel)
+        return FastRunner(spec, head)
+    from tokenglass.runners.gpu.executor import GpuExecutor
+    from tokenglass.runners.gpu.loading import load_gpu_draft_head
+
+    assert isinstance(executor, GpuExecutor)
+    return FastRunner(spec, load_gpu_draft_head(source, spec, executor, options, report, cancel))
 
 
 def _load_fast(

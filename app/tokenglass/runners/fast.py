@@ -4,7 +4,7 @@ If the GPU fails, it takes a CPU executor and reads each cache's tokens again, s
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from threading import Event as CancelFlag
 from typing import Any, Protocol
 from weakref import WeakSet
@@ -32,6 +32,7 @@ from tokenglass.runners.pictures import from_picture_start, no_pictures, passes,
 
 MOST_SEQUENCES = 8  # in one step
 LONGEST_DRAFT = 7  # both kinds of kernels multiply up to 8 rows for about the price of one
+STATES: TapPlace = "states", None
 EXPERTS_DRAFT = 3  # each further token brings in further experts
 
 
@@ -46,6 +47,8 @@ class Step:
     pictures: Floats | None = None  # the embeddings of those rows
     hidden: range = range(0)  # positions that attention passes over
     taps: frozenset[TapPlace] = frozenset()
+    given: Tapped = field(default_factory=dict)
+    is_replay: bool = False  # only recurrent layers read the tokens, which the span then lacks
 
 
 class Executor(Protocol):
@@ -92,6 +95,9 @@ class FastRunner:
         self.longest_draft = EXPERTS_DRAFT if has_experts else LONGEST_DRAFT
         self.ropes = spec.layer_ropes
         self.attention_layers = attention_layers(spec)
+        self._recurrent_inputs: frozenset[TapPlace] = frozenset(
+            (name, layer) for layer, mixer in spec.recurrent_mixers.items() for name in mixer.inputs
+        )
         self._use(executor)
 
     @property
@@ -101,6 +107,20 @@ class FastRunner:
     def new_cache(self, codec: Codec | None = None) -> KVCache:
         self._caches.add(cache := KVCache(self.executor.new_storage(codec), codec))
         return cache
+
+    def take_back(self, cache: KVCache, count: int, output: Output) -> None:
+        length = cache.length - count
+        inputs = output.recurrent_inputs
+        start = cache.length - len(output.logits)
+        if not (inputs and cache.cut_for_replay(length, start)):
+            cache.rewind(length)
+            return
+        given = {place: rows[: length - start] for place, rows in inputs.items()}
+        step = Step([Span([], cache, 0)], cache.token_ids[start:], 0, given=given, is_replay=True)
+        try:
+            self.executor.run(step, CancelFlag())
+        except GpuFailure:  # the next pass meets it too, and moves to the CPU
+            cache.cut(start)
 
     def fork(self, cache: KVCache) -> Rows:
         return ForkedRows(self, cache)
@@ -142,11 +162,15 @@ class FastRunner:
         if watch:
             (span,) = spans
             return self._observe(span, watch, cancel)
-        logits = []
+        results = []
         for batch in self._batches(spans):
             steps = [batch] if len(batch) > 1 else ([chunk] for chunk in self._chunks(batch[0]))
-            logits += [self._run(step, cancel)[0] for step in steps]
-        return Output(logits[0] if len(logits) == 1 else np.concatenate(logits))
+            results += [self._run(step, cancel) for step in steps]
+        logits, tapped = results[-1]
+        if len(results) > 1:
+            return Output(np.concatenate([rows for rows, _ in results]), states=tapped.get(STATES))
+        inputs = {place: tapped[place] for place in self._recurrent_inputs & tapped.keys()}
+        return Output(logits, states=tapped.get(STATES), recurrent_inputs=inputs)
 
     def _observe(self, span: Span, watch: Watch, cancel: CancelFlag) -> Output:
         assert not span.cache.codec
@@ -211,7 +235,9 @@ class FastRunner:
             if len(places) > self.executor.most_rows:
                 raise ModelError("This model's pictures are too large for the fast runners.")
             logit_rows = min(max(places.stop - first_with_logits, 0), len(places))
-            yield Span(token_ids[places.start : places.stop], cache, logit_rows)
+            yield replace(
+                span, token_ids=token_ids[places.start : places.stop], logit_rows=logit_rows
+            )
 
     def _run(
         self, spans: Sequence[Span], cancel: CancelFlag, watch: Watch | None = None
@@ -230,7 +256,12 @@ class FastRunner:
         first = spans[0].cache
         if spec.is_recurrent and len(token_ids) > len(spans):
             first.checkpoint_before_pass()
-        step = Step(spans, token_ids, logit_rows, pictured, pictures, hidden, taps)
+            if logit_rows == len(token_ids) <= self.longest_draft + 1:
+                taps |= self._recurrent_inputs
+        if logit_rows and spans[0].wants_states:
+            taps |= {STATES}
+        given = {} if spans[0].states is None else {STATES: spans[0].states}
+        step = Step(spans, token_ids, logit_rows, pictured, pictures, hidden, taps, given)
         try:
             result = self.executor.run(step, cancel)
         except Cancelled:  # only a chunk of one sequence is broken off

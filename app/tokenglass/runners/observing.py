@@ -44,6 +44,8 @@ class Output(NamedTuple):
     attention: Floats = NO_ATTENTION  # [watched heads, rows, all tokens so far]
     layer_logits: Floats | None = None  # [layers, vocabulary]
     experts: Sequence[ChosenExperts] = ()  # by layer
+    states: Floats | None = None  # [rows, hidden], after the last norm, of the last tokens
+    recurrent_inputs: Tapped | None = None  # of a pass that checks a draft, for taking it back
 
 
 def attention_layers(spec: ModelSpec) -> list[AttentionLayer]:

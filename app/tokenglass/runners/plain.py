@@ -42,6 +42,13 @@ class PlainOps(LayerScope):
     def with_pictures(self, x: Tensor) -> Tensor:
         return x
 
+    def given(self, name: Tap, width: int) -> Tensor:
+        """It is fetched as weights are."""
+        return self._weights(name)
+
+    def side_by_side(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.cat([x, y], dim=1)
+
     def norm(self, x: Tensor, weights: str, scale: float = 1.0) -> Tensor:
         vector = self._weights(weights)
         runs = x.unflatten(-1, (-1, len(vector)))

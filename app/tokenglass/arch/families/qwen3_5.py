@@ -38,6 +38,13 @@ class Qwen35(Qwen3):
         "delta_output_norm": "linear_attn.norm",
         "conv": "linear_attn.conv1d",
     }
+    draft_head_modules: Mapping[str, str] = {
+        "before_join_token": "mtp.pre_fc_norm_embedding",
+        "before_join_state": "mtp.pre_fc_norm_hidden",
+        "join": "mtp.fc",
+        "layers": "mtp.layers",
+        "norm": "mtp.norm",
+    }
     norms_add_one = True
 
     gguf_architecture = "qwen35"
@@ -50,9 +57,16 @@ class Qwen35(Qwen3):
         "ssm_beta": "linear_attn.in_proj_b",
         "ssm_alpha": "linear_attn.in_proj_a",
         "ssm_dt.bias": "linear_attn.dt_bias",
+        "ssm_dt": "linear_attn.dt_bias",  # in Ollama's files
         "ssm_a": "linear_attn.A_log",
         "ssm_norm": "linear_attn.norm",
         "ssm_conv1d": "linear_attn.conv1d",
+    }
+    gguf_draft_head_modules: Mapping[str, str] = {
+        "nextn.enorm": "mtp.pre_fc_norm_embedding",
+        "nextn.hnorm": "mtp.pre_fc_norm_hidden",
+        "nextn.eh_proj": "mtp.fc",
+        "nextn.shared_head_norm": "mtp.norm",
     }
 
     def describe(self, config: ModelConfig) -> ModelSpec:
@@ -123,6 +137,8 @@ class Qwen35(Qwen3):
     def from_gguf(self, tensor: str, values: Floats) -> Floats:
         if tensor.endswith("A_log"):
             return np.log(-values)
+        if "pre_fc_norm" in tensor:
+            return values - np.float32(1)
         return values if "linear_attn.norm" in tensor else super().from_gguf(tensor, values)
 
 

@@ -2,16 +2,24 @@
 
 from dataclasses import dataclass
 
+from tokenglass.arch.layers.recurrent import Recurrent
 from tokenglass.arch.ops import DeltaHeads, Ops, Shapes, Slot, T
 
 
 @dataclass(frozen=True, kw_only=True)
-class GatedDelta(DeltaHeads):
+class GatedDelta(DeltaHeads, Recurrent):
     taps: int  # of the convolution that queries, keys and values go through first
+    output = "delta_out"
 
     @property
     def channels(self) -> int:
         return 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        shapes = self.matrices(0) | self.floats(0)
+        names = "delta_qkv", "delta_gate", "delta_beta", "delta_step"
+        return {name: shapes[name][0] for name in names}
 
     def matrices(self, hidden: int) -> Shapes:
         values = self.value_heads * self.value_size
@@ -37,9 +45,6 @@ class GatedDelta(DeltaHeads):
             Slot("delta", (self.value_heads, self.key_size, self.value_size)),
         )
 
-    def forward(self, ops: Ops[T], x: T) -> T:
-        qkv, gate, betas, steps = ops.project(
-            x, "delta_qkv", "delta_gate", "delta_beta", "delta_step"
-        )
-        qkv = ops.convolve(qkv, "conv", silu=True)
-        return ops.project(ops.delta_rule(self, qkv, gate, betas, steps), "delta_out")[0]
+    def recur(self, ops: Ops[T], *projected: T) -> T:
+        qkv, gate, betas, steps = projected
+        return ops.delta_rule(self, ops.convolve(qkv, "conv", silu=True), gate, betas, steps)

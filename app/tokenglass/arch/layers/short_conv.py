@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass
 
+from tokenglass.arch.layers.recurrent import Recurrent
 from tokenglass.arch.ops import Ops, Shapes, Slot, T
 
 INPUTS = "conv_before", "conv_after", "conv_in"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShortConv:
+class ShortConv(Recurrent):
     channels: int
     taps: int
+    output = "conv_out"
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        return dict.fromkeys(INPUTS, self.channels)
 
     def matrices(self, hidden: int) -> Shapes:
         inputs = dict.fromkeys(INPUTS, (self.channels, hidden))
@@ -22,6 +28,6 @@ class ShortConv:
     def state(self) -> tuple[Slot, ...]:
         return (Slot("conv", (self.taps - 1, self.channels)),)
 
-    def forward(self, ops: Ops[T], x: T) -> T:
-        before, after, inner = ops.project(x, *INPUTS)
-        return ops.project(ops.convolve(inner, "conv", before=before, after=after), "conv_out")[0]
+    def recur(self, ops: Ops[T], *projected: T) -> T:
+        before, after, inner = projected
+        return ops.convolve(inner, "conv", before=before, after=after)

@@ -35,6 +35,7 @@ from tokenglass.kernels.cpu.program import Kind, Operation
 from tokenglass.kernels.cpu.recurrent import convolve, delta_rule
 from tokenglass.kernels.cpu.rowwise import (
     add_rows,
+    copy_columns,
     gate,
     gate_heads,
     multiply_floats,
@@ -79,6 +80,7 @@ as_embed = _row_as(tasks.Embed)
 as_normalise = _row_as(tasks.Normalise)
 as_quantise = _row_as(tasks.Quantise)
 as_add = _row_as(tasks.Add)
+as_copy_columns = _row_as(tasks.CopyColumns)
 as_rescale = _row_as(tasks.Rescale)
 as_gate = _row_as(tasks.Gate)
 as_gate_heads = _row_as(tasks.GateHeads)
@@ -209,6 +211,8 @@ def take_tasks(job: Pointer, ways_to_wait: int) -> None:
             gate_heads(as_gate_heads(row), task)
         elif op.kind == Kind.ADD:
             add_rows(as_add(row), task)
+        elif op.kind == Kind.COPY_COLUMNS:
+            copy_columns(as_copy_columns(row), task)
         elif op.kind == Kind.RESCALE:
             rescale(as_rescale(row), task)
         elif op.kind == Kind.PACK_TOKENS:

@@ -26,6 +26,7 @@ class Kind(IntEnum):
     NORMALISE = auto()
     QUANTISE = auto()
     ADD = auto()
+    COPY_COLUMNS = auto()
     RESCALE = auto()
     GATE = auto()
     GATE_HEADS = auto()
@@ -120,6 +121,12 @@ class Program:
     def add_rows(self, target: Floats, x: Floats, scale: float) -> None:
         assert target.shape == x.shape
         self.add(Kind.ADD, self._tasks_for(x), tasks.Add(x, target, x.size // LANES, scale))
+
+    def copy_columns(self, target: Floats, first_column: int, x: Floats) -> None:
+        assert first_column + x.shape[1] <= target.shape[1]
+        rows, stride = x.shape
+        record = tasks.CopyColumns(x, target[:, first_column:], rows, stride, target.shape[1])
+        self.add_by_row(Kind.COPY_COLUMNS, record)
 
     def rescale(self, x: Floats, scale: float, softcap: float = 0.0) -> None:
         record = tasks.Rescale(x, x.size // LANES, scale, softcap)

@@ -134,6 +134,14 @@ def add_rows(op: Operation, task: int) -> None:
 
 
 @kernel
+def copy_columns(op: Operation, task: int) -> None:
+    x, out = floats(op.source), floats(op.target)
+    for row in share(op.rows, op, task):
+        for i in range(0, op.stride, LANES):
+            store(out, row * op.target_stride + i, load(x, row * op.stride + i))
+
+
+@kernel
 def rescale(op: Operation, task: int) -> None:
     """Multiply vectors by a scale, or, with a limit, cap them softly."""
     x = floats(op.target)

@@ -67,6 +67,14 @@ class Add(NamedTuple):
     scale: float
 
 
+class CopyColumns(NamedTuple):
+    source: Address
+    target: Address
+    rows: int
+    stride: int
+    target_stride: int
+
+
 class Rescale(NamedTuple):
     target: Address
     vectors: int

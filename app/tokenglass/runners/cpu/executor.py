@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tokenglass.arch.forward import forward, logits_of
+from tokenglass.arch.forward import forward, logits_of, replay
 from tokenglass.arch.rope import Rope
 from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.errors import Cancelled
@@ -22,11 +22,11 @@ from tokenglass.runners.codec import Codec
 from tokenglass.runners.cpu.ops import Buffer, CpuOps
 from tokenglass.runners.cpu.storage import PagedStorage, distinct_bytes
 from tokenglass.runners.cpu.workspace import Workspace
-from tokenglass.runners.fast import Step
+from tokenglass.runners.fast import STATES, Step
 from tokenglass.runners.observing import Tapped, TapPlace
 from tokenglass.runners.pictures import rope_positions
 
-PROGRAMS_KEPT = 16
+PROGRAMS_KEPT = 32
 
 
 class CpuExecutor:
@@ -34,6 +34,7 @@ class CpuExecutor:
 
     def __init__(self, spec: ModelSpec, weights: Weights, pool: Pool, placement: Placement) -> None:
         self._spec = spec
+        self.weights = weights
         self._pool = pool
         self._space = Workspace(spec, weights, pool.threads)
         self._kept_pass = lru_cache(PROGRAMS_KEPT)(partial(_record, self._space))
@@ -64,9 +65,14 @@ class CpuExecutor:
         self._space.context.hide(step.hidden)
         self._space.context.set_picture_end(first.length + rows if step.picture_rows else 0)
         # A program holds its logits, so one that may have a hundred rows of them isn't kept.
-        is_kept = step.logit_rows <= ROWS_PER_PRODUCT and not step.taps
+        is_kept = step.logit_rows <= ROWS_PER_PRODUCT
         record = self._kept_pass if is_kept else partial(_record, self._space)
-        ops, logits = record(rows, step.logit_rows, len(step.spans) > 1, first.codec, step.taps)
+        is_batched = len(step.spans) > 1
+        ops, logits = record(
+            rows, step.logit_rows, is_batched, first.codec, step.taps, step.is_replay
+        )
+        for place, inputs in ops.inputs.items():
+            inputs[:] = step.given[place]
         program = ops.program
         done = 0
         if step.pictures is not None and ops.embeddings is not None:
@@ -120,10 +126,15 @@ def _record(
     batched: bool,
     codec: Codec | None,
     taps: frozenset[TapPlace],
+    is_replay: bool,
 ) -> tuple[CpuOps, Floats]:
     """Write the program of a pass. Return it with the rows that it puts its logits in."""
     ops = CpuOps(space, rows, batched, codec, taps)
-    logits = forward(space.spec, ops, logit_rows)
+    logits = None
+    if is_replay:
+        replay(space.spec, ops)
+    else:
+        logits = forward(space.spec, ops, logit_rows, STATES in taps)
     vocabulary = space.spec.embedding.vocabulary
     return ops, (logits.rows if logits else float_rows(0, vocabulary))[:, :vocabulary]
 

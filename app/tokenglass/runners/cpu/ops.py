@@ -12,7 +12,7 @@ from tokenglass.arch.ops import Activation, AttentionHeads, DeltaHeads, LayerSco
 from tokenglass.kernels.cpu import tasks
 from tokenglass.kernels.cpu.attention_space import Extras
 from tokenglass.kernels.cpu.constants import LANES, LARGEST_HEAD, MAX_EXPERTS
-from tokenglass.kernels.cpu.program import Array, Kind, Program
+from tokenglass.kernels.cpu.program import Array, Kind, Program, float_rows
 from tokenglass.kernels.layout import BLOCK, Floats, Matrix
 from tokenglass.runners.codec import Codec
 from tokenglass.runners.cpu.workspace import Workspace
@@ -61,6 +61,7 @@ class CpuOps(LayerScope):
         self.embedded_at = 0  # the task number at which they are ready
         self.layer_starts: list[int] = []  # task numbers at which the pass can be broken off
         self.pauses: list[Pause] = []
+        self.inputs: dict[TapPlace, Floats] = {}  # for the caller to fill before each run
 
     @property
     def program(self) -> Program:
@@ -89,6 +90,17 @@ class CpuOps(LayerScope):
         self.embeddings = x.rows[:, : x.width]
         self.embedded_at = self.program.tasks
         return x
+
+    def given(self, name: Tap, width: int) -> Buffer:
+        rows = float_rows(self._rows, width)
+        self.inputs[name, self.layer] = rows[:, :width]
+        return Buffer(rows, width)
+
+    def side_by_side(self, x: Buffer, y: Buffer) -> Buffer:
+        result = self.new(len(x.rows), x.width + y.width)
+        self.program.copy_columns(result.rows, 0, x.rows)
+        self.program.copy_columns(result.rows, x.width, y.rows)
+        return result
 
     def norm(self, x: Buffer, weights: str, scale: float = 1.0) -> Buffer:
         vector, epsilon = self._space.vector(self.named(weights)), self.epsilon
@@ -325,6 +337,10 @@ class CpuLimits(ShapeOps):
         size = self._shape(weights)[0]
         self.require(size == x or size % BLOCK == 0, f"normalises runs of {size} values")
         return super().norm(x, weights, scale)
+
+    def side_by_side(self, x: int, y: int) -> int:
+        self.require(x % BLOCK == 0, f"joins rows of {x} values")
+        return super().side_by_side(x, y)
 
     def gate_heads(self, x: int, scores: int) -> int:
         self.require(scores == 1 or x % (scores * LANES) == 0, f"gates heads of {x // scores}")

@@ -91,6 +91,13 @@ class PagedStorage:
         self._was_cut = True
         self._reserved_bytes = None
 
+    def cut_with_states(self, length: int, saved: Contents) -> None:
+        self.cut(length)
+        for slot, buffers in zip(self._slots, saved.buffers, strict=True):
+            if isinstance(slot, FixedSlot):
+                slot.take(buffers)
+        self._is_shared = True
+
     def contents(self) -> Contents:
         return Contents(self.exact_from, [list(slot.buffers) for slot in self._slots])
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.arch.forward import forward, logits_of
+from tokenglass.arch.forward import forward, logits_of, replay
 from tokenglass.arch.spec import ModelSpec, Unsupported
 from tokenglass.core.errors import Cancelled, GpuFailure
 from tokenglass.kernels.ggml.api import Tensor, Type, fields
@@ -18,7 +18,7 @@ from tokenglass.kernels.layout import Floats
 from tokenglass.runners.base import Placement, Span
 from tokenglass.runners.cache import KVCache
 from tokenglass.runners.codec import Codec
-from tokenglass.runners.fast import MOST_SEQUENCES, Step
+from tokenglass.runners.fast import MOST_SEQUENCES, STATES, Step
 from tokenglass.runners.gpu.device import Context, Scheduler
 from tokenglass.runners.gpu.inputs import StepInputs
 from tokenglass.runners.gpu.ops import GgmlOps, Graph, Shape
@@ -29,7 +29,7 @@ from tokenglass.runners.observing import Tapped
 CHUNK_ROWS = 512
 # A pass can't be stopped, so a slower device takes fewer rows.
 ROWS_BY_KIND = {"discrete": CHUNK_ROWS, "integrated": 256, "software": 128}
-GRAPHS_KEPT = 16  # one for each length of draft and size of batch
+GRAPHS_KEPT = 24  # one for each length of draft, each length of replay and each size of batch
 NODES_PER_LAYER = 160
 
 
@@ -38,7 +38,7 @@ class GpuExecutor:
 
     def __init__(self, spec: ModelSpec, weights: GpuWeights, placement: Placement) -> None:
         self._spec = spec
-        self._weights = weights
+        self.weights = weights
         self.gpu = device = weights.device
         self.placement = placement
         self.prefill_chunk = ROWS_BY_KIND[device.card.kind]
@@ -57,11 +57,11 @@ class GpuExecutor:
         return storages[0].pool.bytes_of([storage.held for storage in storages])
 
     def vector(self, name: str) -> Floats:
-        return self._weights.vector(name)
+        return self.weights.vector(name)
 
     def run(self, step: Step, cancel: CancelFlag) -> tuple[Floats, Tapped]:
         may_stop = len(step.token_ids) > MOST_SEQUENCES
-        if host := self._weights.host:
+        if host := self.weights.host:
             host.cancel = cancel if may_stop else CancelFlag()
         inputs, logits, tapped = self.gpu.run(partial(self._compute, step))
         if may_stop and cancel.is_set():
@@ -74,7 +74,7 @@ class GpuExecutor:
     def logits_of(self, streams: Floats) -> Floats:
         def compute() -> Floats:
             graph = self._new_graph()
-            ops = GgmlOps(self._weights, self.new_storage(None).pool, Shape(len(streams)), graph)
+            ops = GgmlOps(self.weights, self.new_storage(None).pool, Shape(len(streams)), graph)
             self.gpu.ggml.set_input(x := graph.context.tensor(Type.F32, *streams.shape[::-1]))
             logits = ops.output(logits_of(self._spec, ops, x))
             scheduler = self._allocated(graph, is_kept=False)
@@ -86,7 +86,7 @@ class GpuExecutor:
 
     def check_device(self) -> None:
         """Raise Unsupported if the device lacks an operation, which ggml would move to the CPU."""
-        weights, ggml = self._weights, self.gpu.ggml
+        weights, ggml = self.weights, self.gpu.ggml
         off_card = weights.tensors.keys() - {each.part.name for each in weights.on_card}
         in_main_memory = {weights.tensors[name] for name in off_card}
         step = Step([Span([0], KVCache(self.new_storage(None), None))], [0], 1)
@@ -117,7 +117,7 @@ class GpuExecutor:
 
     def _graph_for(self, pool: CellPool, shape: Shape) -> tuple[Graph, Scheduler]:
         if not (found := pool.graphs.pop(shape, None)):
-            is_small = shape.rows <= MOST_SEQUENCES and not shape.taps
+            is_small = shape.rows <= MOST_SEQUENCES
             graph = self._record(pool, shape)
             scheduler = self._allocated(graph, is_kept=is_small)
             if not is_small:
@@ -136,8 +136,10 @@ class GpuExecutor:
 
     def _record(self, pool: CellPool, shape: Shape) -> Graph:
         graph = self._new_graph()
-        ops = GgmlOps(self._weights, pool, shape, graph)
-        if logits := forward(self._spec, ops, shape.logit_rows):
+        ops = GgmlOps(self.weights, pool, shape, graph)
+        if shape.is_replay:
+            replay(self._spec, ops)
+        elif logits := forward(self._spec, ops, shape.logit_rows, STATES in shape.taps):
             graph.logits = ops.output(logits)
         return graph
 
@@ -165,4 +167,5 @@ def _shape(step: Step, inputs: StepInputs) -> Shape:
         step.spans[0].cache.long_rope,
         bool(step.picture_rows),
         step.taps,
+        step.is_replay,
     )

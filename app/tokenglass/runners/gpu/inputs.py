@@ -24,7 +24,7 @@ class StepInputs:
         self.step = step
         self._spec = spec
         self._storages = [cast(CellStorage, span.cache.storage) for span in step.spans]
-        self._each = len(step.token_ids) // len(step.spans)
+        self._each = len(step.spans[0].token_ids)
         self._after = [storage.extended(self._each) for storage in self._storages]
         starts = np.array([storage.held.length for storage in self._storages], np.int32)
         self._positions = np.add.outer(starts, np.arange(self._each)).astype(np.int32).ravel()
@@ -32,7 +32,7 @@ class StepInputs:
         self.extents = {
             group: _extent([self._visible(group, held.cells[group]) for held in self._after])
             for group in self._after[0].cells
-            if group != FIXED
+            if group != FIXED and not step.is_replay
         }
 
     def commit(self) -> None:
@@ -42,6 +42,9 @@ class StepInputs:
 
     def token_ids(self) -> NDArray[np.int32]:
         return np.array(self.step.token_ids, np.int32)
+
+    def given(self, name: str, layer: int | None) -> Floats:
+        return np.ascontiguousarray(self.step.given[name, layer])
 
     def new_cells(self, group: int) -> Cells:
         count = 1 if group == FIXED else self._each

@@ -1,6 +1,7 @@
 """Gets the GPU runner ready: the form of its weights, what fits the card, and the copying."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from threading import Event as CancelFlag
 
 from tokenglass.arch.checking import check_pass
@@ -13,7 +14,7 @@ from tokenglass.core.memory import SHARE_OF_MEMORY, installed_memory, refuse_if_
 from tokenglass.core.settings import ModelOptions
 from tokenglass.core.units import format_bytes
 from tokenglass.formats.parts import FLOAT_BITS, Part
-from tokenglass.formats.plan import plan_parts, weights_label
+from tokenglass.formats.plan import plan_draft_head, plan_parts, weights_label
 from tokenglass.formats.source import ModelSource
 from tokenglass.runners.base import Placement, Span
 from tokenglass.runners.fast import FastRunner
@@ -22,7 +23,12 @@ from tokenglass.runners.gpu.device import Device, open_device
 from tokenglass.runners.gpu.executor import CHUNK_ROWS, GpuExecutor
 from tokenglass.runners.gpu.offloading import Host
 from tokenglass.runners.gpu.ops import GgmlLimits, GgmlOps
-from tokenglass.runners.gpu.room import LEAST_SHARE, WORTH_NARROWING, bytes_beside_weights
+from tokenglass.runners.gpu.room import (
+    LEAST_SHARE,
+    WORKING_BYTES,
+    WORTH_NARROWING,
+    bytes_beside_weights,
+)
 from tokenglass.runners.gpu.weights import PRECISIONS, GpuPart, GpuWeights
 from tokenglass.runners.preparing import prepare_weights, require_cpu_kernels
 from tokenglass.runners.threads import default_threads
@@ -69,22 +75,53 @@ def load_gpu_executor(
     return executor
 
 
+def load_gpu_draft_head(
+    source: ModelSource,
+    spec: ModelSpec,
+    model: GpuExecutor,
+    options: ModelOptions,
+    report: ProgressCallback,
+    cancel: CancelFlag,
+) -> GpuExecutor:
+    """Raises GpuFailure or Unsupported if the model must do without."""
+    check_pass(GgmlLimits(spec), GgmlOps)
+    device, threads = model.gpu, options.threads or default_threads()
+    planned = plan_draft_head(spec, source)
+    form = "auto" if options.may_quantise else "original"
+    parts = _in_form(device, source, planned, form, options.dtype)
+    size = _card_bytes(parts)
+    if size + WORKING_BYTES > (device.free_memory() or 0):
+        raise GpuFailure("it has no room left")
+    prepared = {}
+    if any(each.is_prepared for each in parts):
+        prepared = prepare_weights(source, planned, threads, report, cancel)
+    weights = GpuWeights(device, parts)
+    weights.upload(prepared, source, threads, report, cancel)
+    weights.borrow(model.weights, "embedding", spec.head.matrix)
+    step_bytes = round(_step_bytes(parts)) + device.ggml.nbytes(weights.tensors[spec.head.matrix])
+    placement = replace(
+        model.placement, weight_bytes=size, gpu_weight_bytes=size, step_bytes=step_bytes
+    )
+    return GpuExecutor(spec, weights, placement)
+
+
 def _best_that_fits(
     device: Device, source: ModelSource, spec: ModelSpec, options: ModelOptions, room: int
 ) -> list[GpuPart]:
     """Return the best form that fits, or else the narrowest. A GGUF file's own comes first."""
     form = options.weights if options.may_quantise else "original"
-    best = _in_form(device, source, spec, form, options.dtype)
+    best = _in_form(device, source, plan_parts(spec, source, form), form, options.dtype)
     for narrower in ("q8", "q6", "q4") if form == "auto" else ():
         if _card_bytes(best) > room:
-            parts = _in_form(device, source, spec, narrower, options.dtype)
+            planned = plan_parts(spec, source, narrower)
+            parts = _in_form(device, source, planned, narrower, options.dtype)
             if not source.is_gguf or _card_bytes(parts) < WORTH_NARROWING * _card_bytes(best):
                 best = parts
     return best
 
 
 def _in_form(
-    device: Device, source: ModelSource, spec: ModelSpec, form: str, dtype: str
+    device: Device, source: ModelSource, parts: list[Part], form: str, dtype: str
 ) -> list[GpuPart]:
     def kind_of(part: Part) -> int | None:
         """Return None for a part that is prepared."""
@@ -96,7 +133,7 @@ def _in_form(
             return PRECISIONS[_precision(source) if dtype == "auto" else dtype]
         return None
 
-    return [GpuPart.of(device, part, kind_of(part)) for part in plan_parts(spec, source, form)]
+    return [GpuPart.of(device, part, kind_of(part)) for part in parts]
 
 
 def _precision(source: ModelSource) -> str:

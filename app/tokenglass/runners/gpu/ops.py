@@ -45,6 +45,7 @@ class Shape(NamedTuple):
     long_rope: bool = False
     has_pictures: bool = False
     taps: frozenset[TapPlace] = frozenset()
+    is_replay: bool = False
 
 
 class Graph:
@@ -91,6 +92,12 @@ class GgmlOps(LayerScope):
             return x
         text = self._g.mul(x, self._input(Type.F32, [1, self._shape.rows], "text_rows"))
         return self._g.add(text, self._input(Type.F32, sizes(x), "pictures"))
+
+    def given(self, name: Tap, width: int) -> Tensor:
+        return self._input(Type.F32, [width, self._shape.rows], "given", name, self.layer)
+
+    def side_by_side(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._g.concat(x, y, 0)
 
     def norm(self, x: Tensor, weights: str, scale: float = 1.0) -> Tensor:
         g, vector = self._g, self._tensor(weights)

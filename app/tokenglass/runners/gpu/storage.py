@@ -170,6 +170,8 @@ class CellStorage:
         for group, old in self.held.cells.items():
             if group == FIXED:
                 cells[group] = self.pool.take(group, 1)
+            elif not count:
+                cells[group] = old
             else:
                 kept = old[-(group + SLIDING_SLACK) :] if group else old
                 cells[group] = np.concatenate([kept, self.pool.take(group, count)])
@@ -193,6 +195,10 @@ class CellStorage:
         dropped = self.held.length - length
         cells = {group: old[: len(old) - dropped] for group, old in self.held.cells.items()}
         self.held = Held(self.pool, cells, length)
+
+    def cut_with_states(self, length: int, saved: Held) -> None:
+        self.cut(length)
+        self.held.cells[FIXED] = saved.cells[FIXED]
 
     def save(self, length: int) -> Held:
         return self.held

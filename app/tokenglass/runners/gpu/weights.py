@@ -79,6 +79,12 @@ class GpuWeights:
         self.on_card: list[GpuPart] = []
         device.run(self._allocate)
 
+    def borrow(self, owner: "GpuWeights", *names: str) -> None:
+        """Use some of another model's tensors, and keep their memory from being freed."""
+        self._allocations += owner._allocations
+        for name in names:
+            self.tensors[name], self.columns[name] = owner.tensors[name], owner.columns[name]
+
     def constant(self, key: Hashable, make: Callable[[], Floats]) -> Tensor:
         """Return values that graphs need beside the weights. They are made at their first use."""
         if key not in self._constants:

@@ -118,6 +118,9 @@ class TransformersRunner:
     def _new_storage(self, codec: Codec | None = None) -> TransformersStorage:
         return TransformersStorage(self._model.config, codec)
 
+    def take_back(self, cache: KVCache, count: int, output: Output) -> None:
+        cache.rewind(cache.length - count)
+
     def fork(self, cache: KVCache) -> Rows:
         return BatchedRows(self, cache)
 

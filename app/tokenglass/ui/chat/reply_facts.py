@@ -60,10 +60,7 @@ def details(generation: GenerationInfo) -> str:
         if stats.reasoning_cut_at is not None:
             lines.append(f"Its reasoning was closed for it at token {stats.reasoning_cut_at:,}")
         if stats.drafted_tokens:
-            lines.append(
-                f"Drafted from earlier text: {count_of(stats.drafted_tokens, 'token')}, "
-                f"{stats.accepted_tokens:,} accepted"
-            )
+            lines.append(stats.drafts_in_words)
     if generation.schema is not None:
         lines.append("Constrained by a JSON Schema")
     if generation.taken_tokens is not None:

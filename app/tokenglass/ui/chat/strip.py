@@ -27,13 +27,15 @@ SAMPLE_S = 0.25
 SAMPLES = 48
 SPEED_MEANING = (
     "Tokens written a second. A token is a word, or a piece of one.\n"
-    "The limit is bandwidth: how fast memory can deliver the model's weights."
+    "The limit is bandwidth: how fast memory can deliver the model's weights.\n"
+    "To beat it, likely tokens are guessed ahead and checked together. The reply is the same."
 )
 CACHE_MEANING = (
     "Memory that holds what the model has read, so that it need not reread it.\n"
     "A reply's last token joins it only when the model reads that token."
 )
 PHASES = {"stop": "done", "failed": "failed"}
+NOTABLE_DRAFTS = 10  # they are shown once they have spared one pass in this many
 ROOM_FOR_TIMING = 660
 ROOM_FOR_CELLS = 480
 
@@ -191,6 +193,8 @@ class Strip(QFrame):
         remark = "an estimate, from chunks" if stats.estimated and stats.decode_steps > 0 else ""
         if share is not None:  # over 100% means that the machine was busy when it was measured
             remark = f"{share:.0%} of bandwidth" if share <= 1 else "at full bandwidth"
+        if stats.accepted_tokens * NOTABLE_DRAFTS > stats.decode_steps:
+            remark = f"{stats.accepted_tokens:,} of {stats.drafted_tokens:,} guesses kept"
         self.share.setText(remark)
         self.first_token.setText(f"first token {format_seconds(stats.ttft_s)}")
 

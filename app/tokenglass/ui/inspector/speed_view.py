@@ -14,7 +14,7 @@ from tokenglass.ui.widgets.charts import Key, StackedBar
 from tokenglass.ui.widgets.controls import Button, Label, say, set_plain_tooltip
 
 DRAFTS = (
-    "Speculative decoding drafts the next tokens from earlier text, and one pass checks them all.\n"
+    "Speculative decoding guesses the next tokens, and one pass checks them all.\n"
     "Each one that is right saves a pass, so the time dips."
 )
 RUNS = {True: ("decode", "With the cache"), False: ("danger", "Without")}
@@ -32,6 +32,7 @@ class SpeedView(InspectionView):
         self._keys = {cached: Key(tint) for cached, (tint, _) in RUNS.items()}
         self.drafted = Key(MARK_TINT)
         set_plain_tooltip(self.drafted, DRAFTS)
+        self.drafts = Label(look="plain", wrap=True)
         self.rerun = Button("Run without the cache")
         self.rerun.clicked.connect(self._rerun)
         self.lay_out(
@@ -44,6 +45,7 @@ class SpeedView(InspectionView):
                 self.times,
                 *self._keys.values(),
                 self.drafted,
+                self.drafts,
                 self.verdict,
                 self.rerun,
             ),
@@ -67,12 +69,14 @@ class SpeedView(InspectionView):
         drafted = {place - taken + 1 for place in trace.drafted} if trace else set()
         self.times.marks = [point for point in lines[RUNS[True][0]] if point[0] in drafted]
         count = len(self.times.marks)
-        self.drafted.show_text(f"{count:,} came at once, after a right draft" if count else "")
+        self.drafted.show_text(f"{count:,} came at once, after a right guess" if count else "")
+        stats = generation.stats if generation else None
+        say(self.drafts, stats.drafts_in_words if stats and stats.drafted_tokens else "")
         say(
             self.verdict,
             _verdict(runs[True], runs[False], generation) if generation and len(runs) == 2 else "",
         )
-        self._show_share(generation.stats if generation and reply and _is_cached(reply) else None)
+        self._show_share(stats if reply and _is_cached(reply) else None)
         obstacle = self.inspection.why_not_again(reply)
         self.rerun.set_face(f"Run with{'out' if not reply or _is_cached(reply) else ''} the cache")
         self.rerun.setEnabled(not obstacle and not (generation and generation.beam > 1))

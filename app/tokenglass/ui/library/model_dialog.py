@@ -32,6 +32,10 @@ MEANINGS = {
     "Quantisation": "Fewer bits a weight take less memory and run faster, at some cost in quality.",
     "Precision of original weights": "It matters only without quantisation.",
     "KV cache compression": "Fewer bits let a longer chat fit in memory.",
+    "Draft model": (
+        "A small model of the same family that guesses ahead, so that replies come sooner. "
+        "auto finds one, and none does without."
+    ),
     "Context length": "The most tokens that the model can see at once.",
     "CPU threads": "How many of the processor's cores it uses.",
 }
@@ -63,6 +67,8 @@ class ModelDialog(FormDialog):
         self.weights = Choice("Quantisation", WEIGHTS, shown.weights)
         self.dtype = Choice("Precision of original weights", DTYPES, shown.dtype)
         self.kv = Choice("KV cache compression", KV_FORMATS, shown.kv)
+        self.draft = QLineEdit(shown.draft, placeholderText="auto")
+        self.draft.setAccessibleName("Draft model")
         self.context = _optional_number("Context length", shown.context, MOST_CONTEXT)
         self.threads = _optional_number("CPU threads", shown.threads, 1024)
         form = QFormLayout()
@@ -73,12 +79,13 @@ class ModelDialog(FormDialog):
             self.weights,
             self.dtype,
             self.kv,
+            self.draft,
             self.context,
             self.threads,
         ):
             form.addRow(control.accessibleName(), control)
             set_plain_tooltip(control, MEANINGS[control.accessibleName()])
-        self.lay_out(row(self.name, browse, browse_file), form, size=(580, 470))
+        self.lay_out(row(self.name, browse, browse_file), form, size=(580, 510))
         self.name.setFocus()
 
         browse.clicked.connect(self._browse)
@@ -103,6 +110,7 @@ class ModelDialog(FormDialog):
                 weights=self.weights.currentText(),
                 dtype=self.dtype.currentText(),
                 kv=self.kv.currentText(),
+                draft=self.draft.text().strip() or "auto",
                 context=self.context.value() or None,
                 threads=self.threads.value() or None,
             )

@@ -1,0 +1,31 @@
+"""Finds the models on this machine that might draft for a larger one."""
+
+from contextlib import suppress
+
+from tokenglass.core.model_files import ModelFiles
+from tokenglass.models.catalogue import catalogue_drafter
+from tokenglass.models.discovery import UNREADABLE, is_on_disk, models_on_disk
+
+LEAST_MODEL_BYTES = 900 * 10**6  # no drafter is small enough for less, so none is looked for
+MOST_SHARE = 1 / 7  # of the parameters that a token reads; a larger drafter costs what it gains
+VOCABULARY_PADDING = 0.01  # models of one family pad their tables differently
+
+
+def likely_drafters(name: str, files: ModelFiles) -> list[str]:
+    """List them, the best first. Only their tokenizers can tell whether they really suit."""
+    if (named := catalogue_drafter(name)) and is_on_disk(named):
+        return [named]
+    size = sum(file.stat().st_size for file in files.weights)
+    if size < LEAST_MODEL_BYTES:
+        return []
+    from tokenglass.models.facts import shape_on_disk  # slow to import
+
+    found: dict[str, int] = {}
+    for other in models_on_disk():
+        with suppress(*UNREADABLE, ArithmeticError):
+            if other.size < size / 2:  # the headers of the rest needn't be read
+                large, small = shape_on_disk(name), shape_on_disk(other.model)
+                is_alike = abs(small.vocabulary / large.vocabulary - 1) < VOCABULARY_PADDING
+                if is_alike and small.has_fast_runner and small.active <= MOST_SHARE * large.active:
+                    found[other.model] = small.active
+    return sorted(found, key=found.__getitem__, reverse=True)
