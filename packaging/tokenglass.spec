@@ -15,13 +15,14 @@ from tokenglass.kernels.ggml.libraries import fetch_libraries
 
 sys.path.insert(0, SPECPATH)
 from icons import write_icons
+from machine_code import compile_kernels
 from notices import write_notices
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # PyInstaller may import onnxruntime to examine it
 
 WORK = Path(workpath)
 UNUSED_FOLDERS = ("torch/test", "torch/include", "torch/share", "PySide6/Qt/translations")
-UNUSED_MODULES = ["tkinter", "hf_xet", "rattler", "readline", "curses", "dbm", "PySide6.QtNetwork", "PySide6.QtTest"]
+UNUSED_MODULES = ["tkinter", "hf_xet", "rattler", "numba", "readline", "curses", "dbm", "PySide6.QtNetwork", "PySide6.QtTest"]
 UNUSED_MODULES += [f"rapidocr.inference_engine.{name}" for name in ("mnn", "openvino", "paddle", "pytorch", "tensorrt")]
 # onnxruntime's library for C programs. Its Python module has the same code built in.
 # OpenCV's video libraries must stay, since its module is linked against them.
@@ -84,6 +85,8 @@ datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in notices]
 # As data, so that PyInstaller leaves them as they are, and the Vulkan loader to the user's system.
 fetch_libraries(WORK / "ggml", lambda progress: None, Event())
 datas += [(str(file.relative_to(WORK)), str(file), "DATA") for file in (WORK / "ggml").rglob("*") if file.is_file()]
+
+datas += [(f"tokenglass/kernels/cpu/compiled/{file.name}", str(file), "DATA") for file in compile_kernels(WORK / "compiled")]
 
 # The Python sandbox's interpreter is a program beside Python's own scripts.
 datas += [(f"sandbox/{Path(find_monty_binary()).name}", find_monty_binary(), "BINARY")]

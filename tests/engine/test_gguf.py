@@ -22,9 +22,9 @@ from tests.support.replies import (
     open_runner,
     plain_logits,
     read,
+    source_of,
 )
 from tests.support.tiny import (
-    BOS,
     END,
     FAST_FAMILIES,
     relative_error,
@@ -35,7 +35,7 @@ from tests.support.tiny import (
 )
 from tokenglass.core.errors import ModelError
 from tokenglass.formats.gguf_header import read_header
-from tokenglass.formats.gguf_reader import GgufReader
+from tokenglass.formats.gguf_weights import GgufWeights
 from tokenglass.formats.reader import Rows
 from tokenglass.kernels import reference
 from tokenglass.kernels.layout import FP4
@@ -126,7 +126,7 @@ def test_files_that_llama_cpp_quantised_keep_their_size_and_their_values(tmp_pat
     runner = open_runner(file)
     assert runner.placement.weight_bytes < 1.08 * file.stat().st_size
     expanded = plain_logits(file, TOKENS)
-    reader = GgufReader([file], "small")
+    reader = GgufWeights([file], "small")
     for name, module in (("0.down", "mlp.shared_expert.down_proj"), ("3.v", "self_attn.v_proj")):
         tensor = f"model.layers.{name[0]}.{module}.weight"
         stored = torch.tensor(reader.read(Rows(tensor, 0, reader.shapes[tensor][0])))
@@ -214,10 +214,8 @@ def test_the_real_model_chats_from_gguf_with_its_tokenizer_template_and_stop(smo
 
 
 def test_a_sentencepiece_vocabulary(file):
-    tokenizer = GgufReader([file], "tiny").tokenizer()
-    assert (
-        tokenizer.encode("a b 🦩") == TOKENIZER.encode("a b 🦩") and tokenizer.encode("a")[0] == BOS
-    )
+    tokenizer = source_of(file).description.tokenizer
+    assert tokenizer.encode("a b 🦩", add_special_tokens=True) == TOKENIZER.encode("a b 🦩")
     assert END in open_backend(file)._engine.chat.stop_ids
 
 

@@ -24,7 +24,7 @@ from tokenglass.core.pictures import as_image, read_picture
 from tokenglass.core.requests import Prompt, Request
 from tokenglass.core.settings import Decoding
 from tokenglass.engine.passes import run_alone
-from tokenglass.runners.transformers.vision import _processor
+from tokenglass.runners.transformers.vision_files import load_processor
 
 GREEDY = Decoding(greedy=True, max_tokens=6)
 
@@ -43,7 +43,7 @@ def test_each_family_equals_transformers_on_every_runner(tmp_path, name):
     model = save_seeing(tmp_path, name)
     pictures = noise(1), noise(2, (40, 64))
     chat = [showing("See ", pictures[0], " and ", pictures[1], "Which is the darker of these two?")]
-    processor = _processor(tmp_path, model.config.model_type)
+    processor = load_processor(tmp_path, model.config.model_type)
     picture = {"type": "image"}
     content = [
         {"type": "text", "text": b} if isinstance(b, str) else picture for b in chat[0].blocks

@@ -11,8 +11,9 @@ from tokenglass.core.kv import FIRST_EXACT, PACKINGS
 from tokenglass.formats.hessian import rounding_for
 from tokenglass.kernels import reference, turboquant
 from tokenglass.kernels.cpu.attention_space import AttentionContext, AttentionSpace, Heads, in_pages
-from tokenglass.kernels.cpu.packing import GROUP, Rounding
+from tokenglass.kernels.cpu.constants import GROUP
 from tokenglass.kernels.cpu.program import aligned, float_rows, quantised_rows
+from tokenglass.kernels.cpu.rounding import Rounding
 from tokenglass.kernels.cpu.tasks import Activation
 from tokenglass.kernels.layout import PAGE, page_bytes
 

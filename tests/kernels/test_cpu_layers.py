@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.kernels import assert_close, noise, packed, padded
-from tokenglass.formats.gguf_tensors import CODES, FORMATS, Type
-from tokenglass.formats.repacking import repack_fp4, repack_q5, repack_q6
+from tokenglass.formats.gguf_tensors import FORMATS, Type
+from tokenglass.formats.repacking import READERS, repack, repack_fp4
 from tokenglass.kernels import reference
 from tokenglass.kernels.cpu import tasks
 from tokenglass.kernels.cpu.attention_space import AttentionContext
@@ -118,7 +118,7 @@ def test_the_delta_rule_token_by_token_and_in_chunks(run, seed, rows, key_heads,
 
 def stored_blocks(kind, seed, rows):
     """Any codes make a valid block. The gguf package can't write K-quants."""
-    if kind not in (Type.Q5_K, Type.Q6_K):
+    if kind not in (Type.Q4_K, Type.Q5_K, Type.Q6_K):
         return gguf.quantize(noise(seed, rows, 256).numpy() + (seed % 5 == 0) * 9, kind)
     size = gguf.GGML_QUANT_SIZES[kind][1]
     blocks = np.random.default_rng(seed).integers(256, size=(rows, size), dtype=np.uint8)
@@ -129,21 +129,14 @@ def stored_blocks(kind, seed, rows):
     return blocks
 
 
-@given(seeds, st.sampled_from([*CODES, Type.MXFP4]), st.integers(1, 40), st.integers(1, 20))
+@given(seeds, st.sampled_from([*READERS, Type.MXFP4]), st.integers(1, 40), st.integers(1, 20))
 def test_repacked_weights_are_kept_multiplied_and_looked_up(run, seed, kind, outputs, rows):
-    blocks, bits = stored_blocks(kind, seed, outputs), FORMATS[kind]
+    blocks, bits = stored_blocks(kind, seed, outputs), FORMATS.get(kind, 8)
     weights = gguf.dequantize(blocks, kind)
-
-    def with_codes(byte):
-        changed = blocks.copy()
-        changed.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])[:, CODES[kind]] = byte
-        return gguf.dequantize(changed, kind)
-
-    repack = repack_q6 if bits == 6 else repack_q5
-    data = repack_fp4(weights) if bits == FP4 else repack(weights, with_codes(0), with_codes(255))
+    data = repack_fp4(weights) if bits == FP4 else repack(blocks, kind, bits, None)
     matrix, x = Matrix(bits, outputs, 256, data), noise(seed + 1, rows, 256)
     held = reference.unpack(matrix)
-    assert_close(weights, held, 0.02 if kind in (Type.Q5_1, Type.Q5_K) else 5e-4)
+    assert_close(weights, held, 0.04 if kind.name in ("Q4_1", "Q4_K", "Q5_1", "Q5_K") else 5e-4)
     result, rounded = float_rows(rows, outputs), quantised_rows(rows, 256)
     run(lambda program: program.quantise(rounded, padded(x)))
     run(lambda program: program.multiply(result, matrix, rounded))

@@ -93,16 +93,17 @@ def test_the_tile_product_is_right_on_each_set_that_runs_here(isa, bits):
         np.testing.assert_allclose(out, 0.5 * codes[:rows].reshape(rows, -1) @ weights.T, atol=0.05)
 
 
-def on_a_narrower_cpu(name, features, *arguments):
-    narrowed = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+def on_a_narrower_cpu(features, *arguments):
+    narrowed = os.environ | {"NUMBA_CPU_FEATURES": features}
     command = [sys.executable, "-m", *map(str, arguments)]
     return subprocess.run(command, env=narrowed, capture_output=True, text=True)
 
 
 @x86_only
+@pytest.mark.skipif(host_instructions() == X86[-1], reason="the other tests do that here")
 def test_all_kernels_pass_with_only_avx2():
     kernels = Path(__file__).parent.glob("test_cpu*.py")
-    done = on_a_narrower_cpu("haswell", "+avx,+avx2,+fma,+f16c", "pytest", "-q", *kernels)
+    done = on_a_narrower_cpu("+avx,+avx2,+fma,+f16c", "pytest", "-q", *kernels)
     assert done.returncode == 0, done.stdout
 
 
@@ -121,5 +122,5 @@ def test_a_cpu_without_f16c_goes_to_transformers_and_says_why(tmp_path):
         "--model",
         tmp_path,
     )
-    done = on_a_narrower_cpu("x86-64", "+avx,+avx2,+fma", *ask)
+    done = on_a_narrower_cpu("+avx,+avx2,+fma", *ask)
     assert json.loads(done.stdout)["runner"] == "transformers" and "F16C" in done.stderr

@@ -15,7 +15,7 @@ CPU = "neoverse-n1"
 # torch, the reference, doesn't start on a CPU without dot products, so only Numba is told of one.
 NARROWING = {
     "NEON dot product": {},
-    "NEON": {"NUMBA_CPU_NAME": "cortex-a72", "NUMBA_CPU_FEATURES": "+neon"},
+    "NEON": {"NUMBA_CPU_FEATURES": "+neon"},
 }
 PINNED = "gguf", "numba", "numpy", "pytest", "hypothesis", "psutil", "platformdirs"
 TESTS = "tests/kernels/test_cpu.py", "tests/kernels/test_cpu_layers.py"

@@ -3,8 +3,8 @@
 import torch
 
 from tokenglass.kernels import reference
-from tokenglass.kernels.cpu.packing import Rounding, add_packing
 from tokenglass.kernels.cpu.program import float_rows
+from tokenglass.kernels.cpu.rounding import Rounding, add_packing
 from tokenglass.kernels.layout import Matrix
 from tokenglass.runners.plain import PlainOps
 

@@ -102,7 +102,8 @@ SEEING = {
     "mistral3": (
         ("ministral3", {}),
         {
-            "vision_config": ENCODER | {"model_type": "pixtral", "patch_size": 4, "head_dim": 16},
+            "vision_config": ENCODER
+            | {"model_type": "pixtral", "patch_size": 4, "head_dim": 16, "num_hidden_layers": 3},
             "image_token_index": IMAGE,
         },
         {

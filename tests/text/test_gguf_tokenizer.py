@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.replies import as_messages, chat_format
+from tests.support.replies import as_messages
 from tokenglass.core.errors import ModelError
 from tokenglass.formats.gguf_pre_tokenizers import PRE_TOKENIZERS
 from tokenglass.formats.gguf_tokenizer import read_generation, read_tokenizer
+from tokenglass.text.chat_format import ChatFormat
 from tokenglass.text.token_bytes import BYTE_OF_LETTER
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -35,13 +36,13 @@ def byte_level(pre, control=("<|user|>", "<|end|>"), template=TEMPLATE, **stated
 
 
 def spelled(file, text):
-    return read_tokenizer(file).tokenize(text)
+    return read_tokenizer(file).backend.encode(text, add_special_tokens=False).tokens
 
 
 def prompt(file, *texts, thinking=True, **system):
     tokenizer = read_tokenizer(file)
-    token_ids = chat_format(tokenizer).encode(as_messages(*texts, **system), thinking)
-    return tokenizer.convert_ids_to_tokens(token_ids), tokenizer.decode(token_ids)
+    token_ids = ChatFormat(tokenizer, ()).encode(as_messages(*texts, **system), thinking)
+    return [*map(tokenizer.id_to_token, token_ids)], tokenizer.decode(token_ids)
 
 
 SENTENCEPIECE = read_tokenizer(pieces())
@@ -53,7 +54,7 @@ def test_sentencepiece_joins_the_best_scored_pair_first_and_the_leftmost_of_equa
     while pairs := [at for at in range(len(parts) - 1) if parts[at] + parts[at + 1] in PIECES]:
         at = max(pairs, key=lambda at: PIECES[parts[at] + parts[at + 1]])
         parts[at : at + 2] = [parts[at] + parts[at + 1]]
-    assert SENTENCEPIECE.tokenize(text) == parts
+    assert [*map(SENTENCEPIECE.id_to_token, SENTENCEPIECE.encode(text))] == parts
     assert SENTENCEPIECE.decode(SENTENCEPIECE.encode(text, add_special_tokens=False)) == text
 
 
@@ -105,7 +106,7 @@ def test_full_width_bars_are_kept_and_typed_control_tokens_stay_text(make):
 )
 def test_each_pre_tokenizer_cuts_its_own_words(pre, words):
     text = words.replace("|", "")
-    cutter = read_tokenizer(byte_level(pre)).backend_tokenizer.pre_tokenizer
+    cutter = read_tokenizer(byte_level(pre)).backend.pre_tokenizer
     assert "|".join(text[a:b] for _, (a, b) in cutter.pre_tokenize_str(text)) == words
 
 

@@ -13,7 +13,6 @@ from tokenglass.backends.remote.backend import RemoteBackend
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
 from tokenglass.core.events import Event, Failed, Finished, LoadProgress, Token
-from tokenglass.core.pictures import GGUF_IS_BLIND
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import ModelOptions
 from tokenglass.formats.gguf_header import read_header
@@ -59,7 +58,7 @@ class LlamaCppBackend(RemoteBackend):
             longest_context=longest if isinstance(longest, int) else 0,
             weights="GGUF",
             weight_bytes=sum(file.stat().st_size for file in files.weights),
-            why_blind=GGUF_IS_BLIND,
+            why_blind="With the runner llama.cpp, a model is given no pictures.",
             notes=(*on_cpu, VIEWS_NOTE),
             endpoint="",
             neighbours=(),

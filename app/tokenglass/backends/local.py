@@ -80,6 +80,9 @@ class LocalBackend:
             self._engine.bandwidth_bytes_s = None
             self.info = with_placement(self.info, self._engine)
 
+    def read_ahead(self, request: Request, channel: Channel) -> Steps[None]:
+        return self._engine.read_ahead(request, channel)
+
     def count_tokens(self, text: str) -> int:
         return self._chat.count(text)
 

@@ -18,7 +18,7 @@ from typing import Any, cast
 from tokenglass.backends.jobs import WAKE_EVERY_S, Job
 from tokenglass.core.backend import EventCallback
 from tokenglass.core.errors import Cancelled
-from tokenglass.core.steps import Compute, InThread, Priority, Result, Step, Steps, Until
+from tokenglass.core.steps import Compute, InThread, Priority, Result, Step, Steps, StopWhen, Until
 from tokenglass.engine.passes import Forward, run_batch
 
 # An idle step that has waited this long no longer yields to API calls, so that it can't starve.
@@ -38,17 +38,6 @@ class _Entry:
     since: float = 0.0  # when it reached that step
     used_s: float = 0.0  # of the cores, counted from the scheduler's clock when it last joined
     thread: Future[Any] | None = None  # the outcome of an InThread step
-
-
-class _Stop(CancelFlag):
-    """A flag that is set whenever its condition holds. Runners look at it between layers."""
-
-    def __init__(self, condition: Callable[[], bool]) -> None:
-        super().__init__()
-        self._condition = condition
-
-    def is_set(self) -> bool:
-        return self._condition()
 
 
 class Scheduler:
@@ -152,7 +141,7 @@ class Scheduler:
             if job.priority is not Priority.IDLE:
                 return [step.run(job.cancelled)]
             outranking = Priority.USER if _is_overdue(first) else Priority.API
-            stop = _Stop(lambda: job.cancelled.is_set() or self._arrived >= outranking)
+            stop = StopWhen(lambda: job.cancelled.is_set() or self._arrived >= outranking)
             with suppress(Cancelled):
                 return [step.run_resumably(stop)]
             return []

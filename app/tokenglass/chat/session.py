@@ -17,7 +17,7 @@ from tokenglass.core.messages import (
     check_size,
     make_parts,
 )
-from tokenglass.core.requests import Request, new_id
+from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
 from tokenglass.core.sources import SourcedSentence
 from tokenglass.core.textfiles import well_formed
@@ -57,6 +57,15 @@ class Session(Roster):
             chat.draft = ""
         chat.draft_attachments = []
         return self._ask(question, decoding)
+
+    def draft_request(self, decoding: Decoding) -> Request:
+        """Return the request that sending the draft would make. The chat stays as it is."""
+        chat = self.chat
+        parts = make_parts(chat.draft, others=chat.draft_attachments)
+        question = ChatMessage(role="user", parts=parts, parent_id=chat.leaf_id)
+        with_it = replace(chat, messages=chat.messages | {question.id: question})
+        request, _ = self._request(with_it, question.id, decoding)
+        return replace(request, schema=chat.setup.answer_schema())
 
     def edit(
         self, message: ChatMessage, text: str, attachments: list[Attachment], decoding: Decoding
@@ -186,8 +195,8 @@ class Session(Roster):
         leaf_before: str | None,
         request_id: str = "",
     ) -> PendingReply:
-        instructions = self.projects.instructions_for(chat)
-        messages, summarised, given = history_for(chat, question_id, instructions)
+        request, summarised = self._request(chat, question_id, decoding)
+        request = replace(request, id=request_id or request.id)
         generation = GenerationInfo(settings=[(0, decoding)], summarised=summarised)
         trace = Trace(vocabulary="")
         message = ChatMessage(
@@ -195,21 +204,28 @@ class Session(Roster):
         )
         chat.add(message)
         self.changed(chat, message)
+        reply = PendingReply(chat, message, generation, trace, request, question, leaf_before)
+        reply.set_schema(chat.setup.answer_schema())
+        reply.wanted = chat.setup.model
+        self.pending[reply.request.id] = reply
+        return reply
+
+    def _request(
+        self, chat: Chat, question_id: str | None, decoding: Decoding
+    ) -> tuple[Request, int]:
+        """Also return how many messages a summary stands in for."""
+        instructions = self.projects.instructions_for(chat)
+        messages, summarised, given = history_for(chat, question_id, instructions)
         request = Request(
             messages,
             decoding,
-            request_id or new_id(),
             chat_id=chat.cache_id,
             temporary=chat.temporary,
             traced=True,
             given=given,
             read_all=chat.setup.read_all,
         )
-        reply = PendingReply(chat, message, generation, trace, request, question, leaf_before)
-        reply.set_schema(chat.setup.answer_schema())
-        reply.wanted = chat.setup.model
-        self.pending[reply.request.id] = reply
-        return reply
+        return request, summarised
 
     def _take_back(self, reply: PendingReply) -> None:
         """Undo a send or a regenerate. A question returns to the draft, ahead of later typing."""

@@ -11,11 +11,11 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event as CancelFlag
 from threading import Lock
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from tokenglass.backends.host import ModelHost
 from tokenglass.backends.jobs import WAKE_EVERY_S, Job
-from tokenglass.backends.pool import Model
+from tokenglass.backends.pool import Model, Work
 from tokenglass.backends.side_requests import Overflow, write_exactly, write_note
 from tokenglass.chat import tool_calls
 from tokenglass.core.backend import Backend, Channel
@@ -45,8 +45,10 @@ from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelOptions, ModelRef
 from tokenglass.core.sources import Given
+from tokenglass.core.steps import Steps
 
 if TYPE_CHECKING:
+    from tokenglass.backends.local import LocalBackend
     from tokenglass.documents.fitting import Fitted
     from tokenglass.documents.linked import LinkedFiles
     from tokenglass.tools.toolbox import Entry
@@ -168,6 +170,22 @@ class Turn:
             self._tell(Continued(request.id))
         return reply
 
+    def read_ahead(self, model: Model) -> None:
+        """Have a local model read, as idle work, what `run` would give it. Don't call both."""
+        host, cancelled = self._host, self._channel.cancelled
+        host.wait_until_idle(cancelled)
+        request = self._with_offer(self._request)
+        if (backend := model.backend) and (self._linked or documents_in(request.messages)):
+            context = backend.usable_context(cancelled)
+            fitted = self._fit_documents(model, backend, request, context, may_write=False)
+            request = replace(request, messages=fitted.messages)
+        request = _showing_pictures(request, model.info)
+
+        def read(backend: Backend, channel: Channel) -> Steps[None]:
+            return cast("LocalBackend", backend).read_ahead(request, channel)
+
+        host.when_idle(model.ref, read, self._tell, cancelled).result()
+
     def cancel(self) -> None:
         self._channel.cancelled.set()
         self._decisions.put(False)
@@ -191,8 +209,7 @@ class Turn:
         reply = Reply(request, Finished(request.id, "cancelled", None))
         doing = f"loading {self._options.model}"
         try:
-            offer = tool_calls.offer_for(request.messages, self._tools.entries(self._channel))
-            reply.request = request = replace(request, offer=offer, decoding=self._decoding)
+            reply.request = request = self._with_offer(request)
             with self._host.holding(self._options, self._channel) as model:
                 reply.model = model
                 doing = "reading the files"
@@ -210,6 +227,10 @@ class Turn:
             reply.ending = Failed(request.id, explain_failure(error, doing), not reply.model)
         self._tell(reply.ending)
         return reply
+
+    def _with_offer(self, request: Request) -> Request:
+        offer = tool_calls.offer_for(request.messages, self._tools.entries(self._channel))
+        return replace(request, offer=offer, decoding=self._decoding)
 
     def _generate_with_documents(self, model: Model, reply: Reply) -> None:
         """Give the model what fits of them. If a server finds that too long, try with less."""
@@ -238,8 +259,9 @@ class Turn:
                     raise
 
     def _fit_documents(
-        self, model: Model, backend: Backend, request: Request, context: int
+        self, model: Model, backend: Backend, request: Request, context: int, may_write: bool = True
     ) -> "Fitted":
+        """Without `may_write`, raise Cancelled if that takes notes or a query by the model."""
         from tokenglass.documents.choosing import Reader
         from tokenglass.documents.fitting import fit_documents
         from tokenglass.documents.linked import Linked
@@ -249,13 +271,16 @@ class Turn:
         spoken = tuple(Message.of(each.role, each.text) for each in request.messages)
         refuse_oversized(replace(request, messages=spoken), context)
 
-        def take_note(question: Message, limit: int) -> str:
-            work = partial(write_note, question, limit)
+        def write(work: Work[str]) -> str:
+            if not may_write:
+                raise Cancelled
             return host.submit(model, work, cancelled=channel.cancelled).result()
 
+        def take_note(question: Message, limit: int) -> str:
+            return write(partial(write_note, question, limit))
+
         def write_query(messages: Sequence[Message], limit: int, grammar: str) -> str:
-            work = partial(write_exactly, messages, limit, grammar)
-            return host.submit(model, work, cancelled=channel.cancelled).result()
+            return write(partial(write_exactly, messages, limit, grammar))
 
         is_large = model.info.weight_bytes > LARGE_MODEL_BYTES
         count = partial(backend.count_prompt, thinking=decoding.thinking, tools=request.offer.tools)
@@ -290,8 +315,7 @@ class Turn:
                 reply.tokens.append(event)
             self._tell(event)
 
-        if not (model.info.why_blind or model.info.is_server):
-            request = replace(request, messages=tool_calls.showing_pictures(request.messages))
+        request = _showing_pictures(request, model.info)
         with self._adjusting:
             request = replace(request, decoding=self._possible_decoding(request, model.info))
             self._tell(Adjusted(request.id, request.decoding))
@@ -361,3 +385,10 @@ class Turn:
                 if not self._channel.cancelled.is_set():
                     return may_run
         raise Cancelled
+
+
+def _showing_pictures(request: Request, model: ModelInfo) -> Request:
+    """Give the pictures in tools' results to a local model that can see."""
+    if model.why_blind or model.is_server:
+        return request
+    return replace(request, messages=tool_calls.showing_pictures(request.messages))

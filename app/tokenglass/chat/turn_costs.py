@@ -1,6 +1,7 @@
 """What each turn of a chat took from the KV cache, and why not more."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tokenglass.core.events import Stats
@@ -25,6 +26,7 @@ def turn_costs(chat: Chat, most: int) -> Iterator[TurnCost]:
     for index in reversed(range(len(replies))[-most:]):
         generation = replies[index].generation
         if generation and (stats := generation.stats) and stats.knows_reuse:
+            stats = replace(stats, reused_tokens=stats.reused_tokens - stats.ahead_tokens)
             before = _stats(replies[index - 1]) if index else None
             known = _read_before(stats, before)
             if (first := chat.versions(replies[index])[0]) is not replies[index] and _stats(first):
@@ -73,5 +75,7 @@ def _reasons(
         yield "The cache lacked some of the last reply: it came from beams, or is another version."
     else:
         yield "Only the new text was read."
+    if stats.ahead_tokens:
+        yield f"The model read {count_of(stats.ahead_tokens, 'token')} while you typed."
     if stats.left_out_turns:
         yield f"The first {count_of(stats.left_out_turns, 'message')} didn't fit the context."

@@ -83,6 +83,7 @@ class Stats:
     context: int
     prompt_tokens: int
     reused_tokens: int  # of the prompt, already in the cache
+    ahead_tokens: int = 0  # of those, read while the question was being typed
     prefilled_tokens: int = 0  # of the prompt, computed for this reply
     reply_tokens: int = 0
     left_out_turns: int = 0  # the oldest turns, which did not fit the context

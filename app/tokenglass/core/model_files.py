@@ -5,10 +5,22 @@ from pathlib import Path
 from typing import Any
 
 
+def is_projector(name: str) -> bool:
+    return "mmproj" in name.lower()
+
+
 @dataclass(frozen=True)
 class ModelFiles:
     path: Path  # a folder, or a GGUF file
     weights: list[Path]
+
+    @property
+    def projectors(self) -> list[Path]:
+        """The mmproj files that lie with a GGUF file. Any may be its vision encoder."""
+        folder = self.path.parent
+        # A repository may keep each quantisation in a folder of its own.
+        folders = [folder, *[folder.parent] * (folder.parent.parent.name == "snapshots")]
+        return [file for each in folders for file in each.glob("*.gguf") if is_projector(file.name)]
 
     @property
     def has_processor(self) -> bool:

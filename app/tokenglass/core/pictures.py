@@ -27,7 +27,6 @@ SUFFIXES = frozenset(
     f".{each}"
     for each in "jpg jpeg jfif png webp gif bmp tif tiff avif heic heif".split()  # noqa: SIM905
 )
-GGUF_IS_BLIND = "Pictures need a model in safetensors. A GGUF file has only its text part."
 
 
 def refuse_unseen(pictures: Sequence[Picture], why_blind: str) -> None:

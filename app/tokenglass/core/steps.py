@@ -8,6 +8,7 @@ touch a model's caches without a lock, and it must be brief.
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from enum import IntEnum
+from threading import Event as CancelFlag
 from typing import Any, TypeVar, cast
 
 Result = TypeVar("Result")
@@ -41,6 +42,17 @@ class Until(Step):
 
     condition: Callable[[], object]
     uses_cores: bool = False  # whether what it waits for does
+
+
+class StopWhen(CancelFlag):
+    """A flag that is set whenever its condition holds. Runners look at it between layers."""
+
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        super().__init__()
+        self._condition = condition
+
+    def is_set(self) -> bool:
+        return self._condition()
 
 
 Steps = Generator[Step, Any, Result]

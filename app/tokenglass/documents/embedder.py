@@ -6,60 +6,69 @@ from pathlib import Path
 
 import numpy as np
 import tokenizers
-import torch
-from numpy.typing import NDArray
-from safetensors.torch import load_file
-from transformers import BertConfig, BertModel
 
+from tokenglass.formats.safetensors_files import as_floats, map_tensors
+from tokenglass.kernels.layout import Floats
+from tokenglass.runners.cpu.encoder import Affine, Encoder, EncoderLayer, EncoderShape
 from tokenglass.runners.threads import default_threads
 
 MOST_TOKENS = 256  # for all-MiniLM-L6-v2, as its model card says
 MOST_XLM_TOKENS = 384  # of the 512 that it could read; a passage has fewer
-WORDS = "embeddings.word_embeddings.weight"
+MODULES = (  # in the order of EncoderLayer
+    *(f"attention.self.{name}" for name in ("query", "key", "value")),
+    *(f"{name}.dense" for name in ("attention.output", "intermediate", "output")),
+    *(f"{name}.LayerNorm" for name in ("attention.output", "output")),
+)
 
 
 class Embedder:
     """Runs BERT with the mean of its states, or XLM-RoBERTa with its first token's state."""
 
     def __init__(self, folder: Path) -> None:
-        described = json.loads((folder / "config.json").read_bytes())
-        self._is_xlm = described["model_type"] == "xlm-roberta"
+        config = json.loads((folder / "config.json").read_bytes())
+        self._is_xlm = config["model_type"] == "xlm-roberta"
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.enable_truncation(MOST_XLM_TOKENS if self._is_xlm else MOST_TOKENS)
-        self._tokenizer.enable_padding()
-        weights = load_file(folder / "model.safetensors")
-        self._words = weights[WORDS]  # most of the file, so it stays mapped and in its own type
-        weights[WORDS] = self._words[:2]
-        # from_pretrained would patch torch for all threads, while another may be loading a model.
-        config = BertConfig.from_dict(
-            described | {"vocab_size": 2, "model_type": "bert", "eos_token_id": 1}
+        self._tokenizer.no_padding()
+        tensors = map_tensors(folder / "model.safetensors")
+
+        def module(name: str) -> Affine:
+            return Affine(*(as_floats(tensors[f"{name}.{kind}"]) for kind in ("weight", "bias")))
+
+        # It is most of the file, so it stays mapped and in its own type.
+        self._words = tensors["embeddings.word_embeddings.weight"]
+        places = tensors["embeddings.position_embeddings.weight"]
+        kind = tensors["embeddings.token_type_embeddings.weight"][0]
+        self._places = as_floats(places[2 * self._is_xlm :]) + as_floats(kind)  # XLM skips two
+        self._norm = module("embeddings.LayerNorm")
+        self._epsilon = config["layer_norm_eps"]
+        layers = (
+            EncoderLayer(*(module(f"encoder.layer.{number}.{name}") for name in MODULES))
+            for number in range(config["num_hidden_layers"])
         )
-        config._attn_implementation = "sdpa"
-        self._model = BertModel(config, add_pooling_layer=False).eval()
-        self._model.load_state_dict({name: weights[name] for name in self._model.state_dict()})
+        heads = config["num_attention_heads"]
+        shape = EncoderShape(config["hidden_size"], heads, self._epsilon, norms_first=False)
+        self._encoder = Encoder(shape, layers, default_threads())
 
-    def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def __call__(self, texts: Sequence[str]) -> Floats:
         """Return a row of length 1 for each text. Only its first tokens count."""
-        return self._vectors(self._tokenizer.encode_batch(list(texts)))
+        encoded = self._tokenizer.encode_batch_fast(list(texts))
+        return np.stack([self._vector(each.ids) for each in encoded])
 
-    def whole(self, text: str) -> tuple[NDArray[np.float32], int]:
+    def whole(self, text: str) -> tuple[Floats, int]:
         """Return the mean over all of a text's stretches, and its number of tokens."""
         first = self._tokenizer.encode(text)
-        stretches = [first, *first.overflowing]
-        counts = [sum(each.attention_mask) for each in stretches]
-        mean = np.average(self._vectors(stretches), axis=0, weights=counts)
-        return (mean / np.linalg.norm(mean)).astype(np.float32), sum(counts)
+        stretches = [each.ids for each in (first, *first.overflowing)]
+        counts = [*map(len, stretches)]
+        return _unit(np.average([*map(self._vector, stretches)], 0, counts)), sum(counts)
 
-    @torch.inference_mode()
-    def _vectors(self, encoded: Sequence[tokenizers.Encoding]) -> NDArray[np.float32]:
-        mask = torch.tensor([each.attention_mask for each in encoded])
-        words = self._words[torch.tensor([each.ids for each in encoded])].float()
-        places = torch.arange(mask.shape[1])[None] + 2 * self._is_xlm  # it counts from its padding
-        threads = torch.get_num_threads()
-        torch.set_num_threads(default_threads())
-        try:
-            states = self._model(inputs_embeds=words, attention_mask=mask, position_ids=places)[0]
-        finally:
-            torch.set_num_threads(threads)
-        pooled = states[:, 0] if self._is_xlm else (states * mask[..., None]).sum(1)
-        return torch.nn.functional.normalize(pooled).numpy()
+    def _vector(self, token_ids: list[int]) -> Floats:
+        x = as_floats(self._words[token_ids]) + self._places[: len(token_ids)]
+        x -= x.mean(1, keepdims=True)
+        x /= np.sqrt(np.square(x).mean(1, keepdims=True) + self._epsilon)
+        states = self._encoder.run(x * self._norm.weights + self._norm.bias)
+        return _unit(states[0] if self._is_xlm else states.sum(0))
+
+
+def _unit(vector: Floats) -> Floats:
+    return np.asarray(vector / np.linalg.norm(vector), np.float32)

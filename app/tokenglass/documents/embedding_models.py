@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, first_line
 from tokenglass.core.events import LoadProgress
-from tokenglass.core.heavy_imports import importing_torch
+from tokenglass.core.heavy_imports import importing
+from tokenglass.kernels.cpu.machine_code import NoKernels
 from tokenglass.models.locate import locate_model
 
 if TYPE_CHECKING:
@@ -66,9 +67,11 @@ class EmbeddingModel:
 
         folder = locate_model(self.name, tell, cancel).path
         report(LoadProgress("Loading the embedding model"))
-        with importing_torch():
+        with importing():
             from tokenglass.documents.embedder import Embedder
         try:
             return Embedder(folder)
+        except NoKernels as reason:
+            raise ModelError(f"The embedding model can't run, because {reason}.") from reason
         except Exception as error:  # a damaged file can raise anything
             raise ModelError(f"{folder} is damaged ({first_line(error)}). Delete it.") from error

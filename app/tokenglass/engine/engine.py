@@ -1,14 +1,15 @@
 """A loaded model, and the caches that live from one request to the next."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from threading import Event as CancelFlag
 from time import perf_counter
 
 from tokenglass.core.backend import Channel
 from tokenglass.core.errors import Cancelled, PromptError
-from tokenglass.core.events import Failed, Finished, Origin, Reuse, Stats
+from tokenglass.core.events import Failed, Finished, Origin, PrefillProgress, Reuse, Stats
 from tokenglass.core.failures import explain_failure
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.memory import is_memory_short
@@ -16,13 +17,14 @@ from tokenglass.core.messages import Message, Picture, pictures_in
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.requests import Prompt, Request
 from tokenglass.core.settings import Decoding
-from tokenglass.core.steps import InThread, Priority, Steps
+from tokenglass.core.steps import Compute, InThread, Priority, Steps, Until
+from tokenglass.engine.ahead import encode_ahead, settled_prompt
 from tokenglass.engine.cache.cached_model import CachedModel, reusable
 from tokenglass.engine.cache.compression import SAMPLE, key_means
 from tokenglass.engine.cache.pool import CachePool
 from tokenglass.engine.cache.store import KVStore
 from tokenglass.engine.drafters import DraftModel
-from tokenglass.engine.generation import Reply
+from tokenglass.engine.generation import Reply, prefill
 from tokenglass.engine.payoff import Payoff
 from tokenglass.engine.sight import PictureSight
 from tokenglass.engine.speculation import SpeculativeStepper, Stepper
@@ -49,6 +51,7 @@ class Engine:
         self.bandwidth_bytes_s: float | None = None
         self._chat_id = ""  # whose tokens the cache at hand holds
         self._lent: dict[CachedModel, str] = {}  # chats' caches that replies are writing, with ids
+        self._reading_ahead: CancelFlag | None = None  # while that has the cache at hand
         self._replies = 0  # under way, and not idle work
 
     def codec(self, kv: str) -> Codec:
@@ -63,6 +66,7 @@ class Engine:
             self.kv = kv
 
     def put_away(self) -> None:
+        self.model.drop_unsent()
         if self._chat_id and self.model.token_ids:
             self.store.put(self._chat_id, self._format, self.model.cache.snapshot())
         self._chat_id = ""
@@ -78,11 +82,17 @@ class Engine:
         """Write a reply, and tell its events. The last is also returned."""
         started = perf_counter()
         ending: Finished | Failed
+        awaiting = ExitStack()
         try:
             if channel.cancelled.is_set():
                 raise Cancelled
             self.chat.check_ids(request.logit_bias, "logit_bias")
-            yield from self.know_pictures(pictures_in(request.messages))
+            pictures = pictures_in(request.messages)
+            awaiting.enter_context(self.sight.awaiting(pictures) if self.sight else nullcontext())
+            yield from self.know_pictures(pictures)
+            while self._reading_ahead and request.priority is Priority.USER and not request.scratch:
+                self._reading_ahead.set()
+                yield Until(lambda: not self._reading_ahead or not self._reading_ahead.is_set())
             prompt = prompt_for(request, self.chat, self.context)
             prefix = prefix_for(request, prompt, self.chat, self.context)
             request = replace(request, prefix_tokens=prefix)
@@ -93,9 +103,47 @@ class Engine:
             ending = Failed.refusal(request.id, error)
         except Exception as error:
             ending = Failed(request.id, explain_failure(error, "writing the reply"))
+        finally:
+            awaiting.close()
         channel.tell(ending)
         self.store.spill()
         return ending
+
+    def read_ahead(self, request: Request, channel: Channel) -> Steps[None]:
+        """Put the settled part of a prompt that is still being typed into its chat's cache."""
+        yield from self.know_pictures(pictures_in(request.messages))
+        token_ids, typed_from = settled_prompt(request, self.chat, self.context)
+        if self.sight:
+            yield from encode_ahead(self.sight, token_ids, channel.cancelled, lambda: self._replies)
+        yield Until(lambda: not self._lent)
+        yield Compute()
+        if self._lent:
+            return
+        wanted = [*token_ids, 0]  # it needs no logits, so its last token can be reused too
+        with self._cache_for(request, wanted) as (model, origin):
+            stats = self._rewind_to(wanted, model, origin, Prompt(token_ids))
+            stats = replace(stats, prompt_tokens=len(token_ids))
+            reused = stats.reused_tokens
+            unsent_from = reused - stats.ahead_tokens
+
+            def report(end: int) -> None:
+                progress = replace(stats, prefilled_tokens=end - reused, kv_tokens=end)
+                channel.tell(PrefillProgress(request.id, progress))
+
+            self._reading_ahead = channel.cancelled
+            model.unsent_from = unsent_from
+            model.unsent_reuse = stats.reuse, stats.cache_origin
+            try:
+                report(reused)
+                if reused < len(token_ids):
+                    # An edit of the typed text then goes back no further than its start.
+                    stops = {unsent_from, typed_from}
+                    yield from prefill(model, Stepper(model), token_ids, stops, report)
+            except Cancelled:
+                pass  # what has been read is kept
+            finally:
+                self._reading_ahead = None
+        self.store.spill()
 
     def know_pictures(self, pictures: Sequence[Picture]) -> Steps[None]:
         """Raise PromptError unless the model, as it is set up, can read them."""
@@ -214,11 +262,16 @@ class Engine:
         held = model.cache.length
         shared = reusable(model.token_ids, token_ids)
         reused = model.cache.rewind(shared)
+        unsent_from, model.unsent_from = model.unsent_from, None
+        reuse = _why(origin, held, shared, reused, len(token_ids))
+        if unsent_from is not None and reused >= unsent_from:
+            reuse, origin = model.unsent_reuse
         return Stats(
             context=self.context,
             prompt_tokens=len(token_ids),
             reused_tokens=reused,
-            reuse=_why(origin, held, shared, reused, len(token_ids)),
+            ahead_tokens=0 if unsent_from is None else max(reused - unsent_from, 0),
+            reuse=reuse,
             cache_origin=origin,
             left_out_turns=prompt.left_out_turns,
             left_out_tokens=prompt.left_out_tokens,

@@ -55,6 +55,32 @@ class LogitsMask(Protocol):
         """Take note of a token that the reply has."""
 
 
+def prefill(
+    model: CachedModel,
+    stepper: Stepper,
+    token_ids: Sequence[int],
+    checkpoints: Collection[int],
+    report: Callable[[int], None],
+) -> Steps[Floats]:
+    """Read the tokens that the cache lacks, many a pass, and return the logits after the last.
+
+    Afterwards the cache can be rewound to each of `checkpoints`. `report` hears its new lengths.
+    """
+    cache, runner = model.cache, model.runner
+    start = cache.length
+    ends = {*range(start, len(token_ids), runner.prefill_chunk), len(token_ids)}
+    if not cache.rewinds_anywhere:
+        ends.update(checkpoints)
+    for run in picture_runs(token_ids) if runner.reads_pictures_whole else ():
+        ends.difference_update(run[1:])
+    for end in sorted(end for end in ends if end > start):
+        if cache.length in checkpoints:
+            cache.checkpoint()
+        logits = yield from stepper.prefill(token_ids[cache.length : end], len(token_ids) - end)
+        report(end)
+    return logits
+
+
 class Reply:
     def __init__(
         self,
@@ -140,28 +166,18 @@ class Reply:
             self._tell(self._token(None, self._written, self._measure()))
 
     def _prefill(self) -> Steps[Floats]:
-        """Read the uncached part of the prompt, many tokens a pass."""
-        model = self._model
         prompt_ids = self._prompt_ids
         reused = self._stats.reused_tokens
-        checkpoint = len(prompt_ids) - CHECKPOINT_MARGIN
-        ends = {*range(reused, len(prompt_ids), model.runner.prefill_chunk), len(prompt_ids)}
-        if not model.cache.rewinds_anywhere:
-            ends.add(checkpoint)
-        for run in picture_runs(prompt_ids) if model.runner.reads_pictures_whole else ():
-            ends.difference_update(run[1:])
-
         self._tell(PrefillProgress(self._request.id, self._measure()))
         yield from self._encode_pictures(prompt_ids[reused:])
         began = perf_counter()
-        for end in sorted(end for end in ends if end > reused):
-            if model.cache.length == max(checkpoint, reused):
-                model.cache.checkpoint()
-            chunk = prompt_ids[model.cache.length : end]
-            logits = yield from self._stepper.prefill(chunk, len(prompt_ids) - end)
+
+        def report(end: int) -> None:
             stats = self._measure(prefilled_tokens=end - reused, prefill_s=perf_counter() - began)
             self._tell(PrefillProgress(self._request.id, stats))
-        return logits
+
+        checkpoints = [max(len(prompt_ids) - CHECKPOINT_MARGIN, reused)]
+        return (yield from prefill(self._model, self._stepper, prompt_ids, checkpoints, report))
 
     def _encode_pictures(self, token_ids: Sequence[int]) -> Steps[None]:
         """Run the vision encoder beside the other jobs. Prefill would hold them all up for it."""

@@ -5,24 +5,21 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from threading import Event as CancelFlag
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokenglass import __version__
-from tokenglass.arch.registry import describe, takes_pictures
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
 from tokenglass.core.events import LoadProgress, ModelInfo
 from tokenglass.core.failures import explain_failure
-from tokenglass.core.heavy_imports import importing_torch
 from tokenglass.core.kv import PACKINGS
 from tokenglass.core.memory import SHARE_OF_MEMORY, installed_memory, usual_context
 from tokenglass.core.model_files import ModelFiles
-from tokenglass.core.pictures import GGUF_IS_BLIND
 from tokenglass.core.settings import DEFAULT_CONTEXT, Decoding, ModelOptions
 from tokenglass.engine.benchmark import known_bandwidth
 from tokenglass.engine.draft_loading import FindDrafters, load_drafter
 from tokenglass.engine.engine import Engine
-from tokenglass.engine.sight import PictureSight
+from tokenglass.engine.sight_loading import give_sight
 from tokenglass.formats import prepared
 from tokenglass.formats.source import ModelSource
 from tokenglass.runners.base import Runner
@@ -30,13 +27,7 @@ from tokenglass.runners.choice import load_runner
 from tokenglass.runners.gpu.room import WORKING_BYTES
 from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.releasing import release_memory
-from tokenglass.runners.threads import default_threads
-from tokenglass.runners.torch_devices import torch_device
 from tokenglass.text.chat_format import ChatFormat
-from tokenglass.text.standalone_tokenizer import StandaloneTokenizer
-
-if TYPE_CHECKING:
-    from tokenglass.runners.transformers.vision import Vision
 
 NO_TEMPLATE_NOTE = "This model has no chat template: it continues your text instead of answering."
 UNFILTERED = {
@@ -96,7 +87,7 @@ def _load(
     drafter = load_drafter(source, runner, options, find_drafters, report, cancel)
     if not options.context and (description.max_context or 0) > context:
         context = _grown_context(description.max_context or 0, runner, options)
-    sight = _give_sight(chat, source, files, runner, options)
+    sight = give_sight(chat, description, files, runner, options) if files else None
     path = Path(options.model)
     name = path.name or path.resolve().name
     info = ModelInfo(
@@ -142,45 +133,6 @@ def with_placement(info: ModelInfo, engine: Engine) -> ModelInfo:
         drafter=engine.drafter.name if engine.drafter else "",
         notes=placement.notes + (() if engine.chat.has_template else (NO_TEMPLATE_NOTE,)),
     )
-
-
-def _give_sight(
-    chat: ChatFormat,
-    source: ModelSource,
-    files: ModelFiles | None,
-    runner: Runner,
-    options: ModelOptions,
-) -> PictureSight | None:
-    """Connect the chat and the runner to the vision encoder, or tell the chat why there is none."""
-    description = source.description
-    vision_type = description.vision_type
-    if not (files and vision_type):
-        if source.is_gguf:
-            chat.why_blind = GGUF_IS_BLIND
-        return None
-    is_usual = chat.has_template and isinstance(description.tokenizer, StandaloneTokenizer)
-    if not (is_usual and takes_pictures(description.config, vision_type)):
-        chat.why_blind = f"Tokenglass can't give pictures to a {vision_type} model."
-        return None
-    if not files.has_processor:
-        chat.why_blind = (
-            "This model lacks its preprocessor_config.json, so it can't see pictures. "
-            f"“tokenglass models pull {options.model}” gets it."
-        )
-        return None
-
-    def open_vision() -> "Vision":
-        with importing_torch():
-            from tokenglass.runners.transformers.vision import Vision
-        device = torch_device(runner.placement.device)
-        return Vision(files.path, files.weights, device, options.threads or default_threads())
-
-    spec = describe(description.config)
-    sight = chat.sight = PictureSight(
-        open_vision, spec.reads_pictures_whole or bool(spec.picture_axes)
-    )
-    runner.embed_pictures = sight.embed
-    return sight
 
 
 def _identity(source: ModelSource, options: ModelOptions, runner: Runner) -> str:

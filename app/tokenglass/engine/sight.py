@@ -1,7 +1,8 @@
 """Gives pictures their token ids, and those tokens their embeddings."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from threading import Event as CancelFlag
@@ -34,6 +35,7 @@ class PictureSight:
         # Both are by the picture's key.
         self._known: OrderedDict[int, tuple[Picture, Layout]] = OrderedDict()
         self._encoded: dict[int, Floats] = {}
+        self._awaited: Counter[int] = Counter()  # by replies, likewise
         self._laying_out, self._encoding = Lock(), Lock()
 
     @property
@@ -56,6 +58,18 @@ class PictureSight:
         """Get ready for tokens that an earlier prompt gave these pictures."""
         for picture in pictures:
             self._layout(picture)
+
+    @contextmanager
+    def awaiting(self, pictures: Iterable[Picture]) -> Iterator[None]:
+        keys = Counter(map(picture_key, pictures))
+        self._awaited += keys
+        try:
+            yield
+        finally:
+            self._awaited -= keys
+
+    def is_awaited(self, key: int) -> bool:
+        return key in self._awaited
 
     def unencoded(self, token_ids: Sequence[int]) -> list[int]:
         """List the keys of the pictures among these tokens that the encoder has yet to see."""

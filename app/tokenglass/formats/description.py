@@ -1,4 +1,4 @@
-"""What transformers works out about a model. It is saved, so that later starts don't need it."""
+"""A model's config, tokenizer and shapes. They are saved, so that later starts are quick."""
 
 import json
 import sys

@@ -88,9 +88,6 @@ class FolderReader:
     def quantised_bits(self, tensor: str) -> int | None:
         return FP4 if tensor in self._mxfp4 else None
 
-    def read_grid(self, rows: Rows, highest: bool) -> Floats:
-        raise LookupError("No tensor in safetensors has 5 or 6 bits.")
-
     def _slice(self, rows: Rows) -> torch.Tensor:
         file, key = self._places[rows.tensor]
         index = [slice(None)] if rows.transposed else []

@@ -18,13 +18,6 @@ FORMATS = {
     Type.Q6_K: 6,
     Type.MXFP4: FP4,
 }
-# Where in a block the codes are.
-CODES = {
-    Type.Q5_0: slice(2, None),
-    Type.Q5_1: slice(4, None),
-    Type.Q5_K: slice(16, None),
-    Type.Q6_K: slice(0, 192),
-}
 
 
 def format_for(tensor: GgufTensor) -> int | None:
@@ -48,12 +41,10 @@ def stored_rows(tensor: GgufTensor, rows: Order, width: int) -> Bytes:
     return np.asarray(np.memmap(tensor.file, np.uint8, "r", tensor.offset, shape)[rows])
 
 
-def read_rows(tensor: GgufTensor, rows: Order, width: int, code_byte: int | None = None) -> Floats:
-    """Read the tensor as rows of `width` values. `code_byte` replaces every byte of codes."""
+def read_rows(tensor: GgufTensor, rows: Order, width: int) -> Floats:
+    """Read the tensor as rows of `width` values."""
     kind = Type(tensor.type_id)
     data = stored_rows(tensor, rows, width)
-    if code_byte is not None:
-        data.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])[:, CODES[kind]] = code_byte
     try:
         values: Floats = gguf.dequantize(data, kind)
     except NotImplementedError:

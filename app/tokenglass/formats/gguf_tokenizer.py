@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import transformers
 from tokenizers import processors
 
 from tokenglass.formats.gguf_vocabulary import CONTROL, END_TOKENS, NORMAL, Vocabulary
-from tokenglass.text.transformers_tokenizer import CHATS_NEED_BOS
+from tokenglass.text.standalone_tokenizer import StandaloneTokenizer
+from tokenglass.text.template import control_tokens
+from tokenglass.text.tokenizer import TokenizerInfo
 
 SAMPLING_KEYS = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
 
@@ -31,9 +32,11 @@ GEMMA_TEMPLATES = {
 }
 
 
-def read_tokenizer(metadata: Mapping[str, Any]) -> Any:
+def read_tokenizer(metadata: Mapping[str, Any]) -> StandaloneTokenizer:
     vocabulary = Vocabulary(metadata)
     vocabulary.kinds |= dict.fromkeys(_end_tokens(vocabulary), CONTROL)
+    named = {f"{role}_token": token for role in ("bos", "eos") if (token := vocabulary.named(role))}
+    vocabulary.kinds |= dict.fromkeys(named.values(), CONTROL)
     template = metadata.get("tokenizer.chat_template")
     adds_space = True
     if not template and str(metadata.get("general.architecture")).startswith("gemma"):
@@ -43,18 +46,23 @@ def read_tokenizer(metadata: Mapping[str, Any]) -> Any:
                 template = usual
                 adds_space = False  # Gemma never does, and Ollama doesn't write that down
     backend = vocabulary.tokenizer(vocabulary.stated("add_space_prefix", adds_space))
-    named = {f"{role}_token": token for role in ("bos", "eos") if (token := vocabulary.named(role))}
+    if "<start_of_image>" in vocabulary.ids:  # Gemma 3's files leave out its picture's stand-in
+        backend.add_special_tokens(["<image_soft_token>"])
     bos = named.get("bos_token") if vocabulary.adds_bos else None
     if bos:
         backend.post_processor = processors.TemplateProcessing(
             single="bos $A",
             special_tokens=[{"id": "bos", "ids": [vocabulary.ids[bos]], "tokens": [bos]}],
         )
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, chat_template=template, **named
+    info = TokenizerInfo(
+        size=backend.get_vocab_size(),
+        chat_template=template or "",
+        named_tokens=named,
+        eos_token_id=vocabulary.ids.get(named.get("eos_token", "")),
+        control_tokens=control_tokens(backend.get_added_tokens_decoder().values(), template or ""),
+        first_token_id=vocabulary.ids[bos] if bos else None,
     )
-    tokenizer.init_kwargs[CHATS_NEED_BOS] = bool(bos)
-    return tokenizer
+    return StandaloneTokenizer(backend, info)
 
 
 def read_generation(metadata: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ class GgufWeights:
     def __init__(self, files: list[Path], name: str) -> None:
         self.name = name
         headers = [read_header(file) for file in files]
-        self._metadata = headers[0].metadata
+        self.metadata = headers[0].metadata
         stored = {key: tensor for header in headers for key, tensor in header.tensors.items()}
         for tensor in stored.values():
             end = tensor.offset + byte_count(tensor, math.prod(tensor.shape))
@@ -44,11 +45,19 @@ class GgufWeights:
                 self._tensors[ours] = tensor
                 self.shapes[ours] = _unsqueezed(key, tensor.shape)
 
-    def read(self, rows: Rows) -> Floats:
-        return self._family.from_gguf(rows.tensor, self._read(rows, None))
+    @cached_property
+    def config(self) -> Any:
+        import transformers
 
-    def read_grid(self, rows: Rows, highest: bool) -> Floats:
-        return self._read(rows, 0xFF if highest else 0)
+        with self.explaining_settings():
+            return transformers.AutoConfig.for_model(**self.values.values)
+
+    def read(self, rows: Rows) -> Floats:
+        values = read_rows(self._tensors[rows.tensor], *self._numbers(rows))
+        if (order := self.column_order(rows.tensor)) is not None:
+            values = values[:, order]
+        values = values.reshape(-1, *self.shapes[rows.tensor][1 if rows.expert is None else 2 :])
+        return self._family.from_gguf(rows.tensor, values)
 
     def quantised_bits(self, tensor: str) -> int | None:
         return format_for(self._tensors[tensor]) if tensor in self._tensors else None
@@ -63,19 +72,13 @@ class GgufWeights:
 
     def column_order(self, tensor: str) -> Order | None:
         """For each of a tensor's columns, return its place in the file; None if it is the same."""
-        return self._family.gguf_column_order(tensor, self._values)
-
-    def _read(self, rows: Rows, code_byte: int | None) -> Floats:
-        values = read_rows(self._tensors[rows.tensor], *self._numbers(rows), code_byte)
-        if (order := self.column_order(rows.tensor)) is not None:
-            values = values[:, order]
-        return values.reshape(-1, *self.shapes[rows.tensor][1 if rows.expert is None else 2 :])
+        return self._family.gguf_column_order(tensor, self.values)
 
     def _numbers(self, rows: Rows) -> tuple[Order, int]:
         """Return the rows' numbers in the file, and their width."""
         count, *inner = self.shapes[rows.tensor][0 if rows.expert is None else 1 :]
         numbers = np.arange(rows.start, rows.end)
-        if (order := self._family.gguf_row_order(rows.tensor, count, self._values)) is not None:
+        if (order := self._family.gguf_row_order(rows.tensor, count, self.values)) is not None:
             numbers = order[numbers]
         return numbers + (rows.expert or 0) * count, math.prod(inner)
 
@@ -85,13 +88,13 @@ class GgufWeights:
                 return None
             return read_rows(stored[key], np.arange(1), stored[key].shape[0])[0].tolist()
 
-        with self._explaining_settings():
-            self._family = read_family(self._metadata, self.name)
+        with self.explaining_settings():
+            self._family = read_family(self.metadata, self.name)
             shapes = {key: tensor.shape for key, tensor in stored.items()}
-            self._values = ModelConfig(read_config(self._metadata, shapes, factors, self.name))
+            self.values = ModelConfig(read_config(self.metadata, shapes, factors, self.name))
 
     @contextmanager
-    def _explaining_settings(self) -> Iterator[None]:
+    def explaining_settings(self) -> Iterator[None]:
         try:
             yield
         except KeyError as error:
@@ -110,7 +113,7 @@ class GgufWeights:
             return None
         family = self._family
         layer, inner = (int(m[1]), m[2]) if (m := IN_A_LAYER.fullmatch(key)) else (None, key)
-        own_layers = self._values["num_hidden_layers"]
+        own_layers = self.values["num_hidden_layers"]
         if layer is None:
             name = _renamed(inner, family.gguf_outer_modules)
         elif not own_layers <= layer < self._block_count:
@@ -127,7 +130,7 @@ class GgufWeights:
 
     @property
     def _block_count(self) -> int:
-        return int(self._metadata[f"{self._metadata['general.architecture']}.block_count"])
+        return int(self.metadata[f"{self.metadata['general.architecture']}.block_count"])
 
 
 def _renamed(name: str, modules: Mapping[str, str], prefix: str = "") -> str | None:

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tokenglass.kernels.cpu.packing import GROUP, Rounding
+from tokenglass.kernels.cpu.constants import GROUP
+from tokenglass.kernels.cpu.rounding import Rounding
 from tokenglass.kernels.layout import BLOCK
 
 # A few thousand tokens show chance patterns too, so they are trusted far less than GPTQ's usual

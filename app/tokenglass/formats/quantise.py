@@ -2,21 +2,21 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import torch
 
 from tokenglass.core.errors import ModelError
+from tokenglass.formats.gguf_weights import GgufWeights
 from tokenglass.formats.parts import FLOAT_BITS, Part
 from tokenglass.formats.prepared import Write
-from tokenglass.formats.reader import ModelReader
-from tokenglass.formats.repacking import repack_fp4, repack_q5, repack_q6
-from tokenglass.kernels.cpu.packing import Rounding, add_packing
+from tokenglass.formats.reader import RowReader
+from tokenglass.formats.repacking import READERS, repack, repack_fp4
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.program import Program
-from tokenglass.kernels.layout import FP4, TILE, Bytes, Floats
+from tokenglass.kernels.cpu.rounding import Rounding, add_packing
+from tokenglass.kernels.layout import BLOCK, FP4, TILE, Bytes, Floats
 
 VALUES_AT_A_TIME = 2**21
 LEAST_IMPORTANCE = 0.1
@@ -30,10 +30,10 @@ FED_BY |= dict.fromkeys(("experts_gate", "experts_up"), ("before_experts", "befo
 
 
 class Quantiser:
-    def __init__(self, reader: ModelReader, parts: list[Part], threads: int) -> None:
+    def __init__(self, reader: RowReader, parts: list[Part], threads: int) -> None:
         self._reader = reader
-        torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
         self.pool = Pool(threads)
+        self._threads = ThreadPoolExecutor(threads)
         self.parts = {part.name: part for part in parts}
 
     def is_rounded(self, part: Part) -> bool:
@@ -43,10 +43,10 @@ class Quantiser:
     def pieces(self, part: Part, expert: int, rounding: Rounding | None = None) -> Iterator[Bytes]:
         if part.bits == FLOAT_BITS:
             yield self.read(part, 0, part.rows, expert).ravel().view(np.uint8)
-        elif self.is_rounded(part) or part.bits in (8, 4):
-            yield from self._quantised(part, expert, rounding)
+        elif not self.is_rounded(part) and (move := self._mover(part, expert)):
+            yield from self._threads.map(move, _spans(part))
         else:
-            yield from self._repacked(part, expert)
+            yield from self._quantised(part, expert, rounding)
 
     def _quantised(self, part: Part, expert: int, rounding: Rounding | None) -> Iterator[Bytes]:
         on_grid = not self.is_rounded(part)
@@ -59,17 +59,27 @@ class Quantiser:
             self.pool.run(program)
             yield packed
 
-    def _repacked(self, part: Part, expert: int) -> Iterator[Bytes]:
-        for start, end in _spans(part):
-            rows = self.read(part, start, end, expert)
-            if part.bits == FP4:
-                yield repack_fp4(rows)
-                continue
-            lowest, highest = (
-                part.select(partial(self._reader.read_grid, highest=each), start, end, expert)
-                for each in (False, True)
-            )
-            yield (repack_q6 if part.bits == 6 else repack_q5)(rows, lowest, highest)
+    def _mover(self, part: Part, expert: int) -> Callable[[tuple[int, int]], Bytes] | None:
+        """Return what lays out a span of rows with their codes unchanged, if anything can."""
+        reader = self._reader
+        if part.bits == FP4:
+            return lambda span: repack_fp4(self.read(part, *span, expert))
+        if not isinstance(reader, GgufWeights) or reader.type_of(part.tensor) not in READERS:
+            return None
+        if (order := reader.column_order(part.tensor)) is not None:
+            blocks = order.reshape(-1, BLOCK)
+            order = blocks[:, 0] // BLOCK
+            if (blocks != BLOCK * order[:, None] + np.arange(BLOCK)).any():
+                return None
+
+        def move(span: tuple[int, int]) -> Bytes:
+            stored = part.select(reader.read_stored, *span, expert)
+            try:
+                return repack(stored, reader.type_of(part.tensor), part.bits, order)
+            except ValueError:
+                raise self._damaged_error(part, expert) from None
+
+        return move
 
     def _importance(self, part: Part) -> Floats | None:
         """Estimate how large each column's input tends to be, from the norm that produces it."""
@@ -83,11 +93,14 @@ class Quantiser:
     def read(self, part: Part, start: int, end: int, expert: int) -> Floats:
         rows = part.read(self._reader, start, end, expert)
         if not np.isfinite(rows).all():
-            raise ModelError(
-                f"{self._reader.name} is damaged: {part.tensor.format(expert)} holds values that "
-                "are not numbers. Get the model again."
-            )
+            raise self._damaged_error(part, expert)
         return rows
+
+    def _damaged_error(self, part: Part, expert: int) -> ModelError:
+        return ModelError(
+            f"{self._reader.name} is damaged: {part.tensor.format(expert)} holds values that "
+            "are not numbers. Get the model again."
+        )
 
 
 class Writing:

@@ -52,6 +52,3 @@ class RandomReader:
 
     def quantised_bits(self, tensor: str) -> int | None:
         return None
-
-    def read_grid(self, rows: Rows, highest: bool) -> Floats:
-        raise LookupError("No random tensor is quantised.")

@@ -1,4 +1,4 @@
-"""Reads a model's files with the help of transformers, whatever their format."""
+"""What reads a model's files, whatever their format."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -17,26 +17,29 @@ class Rows(NamedTuple):
 
 
 class RowReader(Protocol):
-    def read(self, rows: Rows) -> Floats:
-        """No memory stays in use afterwards."""
-
-
-class ModelReader(RowReader, Protocol):
     """Tensors have the names and the arrangement that transformers gives them."""
 
     name: str
-    config: Any  # transformers'
-    generation: dict[str, Any]  # stop tokens, and suggested decoding settings
     shapes: dict[str, tuple[int, ...]]
 
-    def tokenizer(self) -> Any:
-        """Return a transformers tokenizer."""
+    @property
+    def config(self) -> Any:
+        """transformers' config of the model."""
+
+    def read(self, rows: Rows) -> Floats:
+        """No memory stays in use afterwards."""
 
     def quantised_bits(self, tensor: str) -> int | None:
         """Return the format in kernels/layout.py that holds this tensor, if it is quantised."""
 
-    def read_grid(self, rows: Rows, highest: bool) -> Floats:
-        """Read a tensor of 5 or 6 bits as if all its codes were the lowest, or the highest."""
+
+class ModelReader(RowReader, Protocol):
+    """Also has transformers work out the rest of a model's description."""
+
+    generation: dict[str, Any]  # stop tokens, and suggested decoding settings
+
+    def tokenizer(self) -> Any:
+        """Return a transformers tokenizer."""
 
 
 def missing_weights_error(model: str, tensor: str) -> ModelError:

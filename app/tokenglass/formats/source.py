@@ -12,14 +12,14 @@ from tokenglass.formats.description import (
     load_description,
     save_description,
 )
-from tokenglass.formats.reader import ModelReader
+from tokenglass.formats.reader import ModelReader, RowReader
 
 if TYPE_CHECKING:
     from tokenglass.formats.gguf_weights import GgufWeights
 
 
 class ModelSource:
-    """With a saved description, torch and transformers are imported only if `reader` is used."""
+    """With a saved description, torch and transformers are imported only to read safetensors."""
 
     def __init__(self, files: ModelFiles | None, name: str) -> None:
         """With no files, `name` is a shape, or a config.json, to fill with random weights."""
@@ -36,8 +36,12 @@ class ModelSource:
     def is_gguf(self) -> bool:
         return self._files is not None and not self._files.path.is_dir()
 
+    @property
+    def reader(self) -> RowReader:
+        return self.gguf if self.is_gguf else self._through_transformers
+
     @cached_property
-    def reader(self) -> ModelReader:
+    def _through_transformers(self) -> ModelReader:
         with importing_torch():
             import transformers
 
@@ -46,13 +50,9 @@ class ModelSource:
                 from tokenglass.formats.random_reader import RandomReader
 
                 return RandomReader(self.name)
-            if self._files.path.is_dir():
-                from tokenglass.formats.folder_reader import FolderReader
+            from tokenglass.formats.folder_reader import FolderReader
 
-                return FolderReader(self._files.path, self.weight_files, self.name)
-            from tokenglass.formats.gguf_reader import GgufReader
-
-            return GgufReader(self.weight_files, self.name)
+            return FolderReader(self._files.path, self.weight_files, self.name)
 
     @cached_property
     def gguf(self) -> "GgufWeights":
@@ -69,5 +69,9 @@ class ModelSource:
         return description
 
     def _describe(self) -> Description:
+        if self.is_gguf:
+            from tokenglass.formats.gguf_description import describe_gguf
+
+            return describe_gguf(self.gguf)
         with importing_torch():
-            return describe_files(self.reader)
+            return describe_files(self._through_transformers)

@@ -21,6 +21,12 @@ lie as in q4.
     fp4 block  low bits, float16 scales [16]
                weight = scale * FP4_VALUES[code]
 
+Encoders multiply many rows at once, so the processor limits them, not the memory. Their format has
+no sign, which spares an instruction in each product on CPUs without VNNI.
+
+    q7 block   as q8, with codes from 0 to 127
+               weight = scale * (code - 64)
+
 The experts of a mixture lie one after another, each in whole tiles.
 
 A layer's KV cache is in pages of 64 tokens. A page holds [KV head][keys, values], with keys as
@@ -50,10 +56,11 @@ Q8_BLOCK_BYTES = Q8_CODE_BYTES + 2 * TILE
 Q4_BLOCK_BYTES = Q4_CODE_BYTES + 3 * TILE
 FP4 = 40  # stands in place of a number of bits
 FP4_VALUES = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
-CODE_BITS = {8: 8, 6: 6, 5: 5, 4: 4, FP4: 4}
+CODE_BITS = {8: 8, 7: 8, 6: 6, 5: 5, 4: 4, FP4: 4}
 CODE_BYTES = {bits: TILE * BLOCK * width // 8 for bits, width in CODE_BITS.items()}
 BLOCK_BYTES = {
     8: Q8_BLOCK_BYTES,
+    7: Q8_BLOCK_BYTES,
     6: CODE_BYTES[6] + 4 * TILE,
     5: CODE_BYTES[5] + 3 * TILE,
     4: Q4_BLOCK_BYTES,

@@ -31,6 +31,8 @@ def _steps(lines: torch.Tensor, rest: torch.Tensor, bits: int) -> torch.Tensor:
     """Return each weight as a multiple of its scale: [tiles, blocks, 8, 16 rows, 4]."""
     if bits == 8:
         return lines.view(torch.int8).float()
+    if bits == 7:
+        return lines.float() - 64
     codes = torch.cat([lines[:, :, :4] & 15, lines[:, :, :4] >> 4], dim=2)
     if bits == FP4:  # two bits of exponent and one of mantissa, after the sign
         size = (codes & 7).float()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.registry import takes_pictures
+from tokenglass.core.model_files import ModelFiles
 from tokenglass.core.settings import ModelOptions
 from tokenglass.core.units import format_bytes
 from tokenglass.formats.gguf_header import read_header
@@ -79,6 +80,7 @@ def _read_gguf(file: Path) -> _Found:
     metadata = headers[0].metadata
     names = {each.value: each.name.partition("_")[2] for each in LlamaFileType}
     abilities = _abilities(str(metadata.get("tokenizer.chat_template", "")))
+    abilities += ("pictures",) * bool(ModelFiles(file, []).projectors)
     stored_as = names.get(metadata.get("general.file_type", -1), "")
     return _Found(shape_of_gguf(headers), stored_as, abilities)
 

@@ -4,8 +4,11 @@ import re
 from pathlib import Path
 
 from tokenglass.core.errors import ModelError
+from tokenglass.core.model_files import is_projector
 from tokenglass.formats.gguf_header import is_gguf
 
+# Drafters that can't run alone, and importance matrices. A model may have "-MTP" or "-imatrix" too.
+HELPER_FILE = re.compile(r"(^|/)((mtp|eagle3|dflash|dspark)[-/]|imatrix)|\.imatrix\.gguf$", re.I)
 SPLIT_NAME = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 
 
@@ -16,8 +19,8 @@ def part_names(name: str) -> list[str]:
 
 
 def is_first_part(name: str) -> bool:
-    """Tell whether a language model starts in this file. An "mmproj" file is a vision encoder."""
-    return part_names(name)[0] == name and "mmproj" not in name.lower()
+    """Tell whether a model that can chat starts in this file."""
+    return part_names(name)[0] == name and not (is_projector(name) or HELPER_FILE.search(name))
 
 
 def gguf_files(chosen: Path) -> list[Path]:

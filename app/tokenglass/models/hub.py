@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub as hub
@@ -13,6 +14,7 @@ from huggingface_hub import constants, errors
 
 from tokenglass.core.endpoints import respell_proxies
 from tokenglass.core.errors import Cancelled, ModelError, first_line
+from tokenglass.core.model_files import is_projector
 from tokenglass.models.folder import no_weights_error
 from tokenglass.models.gguf_files import is_first_part, part_names
 from tokenglass.models.hub_cache import GGUF_PATH, HubName
@@ -65,11 +67,17 @@ class Repository:
             raise no_weights_error(self.id, self.names)
         kinds = SMALL_FILE, WEIGHT_FILE
         names = (
-            part_names(file)
+            [*self._projector_for(file), *part_names(file)]
             if file
             else [n for kind in kinds for n in self.names if kind.fullmatch(n)]
         )
         return [self._describe(name) for name in names]
+
+    def _projector_for(self, file: str) -> list[str]:
+        from tokenglass.formats.projector import likeliest_first
+
+        found = [Path(n) for n in self.names if GGUF_PATH.fullmatch(n) and is_projector(n)]
+        return [each.as_posix() for each in likeliest_first(file, found)[:1]]
 
     def _describe(self, name: str) -> RemoteFile:
         url = hub.hf_hub_url(self.id, name, revision=self.commit)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenglass.core.errors import ModelError
+from tokenglass.core.model_files import is_projector
 from tokenglass.core.units import format_bytes
 from tokenglass.formats.gguf_config import read_family
 from tokenglass.formats.gguf_header import GgufHeader, read_header
@@ -50,7 +51,7 @@ def preview(name: HubName, may_choose: bool = False) -> Preview:
         refusal = ""
         try:
             if name.file:
-                headers = [_header(file) for file in files]
+                headers = [_header(file) for file in files if not is_projector(file.name)]
                 refusal = _gguf_refusal(headers[0])
                 shape = shape_of_gguf(headers)
             else:

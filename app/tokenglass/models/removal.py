@@ -7,6 +7,7 @@ from pathlib import Path
 from huggingface_hub import DeleteCacheStrategy
 
 from tokenglass.core.errors import ModelError
+from tokenglass.core.model_files import is_projector
 from tokenglass.formats.derived import derived_files
 from tokenglass.models.discovery import HUB, models_on_disk, named_in_ollama
 from tokenglass.models.gguf_files import gguf_files
@@ -31,6 +32,10 @@ def remove_model(model: str) -> None:
                 with suppress(OSError):  # Windows keeps a file that an open model has mapped
                     file.unlink()
             for file in gguf_files(path) if name.file else _outside_ggufs(path):
+                file.unlink()
+        left = [*name.folder.glob("snapshots/**/*.gguf")]
+        if all(is_projector(file.name) for file in left):  # no model is left to see with them
+            for file in left:
                 file.unlink()
         in_use = {file.resolve() for file in name.folder.glob("snapshots/**/*") if file.is_file()}
         blobs = (blob for blob in name.folder.glob("blobs/*") if not blob.suffix)

@@ -24,9 +24,9 @@ from tokenglass.formats.description import Description
 from tokenglass.formats.hessian import rounding_for
 from tokenglass.formats.parts import FLOAT_BITS
 from tokenglass.formats.quantise import Writing
-from tokenglass.kernels.cpu.packing import Rounding
 from tokenglass.kernels.cpu.pool import Pool
 from tokenglass.kernels.cpu.program import Program, float_rows, quantised_rows
+from tokenglass.kernels.cpu.rounding import Rounding
 from tokenglass.kernels.layout import BLOCK, Matrix
 from tokenglass.runners.plain import PlainOps
 from tokenglass.text.chat_format import ChatFormat

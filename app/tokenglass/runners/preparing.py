@@ -1,13 +1,14 @@
 """Quantised weights for every fast runner. The CPU kernels make them, once."""
 
 import math
+import sys
 from threading import Event as CancelFlag
 
 import numpy as np
 
 from tokenglass.arch.spec import Unsupported
 from tokenglass.core.backend import ProgressCallback
-from tokenglass.core.heavy_imports import importing
+from tokenglass.core.heavy_imports import importing, importing_torch
 from tokenglass.formats.parts import FLOAT_BITS, Part
 from tokenglass.formats.prepared import PreparedFile, Weights, Write
 from tokenglass.formats.source import ModelSource
@@ -42,9 +43,11 @@ def prepare_weights(
         reader = source.reader
         with importing():
             from tokenglass.formats.quantise import Quantiser, Writing
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # its idle threads would spin on the kernels' cores
         writing = Writing(Quantiser(reader, parts, threads), write)
         if any(part.bits < 8 and writing.quantiser.is_rounded(part) for part in parts):
-            with importing():
+            with importing_torch():
                 from tokenglass.runners.calibration import calibrate
             calibrate(source.description, writing, cancel)
         writing.write_the_rest()

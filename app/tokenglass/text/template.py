@@ -1,6 +1,8 @@
 """Runs a chat template in Jinja's sandbox, with the helpers that transformers offers it."""
 
 import json
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -71,6 +73,20 @@ def _environment() -> jinja2.Environment:
 
 def compile_template(source: str) -> jinja2.Template:
     return _environment().from_string(source)
+
+
+def control_tokens(
+    added: Iterable[Any], source: str, declared: Container[str] | None = None
+) -> list[str]:
+    """List the special ones among added tokens, and those that are declared or in the template."""
+    written = ""
+    with suppress(jinja2.TemplateError):  # the first prompt will report it
+        written = "\0".join(template_literals(source))
+
+    def is_control(text: str) -> bool:
+        return text in declared if declared is not None else text in written and not text.isspace()
+
+    return [token.content for token in added if token.special or is_control(token.content)]
 
 
 def template_literals(source: str) -> list[str]:

@@ -1,20 +1,17 @@
 """A tokenizer from transformers: the reference, and the source of a standalone one."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from threading import Lock
 from typing import Any
 
-import jinja2
 import tokenizers
 
 from tokenglass.text.standalone_tokenizer import StandaloneTokenizer
-from tokenglass.text.template import template_literals
+from tokenglass.text.template import control_tokens
 from tokenglass.text.tokenizer import TemplateMessages, TemplateVariables, Tokenizer, TokenizerInfo
 
 # A class that overrides one of these does something that its saved backend would not.
 TEXT_METHODS = {"__call__", "encode", "_encode_plus", "decode", "_decode", "apply_chat_template"}
-CHATS_NEED_BOS = "chats_need_bos"  # in init_kwargs; transformers leaves BOS to the template
 SAMPLE = " In  1905, don't\n\n\tÉcrit 日本 🦩 "
 
 
@@ -27,13 +24,13 @@ class TransformersTokenizer:
         template = native.chat_template or ""
         if isinstance(template, dict):
             template = template.get("default", "")
+        declared = getattr(native, "chat_control_tokens", None)
         self.info = TokenizerInfo(
             size=len(native),
             chat_template=template,
             named_tokens=dict(native.special_tokens_map),
             eos_token_id=native.eos_token_id,
-            control_tokens=_control_tokens(native, template),
-            first_token_id=native.bos_token_id if native.init_kwargs.get(CHATS_NEED_BOS) else None,
+            control_tokens=control_tokens(added.values(), template, declared),
         )
 
     def encode(
@@ -71,20 +68,6 @@ class TransformersTokenizer:
             return None
         copy = StandaloneTokenizer(tokenizers.Tokenizer.from_str(backend.to_str()), self.info)
         return copy if _samples(copy) == _samples(self) else None
-
-
-def _control_tokens(native: Any, template: str) -> list[str]:
-    """List the special tokens, and the other added ones that are declared or in the template."""
-    declared = getattr(native, "chat_control_tokens", None)
-    written = ""
-    with suppress(jinja2.TemplateError):  # the first prompt will report it
-        written = "\0".join(template_literals(template))
-
-    def is_control(text: str) -> bool:
-        return text in declared if declared is not None else text in written and not text.isspace()
-
-    added = native.added_tokens_decoder.values()
-    return [token.content for token in added if token.special or is_control(token.content)]
 
 
 def _has_own_rules(native: Any) -> bool:

@@ -140,6 +140,8 @@ class Gemma4(Gemma3):
             "vocab_size_per_layer_input": values["vocab_size"],
             "final_logit_softcapping": stated.get("final_logit_softcapping") or None,
         }
+        if not values["hidden_size_per_layer_input"]:  # the format has no key for this
+            values["use_bidirectional_attention"] = "vision"
         if not stated.get("expert_count"):
             return values
         return values | {

@@ -18,6 +18,7 @@ from tokenglass.arch.rope import Rope
 from tokenglass.arch.spec import LayerSpec, Mixer, ModelSpec, Unsupported
 from tokenglass.kernels.layout import Floats
 
+MROPE_SECTIONS = 11, 11, 10
 BY_VALUE_HEAD = ("in_proj_z", "in_proj_a", "in_proj_b", "A_log", "dt_bias")
 
 
@@ -71,7 +72,7 @@ class Qwen35(Qwen3):
 
     def describe(self, config: ModelConfig) -> ModelSpec:
         spec = super().describe(config)
-        sections = config.get("rope_parameters", {}).get("mrope_section", (11, 11, 10))
+        sections = config.get("rope_parameters", {}).get("mrope_section", MROPE_SECTIONS)
         count = max((len(rope.frequencies) for rope in spec.ropes), default=0)
         axes = (at % 3 if at < 3 * sections[at % 3] else 0 for at in range(count))
         return replace(spec, picture_axes=tuple(axes))
@@ -106,12 +107,14 @@ class Qwen35(Qwen3):
     def config_from_gguf(self, values: Values, facts: GgufFacts) -> Values:
         stated = facts.stated
         share = stated["rope.dimension_count"] / values["head_dim"]
+        sections = stated.get("rope.dimension_sections", MROPE_SECTIONS)[:3]
+        rope = {"partial_rotary_factor": share, "mrope_section": list(sections)}
         return values | {
             "layer_types": [
                 "linear_attention" if f"blk.{index}.ssm_a" in facts.shapes else "full_attention"
                 for index in range(values["num_hidden_layers"])
             ],
-            "rope_parameters": values["rope_parameters"] | {"partial_rotary_factor": share},
+            "rope_parameters": values["rope_parameters"] | rope,
             "linear_num_key_heads": stated["ssm.group_count"],
             "linear_num_value_heads": stated["ssm.time_step_rank"],
             "linear_key_head_dim": stated["ssm.state_size"],

@@ -19,7 +19,7 @@ PROJECTIONS = ("gate", "up", "down")
 class Qwen35Moe(Qwen35):
     name = "Qwen3.5 MoE"
     model_types = ("qwen3_5_moe_text", "qwen3_5_moe")
-    picture_model_types: tuple[str, ...] = ("qwen3_5_moe",)
+    picture_model_types: tuple[str, ...] = ("qwen3_5_moe", "qwen3_5")  # their encoders are alike
     layer_modules: Mapping[str, Places] = {
         **Qwen35.layer_modules,
         "router": "mlp.gate",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from threading import Event as CancelFlag
 
 from tokenglass.core.errors import Cancelled
+from tokenglass.core.events import Origin, Reuse
 from tokenglass.kernels.layout import Floats
 from tokenglass.runners.base import Runner, Span
 from tokenglass.runners.codec import Codec
@@ -31,6 +32,14 @@ class CachedModel:
 
     def clear(self) -> None:
         self.cache = self.runner.new_cache(self.codec)
+        self.unsent_from: int | None = None  # where the tokens begin that were only read ahead
+        self.unsent_reuse: tuple[Reuse, Origin] = "first", ""  # as things stood before them
+
+    def drop_unsent(self) -> None:
+        """The user may never send them, so they must not be saved."""
+        if self.unsent_from is not None:
+            self.rewind(self.unsent_from)
+            self.unsent_from = None
 
     def rewind(self, length: int) -> None:
         self.cache.rewind(length)

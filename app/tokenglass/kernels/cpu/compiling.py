@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
@@ -26,6 +26,12 @@ OPTIONS: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+
+# The code is for an instruction set, not for one CPU, so that an installer can carry it. Numba
+# reads these when it first compiles, and every kernel's module imports this one before that.
+if _found := host_instructions():
+    config.CPU_NAME = _found.cpu
+    config.CPU_FEATURES = ",".join(f"+{feature}" for feature in sorted(_found.needs))
 
 
 def kernel(function: Function) -> Function:

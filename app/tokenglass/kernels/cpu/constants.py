@@ -13,6 +13,7 @@ HALF_SUM_AT = BLOCK + 12  # float32, the sum of the first 16 values
 QUANTISED_BYTES = BLOCK + 16
 
 ROWS_PER_PRODUCT = 8
+GROUP = 512  # columns among which a quantiser feeds its errors back
 PREFETCH_BYTES = 8192
 
 ROWS_PER_TASK = 16  # of attention

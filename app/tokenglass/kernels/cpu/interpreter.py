@@ -38,6 +38,7 @@ from tokenglass.kernels.cpu.rowwise import (
     copy_columns,
     gate,
     gate_heads,
+    layer_norm,
     multiply_floats,
     normalise,
     quantise_rows,
@@ -78,6 +79,7 @@ def _row_as(record: type) -> Callable[[int], Operation]:
 as_header = _row_as(tasks.Header)
 as_embed = _row_as(tasks.Embed)
 as_normalise = _row_as(tasks.Normalise)
+as_layer_norm = _row_as(tasks.LayerNorm)
 as_quantise = _row_as(tasks.Quantise)
 as_add = _row_as(tasks.Add)
 as_copy_columns = _row_as(tasks.CopyColumns)
@@ -213,6 +215,8 @@ def take_tasks(job: Pointer, ways_to_wait: int) -> None:
             add_rows(as_add(row), task)
         elif op.kind == Kind.COPY_COLUMNS:
             copy_columns(as_copy_columns(row), task)
+        elif op.kind == Kind.LAYER_NORM:
+            layer_norm(as_layer_norm(row), task)
         elif op.kind == Kind.RESCALE:
             rescale(as_rescale(row), task)
         elif op.kind == Kind.PACK_TOKENS:

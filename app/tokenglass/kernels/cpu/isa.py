@@ -1,12 +1,10 @@
 """Which vector instructions this CPU has. LLVM aborts the process on one that it lacks."""
 
+import os
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-
-from numba.core import config
-from numba.core.codegen import get_host_cpu_features
-from numba.core.registry import cpu_target
 
 from tokenglass.kernels.cpu.arm import has_dot_product
 
@@ -17,6 +15,11 @@ class InstructionSet:
     lanes: int  # 32-bit values in a register
     dot: str  # how it multiplies bytes
     needs: frozenset[str]
+
+    @property
+    def cpu(self) -> str:
+        """The kind of CPU that LLVM compiles for. Every CPU with these features is of that kind."""
+        return "x86-64-v3" if "avx2" in self.needs else "generic"
 
 
 AVX2_FEATURES = frozenset({"avx", "avx2", "fma", "f16c"})
@@ -33,18 +36,24 @@ ARM = (
 )
 BY_MACHINE = {"x86_64": X86, "amd64": X86, "arm64": ARM, "aarch64": ARM}
 
-# Numba reads this when it first compiles. Every kernel's module imports this one before that.
-if config.CPU_FEATURES is None and has_dot_product():
-    config.CPU_FEATURES = f"{get_host_cpu_features()},+dotprod".lstrip(",")
-
 
 def target_features() -> frozenset[str]:
-    """List the features that Numba compiles for. NUMBA_CPU_FEATURES can narrow them."""
-    _, _, listed = cpu_target.target_context.codegen().magic_tuple()
+    """List this CPU's features. NUMBA_CPU_FEATURES can narrow them."""
+    import llvmlite.binding as llvm
+
+    if (listed := os.environ.get("NUMBA_CPU_FEATURES")) is None:
+        listed = ",+dotprod" * has_dot_product()
+        with suppress(RuntimeError):  # LLVM lists none on macOS
+            listed = llvm.get_host_cpu_features().flatten() + listed
     return frozenset(feature[1:] for feature in listed.split(",") if feature.startswith("+"))
+
+
+def known_instructions() -> tuple[InstructionSet, ...]:
+    """List the sets that this kind of machine may have, the best first."""
+    return BY_MACHINE.get(platform.machine().lower(), ())
 
 
 @cache
 def host_instructions() -> InstructionSet | None:
-    known = BY_MACHINE.get(platform.machine().lower(), ())
-    return next((each for each in known if each.needs <= target_features()), None)
+    features = target_features()
+    return next((each for each in known_instructions() if each.needs <= features), None)

@@ -2,7 +2,8 @@
 
 import ctypes
 import hashlib
-import os
+import platform
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -10,11 +11,10 @@ from tokenglass.core.cache_files import read_checked, trim_folder, write_checked
 from tokenglass.core.errors import first_line
 from tokenglass.core.heavy_imports import importing
 from tokenglass.core.paths import cache_folder
-from tokenglass.kernels.cpu.arm import has_dot_product
+from tokenglass.kernels.cpu.isa import host_instructions
 
 SUFFIX = ".kernels"
 FOLDER_BYTES = 16 * 2**20
-NUMBA_TARGET_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
 # Numba's calling convention puts two pointers, for the result and an error, before the arguments.
 ENTRY_POINT = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 6)
 
@@ -46,11 +46,8 @@ class Kernels:
 def load_kernels() -> Kernels:
     """Raises NoKernels."""
     with importing():
-        try:
-            file = kernel_file()
-        except (ImportError, OSError) as error:
-            raise NoKernels(f"LLVM can't start ({first_line(error)})") from error
-        if (saved := read_checked(file)) is None:
+        file = kernel_file()
+        if not (saved := read_checked(shipped_folder() / file.name) or read_checked(file)):
             saved = _compile()
             write_checked(file, saved)
             trim_folder(file.parent, SUFFIX, FOLDER_BYTES)
@@ -58,18 +55,18 @@ def load_kernels() -> Kernels:
         return Kernels(symbol.decode(), object_code)
 
 
-def kernel_file() -> Path:
-    """Name the file after the kernels' source, the compiler, and the CPU that it compiles for."""
-    import llvmlite
-    import llvmlite.binding as llvm
+def shipped_folder() -> Path:
+    """An installer has the machine code for every instruction set here."""
+    return Path(__file__).parent / "compiled"
 
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM lists none on macOS
-        features = ""
-    target = llvm.get_process_triple(), llvm.get_host_cpu_name(), features, llvmlite.__version__
-    narrowed = [os.environ.get(name) for name in NUMBA_TARGET_VARIABLES]
-    digest = hashlib.sha256(repr((target, narrowed, has_dot_product())).encode())
+
+def kernel_file() -> Path:
+    """Name the file after the kernels' source, the compiler, and the instruction set."""
+    name = instruction_set()
+    import llvmlite
+
+    target = sys.platform, platform.machine(), name, llvmlite.__version__
+    digest = hashlib.sha256(repr(target).encode())
     package = Path(__file__).parent
     shared = package.parent / "layout.py", package.parents[1] / "core" / "kv.py"
     for source in (*sorted(package.glob("*.py")), *shared):
@@ -80,18 +77,20 @@ def kernel_file() -> Path:
 def instruction_set() -> str:
     """Name the vector instructions that the kernels use here, or raise NoKernels."""
     try:
-        from tokenglass.kernels.cpu.isa import host_instructions
+        found = host_instructions()
     except (ImportError, OSError) as error:
-        raise NoKernels(f"Numba can't start ({first_line(error)})") from error
-    if not (found := host_instructions()):
+        raise NoKernels(f"LLVM can't start ({first_line(error)})") from error
+    if not found:
         raise NoKernels("this CPU has neither AVX2 with FMA and F16C, nor NEON")
     return found.name
 
 
 def _compile() -> bytes:
     """Return the entry point's name on one line, then the object code."""
-    instruction_set()
-    from tokenglass.kernels.cpu.interpreter import compile_work
+    try:
+        from tokenglass.kernels.cpu.interpreter import compile_work
+    except (ImportError, OSError) as error:
+        raise NoKernels(f"Numba can't start ({first_line(error)})") from error
 
     compiled = compile_work()
     _, _, (object_code, _) = compiled.library.serialize_using_object_code()

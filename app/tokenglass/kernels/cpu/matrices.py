@@ -23,9 +23,9 @@ from tokenglass.kernels.cpu.vectors import (
 )
 from tokenglass.kernels.layout import BLOCK, FP4, Q4_CODE_BYTES, TILE
 
-q8_product, q6_product, q5_product, q4_product, fp4_product = (
+q8_product, q7_product, q6_product, q5_product, q4_product, fp4_product = (
     primitive(VOID, None, None, None, INT, INT)(partial(emit_tile_product, instructions(), bits))
-    for bits in (8, 6, 5, 4, FP4)
+    for bits in (8, 7, 6, 5, 4, FP4)
 )
 
 
@@ -41,7 +41,9 @@ def tile_product(op: Operation, sums: Pointer, tile: Pointer, x: Pointer, rows: 
         return count
     while count & (count - 1):  # the other formats take powers of two
         count &= count - 1
-    if op.bits == 6:
+    if op.bits == 7:
+        q7_product(sums, tile, x, op.blocks, count)
+    elif op.bits == 6:
         q6_product(sums, tile, x, op.blocks, count)
     elif op.bits == 5:
         q5_product(sums, tile, x, op.blocks, count)

@@ -43,8 +43,15 @@ from tokenglass.kernels.cpu.isa import InstructionSet
 from tokenglass.kernels.layout import BLOCK_BYTES, CODE_BYTES, FP4, FP4_VALUES, TILE
 
 MOST_QUERIES = 6
-CODE_OF_ZERO = {8: 0, 6: 32, 5: 16, 4: 8, FP4: 12}
-PAIRS_IN_16_BITS = {8: 1, 6: 2, 5: 4, 4: 8, FP4: 4}  # of products, before they must be widened
+CODE_OF_ZERO = {8: 0, 7: 64, 6: 32, 5: 16, 4: 8, FP4: 12}
+PAIRS_IN_16_BITS = {
+    8: 1,
+    7: 1,
+    6: 2,
+    5: 4,
+    4: 8,
+    FP4: 4,
+}  # of products, before they must be widened
 
 
 class Sums(NamedTuple):
@@ -239,7 +246,7 @@ def _weight_groups(
         return read(b, kind, codes, number * CACHE_LINE)
 
     def load(group: int) -> Value:
-        if bits == 8:
+        if bits in (8, 7):
             return line(group)
         low = b.and_(line(group), kind(15)) if group < 4 else b.lshr(line(group - 4), kind(4))
         if bits == 4:
@@ -254,7 +261,7 @@ def _weight_groups(
         top = b.bitcast(b.shl(top, shift) if first_bit < 4 else b.lshr(top, shift), kind)
         return b.or_(low, b.and_(top, kind((2**extra - 1) << 4)))
 
-    order = range(8) if bits == 8 else (0, 4, 1, 5, 2, 6, 3, 7)
+    order = range(8) if bits in (8, 7) else (0, 4, 1, 5, 2, 6, 3, 7)
     return [(4 * group, partial(load, group)) for group in order]
 
 

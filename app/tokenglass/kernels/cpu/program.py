@@ -24,6 +24,7 @@ class Kind(IntEnum):
 
     EMBED = auto()
     NORMALISE = auto()
+    LAYER_NORM = auto()
     QUANTISE = auto()
     ADD = auto()
     COPY_COLUMNS = auto()
@@ -113,6 +114,14 @@ class Program:
             Kind.NORMALISE, tasks.Normalise(x, weights, target, rows, stride, width, epsilon, adds)
         )
 
+    def layer_norm(
+        self, target: Floats, x: Floats, weights: Floats, bias: Floats, epsilon: float
+    ) -> None:
+        (rows, stride), width = x.shape, len(weights)
+        assert width % LANES == 0 and len(bias) == width <= stride
+        record = tasks.LayerNorm(x, weights, bias, target, rows, stride, width, epsilon)
+        self.add_by_row(Kind.LAYER_NORM, record)
+
     def quantise(self, target: Array, x: Floats) -> None:
         """Round x to 8 bits. If the target has twice the rows, every second holds the remainder."""
         rows, stride = x.shape
@@ -192,7 +201,7 @@ class Program:
         count = min(tiles, self.most_tasks * (8 if len(target) > MANY_ROWS else 1))
         if groups is not None:  # groups differ in size, so smaller tasks end more evenly
             count = self.most_tasks * (1 if len(target) < matrix.count else 8)
-        if bias is not None:
+        if bias is not None and matrix.rows % TILE:
             bias = np.pad(bias.reshape(matrix.count, -1), ((0, 0), (0, -matrix.rows % TILE)))
         record = tasks.Multiply(
             source=quantised,

@@ -65,6 +65,21 @@ def normalise(op: Operation, task: int) -> None:
 
 
 @kernel
+def layer_norm(op: Operation, task: int) -> None:
+    for row in share(op.rows, op, task):
+        out, x = at(floats(op.target), row * op.stride), at(floats(op.source), row * op.stride)
+        sums = splat(0.0)
+        for i in range(0, op.width, LANES):
+            sums += load(x, i)
+        mean = splat(total(sums) / op.width)
+        for i in range(0, op.width, LANES):
+            store(out, i, load(x, i) - mean)
+        rms_norm(out, out, floats(op.weights), op.width, op.epsilon, 0)
+        for i in range(0, op.width, LANES):
+            store(out, i, load(out, i) + load(floats(op.bias), i))
+
+
+@kernel
 def quantise_rows(op: Operation, task: int) -> None:
     """Round activations to 8 bits, so that products can use integer instructions."""
     blocks = op.stride // BLOCK

@@ -52,6 +52,17 @@ class Normalise(NamedTuple):
     adds: bool  # to the target, in place of replacing it
 
 
+class LayerNorm(NamedTuple):
+    source: Address
+    weights: Address
+    bias: Address
+    target: Address
+    rows: int
+    stride: int
+    width: int
+    epsilon: float
+
+
 class Quantise(NamedTuple):
     source: Address
     target: Address

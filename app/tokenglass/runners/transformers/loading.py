@@ -30,6 +30,7 @@ def load_transformers_runner(
     cancel: CancelFlag,
 ) -> TransformersRunner:
     torch.set_num_threads(options.threads or default_threads())
+    transformers.logging.set_verbosity_error()
     reader = source.reader
     if source.is_gguf and any("experts." in name for name in reader.shapes):
         raise ModelError(

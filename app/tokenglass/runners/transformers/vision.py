@@ -1,19 +1,14 @@
 """A model's own processor and vision encoder, without its text model."""
 
 import inspect
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from threading import Event as CancelFlag
 from typing import Any, NamedTuple
 
 import torch
 import transformers
-from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
 
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.messages import Picture
@@ -21,11 +16,11 @@ from tokenglass.core.picture_tokens import GRID
 from tokenglass.core.pictures import as_image
 from tokenglass.formats.folder_reader import is_text_tensor
 from tokenglass.formats.reader import missing_weights_error
-from tokenglass.formats.safetensors_files import open_tensors
 from tokenglass.kernels.layout import Floats
 from tokenglass.runners.transformers.precision import choose_dtype
+from tokenglass.runners.transformers.vision_files import VisionFiles
+from tokenglass.runners.transformers.vision_layers import use_kernels
 
-PROCESSOR_FOLDERS = {"mistral3": "pixtral", "qwen3_5": "qwen3_vl", "qwen3_5_moe": "qwen3_vl"}
 SMALL_VOCABULARY = 8
 
 
@@ -36,15 +31,16 @@ class Layout(NamedTuple):
 
 
 class Vision:
-    def __init__(self, folder: Path, files: list[Path], device: str, threads: int) -> None:
-        transformers.logging.set_verbosity_error()
+    def __init__(self, files: VisionFiles, device: str, threads: int, may_quantise: bool) -> None:
         transformers.logging.disable_progress_bar()
-        self._folder = folder
         self._files = files
         self._device = device
         self._threads = threads
-        self._config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True)
-        self._processor = _processor(folder, self._config.model_type)
+        self._uses_kernels = may_quantise and device == "cpu"
+        self._config, self._processor = files.config, files.processor
+        self._last: tuple[Picture, Any] | None = (
+            None  # a picture's layout is followed by its encoding
+        )
         self.placeholder = str(self._processor.image_token)
         self.token_id = int(self._config.image_token_id)
 
@@ -65,6 +61,7 @@ class Vision:
         model = self._model
         wanted = inspect.signature(model.get_image_features).parameters
         inputs = self._inputs(picture).to(model.device, model.dtype)
+        self._last = None
         with _interruptible(model, cancel), _using_threads(self._threads):
             found = model.get_image_features(
                 **{name: value for name, value in inputs.items() if name in wanted},
@@ -74,12 +71,15 @@ class Vision:
         return torch.cat(rows).float().numpy(force=True)
 
     def _inputs(self, picture: Picture) -> Any:
-        return self._processor(
-            text=[self.placeholder],
-            images=[as_image(picture)],
-            return_tensors="pt",
-            add_special_tokens=False,
-        )
+        if not (last := self._last) or last[0] != picture:
+            inputs = self._processor(
+                text=[self.placeholder],
+                images=[as_image(picture)],
+                return_tensors="pt",
+                add_special_tokens=False,
+            )
+            last = self._last = picture, inputs
+        return last[1]
 
     @cached_property
     def _model(self) -> Any:
@@ -95,11 +95,7 @@ class Vision:
         stated.pop("quantization_config", None)
         stated |= {"audio_config": None} if "audio_config" in stated else {}
         config = type(self._config).from_dict(stated)
-        tensors: dict[str, torch.Tensor] = {}
-        for file in self._files:
-            with open_tensors(file) as stored:
-                names = (name for name in stored.offset_keys() if not is_text_tensor(name))
-                tensors |= {name: stored.get_tensor(name) for name in names if "audio" not in name}
+        tensors = self._files.read_tensors()
         parameters = sum(tensor.numel() for tensor in tensors.values())
         model, loading = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[
             type(config)
@@ -112,29 +108,10 @@ class Vision:
             output_loading_info=True,
         )
         if missing := sorted(name for name in loading["missing_keys"] if not is_text_tensor(name)):
-            raise missing_weights_error(self._folder.name, missing[0])
+            raise missing_weights_error(self._files.name, missing[0])
+        if self._uses_kernels and model.dtype == torch.float32:
+            use_kernels(model, self._threads)
         return model.eval()
-
-
-def _processor(folder: Path, model_type: str) -> Any:
-    """Load it without its parts for video and sound, which need libraries that we don't ship."""
-    owner = PROCESSOR_FOLDERS.get(model_type, model_type)
-    if owner == "pixtral" and not find_spec("torchvision"):
-        # Its processor imports one helper from torchvision's variant. Pillow's has the same one.
-        name = "transformers.models.pixtral.image_processing_{}pixtral"
-        sys.modules.setdefault(name.format(""), import_module(name.format("pil_")))
-    module = import_module(f"transformers.models.{owner}.processing_{owner}")
-    kind = getattr(module, PROCESSOR_MAPPING_NAMES[model_type])
-    parts = dict.fromkeys(kind.get_attributes())
-    for name, auto in (("image_processor", "AutoImageProcessor"), ("tokenizer", "AutoTokenizer")):
-        parts[name] = getattr(transformers, auto).from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True
-        )
-    stated, _ = kind.get_processor_dict(folder, local_files_only=True)
-    taken = inspect.signature(kind.__init__).parameters
-    options = {name: value for name, value in stated.items() if name in taken}
-    lenient = type(kind.__name__, (kind,), {"check_argument_for_proper_class": lambda *_: None})
-    return lenient(**options | parts)
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def details(generation: GenerationInfo) -> str:
             + (f", compressed to {stats.kv_format}" if stats.kv_format != "auto" else ""),
             f"Seed: {stats.seed}",
         ]
+        if stats.ahead_tokens:
+            lines.append(f"Of those reused, {stats.ahead_tokens:,} were read while you typed")
         if stats.reasoning_cut_at is not None:
             lines.append(f"Its reasoning was closed for it at token {stats.reasoning_cut_at:,}")
         if stats.drafted_tokens:

@@ -18,6 +18,7 @@ from tokenglass.core.units import (
 from tokenglass.store.records import GenerationInfo
 from tokenglass.ui.chat.reply_facts import ending
 from tokenglass.ui.state.conversation import Conversation
+from tokenglass.ui.state.reading_ahead import ReadingAhead
 from tokenglass.ui.widgets.charts import Dot, Sparkline, StackedBar
 from tokenglass.ui.widgets.controls import ElidedLabel, Label, set_plain_tooltip
 from tokenglass.ui.widgets.layouts import column, framed, row
@@ -57,11 +58,12 @@ class SpeedHistory:
 
 
 class Strip(QFrame):
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: Conversation, ahead: ReadingAhead) -> None:
         super().__init__()
         self.setObjectName("strip")
         self.setAccessibleName("Live figures")
         self._conversation = conversation
+        self._ahead = ahead
         self._history = SpeedHistory(None)
         self.speed = Label(look="figure")
         self.kv_size = Label(look="figure")
@@ -116,6 +118,7 @@ class Strip(QFrame):
         self._next_refresh = QTimer(self, singleShot=True, interval=REFRESH_MS)
         self._next_refresh.timeout.connect(self._refresh)
         conversation.frame.connect(self._refresh_soon)
+        ahead.changed.connect(self._refresh_soon)
         conversation.changed.connect(self._refresh)
         self._refresh()
 
@@ -172,6 +175,10 @@ class Strip(QFrame):
     def _phase(self, generation: GenerationInfo | None) -> str:
         if self._conversation.is_model_loading:
             return "Loading the model"
+        if ahead := self._ahead.stats:
+            if ahead.kv_tokens < ahead.prompt_tokens:
+                return f"Reading ahead · {_prefilled_share(ahead):.0%}"
+            return f"Read ahead · {count_of(ahead.ahead_tokens + ahead.prefilled_tokens, 'token')}"
         if generation is None:
             return "Ready" if self._conversation.has_model else "No model"
         if generation.status != "writing":
@@ -238,6 +245,8 @@ class Strip(QFrame):
         ):
             if cached != whole:  # so that it agrees with the reply's own figures
                 label.setText(f"{cached:,} of {whole:,} {name}")
+        if stats.ahead_tokens * 2 > reused:
+            self.reused.setText(f"{min(stats.ahead_tokens, reused):,} read ahead")
 
     def _show_remote_cache(self, stats: Stats) -> None:
         tokens = stats.prompt_tokens + stats.reply_tokens

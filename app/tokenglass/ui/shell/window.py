@@ -234,7 +234,7 @@ class MainWindow(QWidget):
         self.notes = ChatNotes(state.conversation, state.chat_model, state.history)
         switches = Switches(state.tools, state.decoding, state.draft)
         self.composer = Composer(state.draft, state.viewer, state.picture_costs, switches)
-        self.strip = Strip(state.conversation)
+        self.strip = Strip(state.conversation, state.reading_ahead)
         self.panel = DecodingPanel(state.decoding, self._preferences.show_decoding)
         compression = CompressionView(state.compression)
         limits = LimitsView(state.saved_caches)

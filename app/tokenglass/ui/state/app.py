@@ -29,6 +29,7 @@ from tokenglass.ui.state.library import Library
 from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.picture_costs import PictureCosts
+from tokenglass.ui.state.reading_ahead import ReadingAhead
 from tokenglass.ui.state.real_pages import RealPages
 from tokenglass.ui.state.replies import Replies
 from tokenglass.ui.state.samples import Samples
@@ -72,6 +73,16 @@ class AppState(QObject):
         )
         encodings = self.encodings = Encodings(self)
         self.draft = Draft(chats, self.conversation, self.decoding, encodings, tasks, notices, self)
+        self.reading_ahead = ReadingAhead(
+            worker.host,
+            chats,
+            self.conversation,
+            self.draft,
+            self.decoding,
+            self.tools,
+            tasks,
+            self,
+        )
         self.upkeep = Upkeep(chats, preferences, tasks, notices, self)
         self.transfers = Transfers(chats, self.upkeep, tasks, notices, self)
         self.inspection = Inspection(
@@ -102,6 +113,7 @@ class AppState(QObject):
     def stop_and_save(self) -> None:
         self.upkeep.stop()
         self.replies.stop_all()
+        self.reading_ahead.stop()
         self.chats.trash.purge()
         self.chats.save()
 

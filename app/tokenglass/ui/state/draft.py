@@ -36,6 +36,7 @@ NOT_SENT = "The message was not sent, since it or the chat changed while its pic
 
 class Draft(QObject):
     changed = Signal()
+    typed = Signal()
     model_changed = Signal()
     counted = Signal(object, int)  # some files, and their tokens
     progressed = Signal(object)  # in reading files; None at the end
@@ -119,6 +120,7 @@ class Draft(QObject):
 
     def set_text(self, text: str) -> None:
         self._chats.session.set_draft(text)
+        self.typed.emit()
 
     def set_thinking(self, thinking: bool) -> None:
         self._decoding.set(replace(self._decoding.value, thinking=thinking))

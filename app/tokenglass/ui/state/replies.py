@@ -35,7 +35,7 @@ class _Started(NamedTuple):
 
 
 class Replies(QObject):
-    frame = Signal()  # a reply has grown; at most 25 times a second, whatever the token rate
+    frame = Signal()  # a reply has grown; at most once a frame, whatever the token rate
     finished = Signal(object)  # with the PendingReply
     refused = Signal(object)  # likewise; its question is back in the draft
 

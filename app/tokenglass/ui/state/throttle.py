@@ -2,11 +2,11 @@
 
 from PySide6.QtCore import QObject, QTimer, SignalInstance
 
-FRAME_MS = 40
+FRAME_MS = 60  # with few cores, drawing takes its time from the model
 
 
 class Throttle(QTimer):
-    """Emits a signal at most 25 times a second, however often it is asked to."""
+    """Emits a signal at most once a frame, however often it is asked to."""
 
     def __init__(self, signal: SignalInstance, parent: QObject) -> None:
         super().__init__(parent, singleShot=True, interval=FRAME_MS)
