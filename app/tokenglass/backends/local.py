@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event as CancelFlag
 
+from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.backend import Channel, ProgressCallback
 from tokenglass.core.errors import ModelError, PromptError
 from tokenglass.core.events import Compression, Finished, Speeds
@@ -51,10 +52,10 @@ class LocalBackend:
         files = None if random_weights else locate_model(options.model, report, cancel)
         self._threads = options.threads
 
-        def find_drafters() -> Iterator[tuple[str, ModelFiles]]:
+        def find_drafters(spec: ModelSpec) -> Iterator[tuple[str, ModelFiles]]:
             names = [options.draft]
             if not options.names_drafter:
-                names = likely_drafters(options.model, files) if files else []
+                names = likely_drafters(options.model, files, spec) if files else []
             return ((name, locate_model(name, report, cancel)) for name in names)
 
         self._engine, self.info = load_engine(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from threading import Event as CancelFlag
 
 from tokenglass.arch.registry import describe
-from tokenglass.arch.spec import Unsupported
+from tokenglass.arch.spec import ModelSpec, Unsupported
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, GpuFailure, ModelError, TokenglassError
 from tokenglass.core.memory import is_memory_short
@@ -20,7 +20,7 @@ from tokenglass.runners.fast import FastRunner
 
 log = logging.getLogger(__name__)
 
-FindDrafters = Callable[[], Iterable[tuple[str, ModelFiles]]]  # by name, the best first
+FindDrafters = Callable[[ModelSpec], Iterable[tuple[str, ModelFiles]]]  # by name, the best first
 HEAD_NAME = "its own draft head"
 COMPARED_TOKENS = 1000
 
@@ -41,15 +41,16 @@ def load_drafter(
             f"{options.model} runs on transformers, which takes no draft model. "
             "Leave the draft model on auto."
         )
+    spec = describe(source.description.config)
     if options.draft != "auto":
-        ((name, files),) = find()
+        ((name, files),) = find(spec)
         return _small_model(source, runner, ModelSource(files, name), options, report, cancel)
     try:
         if head := load_draft_head(source, runner, options, report, cancel):
-            return DraftModel(HEAD_NAME, head, _vocabulary(source), is_head=True)
+            return DraftModel(HEAD_NAME, head, spec.embedding.vocabulary, is_head=True)
     except (Unsupported, GpuFailure, ModelError, MemoryError) as error:
         log.info("The draft head is not used: %s", error)
-    for name, files in find():
+    for name, files in find(spec):
         try:
             if not is_memory_short(sum(file.stat().st_size for file in files.weights)):
                 small = ModelSource(files, name)

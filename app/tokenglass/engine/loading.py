@@ -47,7 +47,7 @@ def load_engine(
     report: ProgressCallback,
     cancel: CancelFlag,
     with_bandwidth: bool = False,
-    find_drafters: FindDrafters = tuple,
+    find_drafters: FindDrafters = lambda _: (),
 ) -> tuple[Engine, ModelInfo]:
     """`with_bandwidth` measures the memory's bandwidth, so that replies' figures include it."""
     try:

@@ -97,4 +97,17 @@ class _Reader:
         kind, count = self._numbers("IQ")
         if kind in NUMBER_FORMATS:
             return list(self._numbers(f"{len(self._times(count))}{NUMBER_FORMATS[kind]}"))
+        if kind == STRING:
+            return self._strings(count)
         return [self._value(kind) for _ in self._times(count)]
+
+    def _strings(self, count: int) -> list[str]:
+        """A vocabulary has hundreds of thousands, so this loop makes as few calls as it can."""
+        data, at, found = self._data, self._at, []
+        length_at = struct.Struct("<Q").unpack_from
+        for _ in self._times(count):
+            start = at + 8
+            at = start + length_at(data, at)[0]
+            found.append(data[start:at].decode(errors="replace"))
+        self._at = at
+        return found

@@ -18,7 +18,7 @@ from tokenglass.kernels.cpu.program import Program
 from tokenglass.kernels.cpu.rounding import Rounding, add_packing
 from tokenglass.kernels.layout import BLOCK, FP4, TILE, Bytes, Floats
 
-VALUES_AT_A_TIME = 2**21
+VALUES_AT_A_TIME = 2**20
 LEAST_IMPORTANCE = 0.1
 # For a matrix, the norms that may come before it, the likeliest first.
 FED_BY: dict[str, tuple[str, ...]] = dict.fromkeys(

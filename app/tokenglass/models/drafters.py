@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.model_files import ModelFiles
 from tokenglass.models.catalogue import catalogue_drafter
 from tokenglass.models.discovery import UNREADABLE, is_on_disk, models_on_disk
@@ -11,7 +12,7 @@ MOST_SHARE = 1 / 7  # of the parameters that a token reads; a larger drafter cos
 VOCABULARY_PADDING = 0.01  # models of one family pad their tables differently
 
 
-def likely_drafters(name: str, files: ModelFiles) -> list[str]:
+def likely_drafters(name: str, files: ModelFiles, spec: ModelSpec) -> list[str]:
     """List them, the best first. Only their tokenizers can tell whether they really suit."""
     if (named := catalogue_drafter(name)) and is_on_disk(named):
         return [named]
@@ -20,12 +21,12 @@ def likely_drafters(name: str, files: ModelFiles) -> list[str]:
         return []
     from tokenglass.models.facts import shape_on_disk  # slow to import
 
-    found: dict[str, int] = {}
-    for other in models_on_disk():
+    found: dict[str, tuple[float, int]] = {}
+    for other in (each for each in models_on_disk() if each.size < size / 2):
         with suppress(*UNREADABLE, ArithmeticError):
-            if other.size < size / 2:  # the headers of the rest needn't be read
-                large, small = shape_on_disk(name), shape_on_disk(other.model)
-                is_alike = abs(small.vocabulary / large.vocabulary - 1) < VOCABULARY_PADDING
-                if is_alike and small.has_fast_runner and small.active <= MOST_SHARE * large.active:
-                    found[other.model] = small.active
-    return sorted(found, key=found.__getitem__, reverse=True)
+            small = shape_on_disk(other.model)
+            difference = abs(small.vocabulary / spec.embedding.vocabulary - 1)
+            is_small = small.has_fast_runner and small.active <= MOST_SHARE * spec.active_parameters
+            if is_small and difference < VOCABULARY_PADDING:
+                found[other.model] = difference, -small.active
+    return sorted(found, key=found.__getitem__)
