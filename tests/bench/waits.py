@@ -28,6 +28,7 @@ from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding, ModelOptions
 from tokenglass.server.access import Access
 from tokenglass.server.listener import Listener
+from tokenglass.server.served import ServedModels
 
 CALLS = 10
 LONG_TEXT = " ".join(topics.values())
@@ -89,7 +90,7 @@ def measure(model, cases):
     host, options = ModelHost(), ModelOptions(model=model)
     with host.running():
         host.load(options).result()
-        (listener := Listener(host, Access(), 0)).start()
+        (listener := Listener(ServedModels(host), Access(), 0)).start()
         client = openai.OpenAI(base_url=listener.url, api_key="none")
         counter = anthropic.Anthropic(base_url=listener.url.removesuffix("/v1"), api_key="none")
 

@@ -8,6 +8,7 @@ from tests.support.hosts import running
 from tests.support.replies import open_backend
 from tokenglass.server.access import Access
 from tokenglass.server.listener import Listener
+from tokenglass.server.served import ServedModels
 
 
 @contextmanager
@@ -16,7 +17,7 @@ def serving(backend, info, parallel=4, **access):
     for name in ("count_prompt", "count_tokens"):
         setattr(borrowed, name, getattr(backend, name, None))
     with running(borrowed) as (host, _):
-        listener = Listener(host, Access(**access), 0, parallel)
+        listener = Listener(ServedModels(host), Access(**access), 0, parallel)
         listener.start()
         try:
             with openai.OpenAI(base_url=listener.url, api_key="none", max_retries=0) as client:

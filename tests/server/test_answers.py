@@ -28,11 +28,11 @@ def complete(client, prompt="The capital of France is", **options):
 
 
 def test_the_model_is_listed_and_answers_to_its_name(client, smol):
-    (model,) = client.models.list()
+    model, *_ = client.models.list()
     assert client.models.retrieve(model.id).id == model.id == smol.info.name
     assert client.completions.create(model=model.id, prompt="a", max_tokens=1).model == model.id
-    with pytest.raises(openai.NotFoundError, match="not gpt-4") as refusal:
-        client.completions.create(model="gpt-4", prompt="a")
+    with pytest.raises(openai.NotFoundError, match="not found") as refusal:
+        client.completions.create(model="llama9", prompt="a")
     assert refusal.value.code == "model_not_found"
 
 
@@ -195,7 +195,7 @@ def test_the_command_serves_until_it_is_stopped(smol_folder):
         try:
             url = process.stdout.readline().strip()
             client = openai.OpenAI(base_url=url, api_key="sesame", max_retries=0)
-            assert [model.id for model in client.models.list()] == [SMOL]
+            assert client.models.list().data[0].id == SMOL
             stream = chat(client, "Write a long story.", stream=True, max_tokens=None)
             next(stream)
             process.send_signal(signal.SIGTERM)

@@ -186,8 +186,8 @@ def test_anthropics_endings_counts_keys_and_errors(client, serve, smol, as_anthr
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long") as refusal:
         messages.create(**asked | greedy, system="word " * 2000)
     assert refusal.value.body["type"] == "error"
-    with pytest.raises(anthropic.BadRequestError, match="web_search"):
-        messages.create(**asked | greedy, tools=[{"type": "web_search_20250305", "name": "a"}])
+    hosted = [{"type": "web_search_20250305", "name": "a"}]
+    assert messages.count_tokens(**asked, tools=hosted).input_tokens == read
     locked = serve(smol, key="sesame")
     assert as_anthropic(locked, "sesame").messages.count_tokens(**asked).input_tokens == read
     with pytest.raises(anthropic.AuthenticationError):

@@ -208,7 +208,7 @@ def test_a_key_and_another_name(serve):
     with pytest.raises(openai.AuthenticationError):
         client.models.list()
     right = client.with_options(api_key="sesame")
-    assert len(right.models.list(extra_headers={"Host": "studio:1"}).data) == 1
+    assert right.models.list(extra_headers={"Host": "studio:1"}).data
 
 
 def test_an_open_address_needs_a_key_and_a_taken_port_is_named(client, capsys):

@@ -3,8 +3,7 @@
 from tests.support.pictures import noise
 from tests.support.replies import chat_format
 from tests.support.tiny import byte_tokenizer
-from tokenglass.chat.tool_calls import showing_pictures
-from tokenglass.core.messages import Message, ToolCall, ToolResult
+from tokenglass.core.messages import Message, ToolCall, ToolResult, showing_pictures
 from tokenglass.text.prompt import build_prompt
 
 DRAWN = Message(

@@ -17,7 +17,7 @@ from tests.support.pictures import noise
 from tests.support.tools import SERVER, kitchen, servers_json, website
 from tokenglass.chat import tool_calls
 from tokenglass.core.errors import Cancelled, TokenglassError
-from tokenglass.core.messages import Message, ToolCall, ToolResult
+from tokenglass.core.messages import Message, ToolCall, ToolResult, showing_pictures
 from tokenglass.tools import mcp_server, toolbox
 from tokenglass.tools.background import BackgroundLoop
 from tokenglass.tools.config import parse_servers, read_config_text, with_added
@@ -108,7 +108,7 @@ def test_new_tools_pictures_and_a_death_while_idle(tmp_path):
         eventually(lambda: "bake" in entries_of(box.servers))
         drawn = run(box, "draw", file=str(file))
         assert [each.data for each in drawn.pictures] == [noise(1).data]
-        *_, shown = tool_calls.showing_pictures([Message("assistant", (drawn,))])
+        *_, shown = showing_pictures([Message("assistant", (drawn,))])
         assert list(shown.pictures) == list(drawn.pictures)
         first = run(box, "process_id").text
         box.use_servers(parse_servers(servers_json(kitchen=kitchen(), b={"command": "b"}), "it"))

@@ -5,6 +5,7 @@ from threading import Event
 import httpx2
 
 from tests.backends.test_ollama import ollama  # noqa: F401
+from tests.support.stand_in import free_port
 from tokenglass.models.locate import locate_model
 
 
@@ -37,3 +38,27 @@ def test_remove_takes_a_model_off_the_page_and_the_disk(hub, launch):
     assert page.here.cards["owner/model"].about.text() == "Deleting…"
     app.wait(lambda: not page.here.cards)
     assert not folder.exists() and not app.problems
+
+
+def test_the_page_shows_calls_and_where_a_prompt_changed(app, monkeypatch, stand_in):
+    monkeypatch.setattr("tokenglass.ui.state.api.OLLAMA_PORT", stand_in.server_port)
+    api, page = app.state.api, app.window.api
+    app.wait(lambda: app.state.model.info)
+    app.window.show_page(page)
+    api.choose(True, 0, on_ollama_port=True)
+    app.wait(lambda: api.url)
+    assert "Quit Ollama" in app.problems and not page.as_ollama.isChecked()
+    assert app.state.model.info.id in page.recipe.text()
+    monkeypatch.setattr("tokenglass.ui.state.api.OLLAMA_PORT", port := free_port())
+    api.choose(True, 0, on_ollama_port=True)
+    app.wait(lambda: api.url)
+    for body in (
+        *({"prompt": f"It is {day}. {'Be kind. ' * 30}"} for day in ("Monday", "Friday")),
+        {"prompt": "Hi", "suffix": "<b>"},
+    ):
+        body |= {"options": {"num_predict": 1}}
+        httpx2.post(f"http://127.0.0.1:{port}/api/generate", json=body, trust_env=False, timeout=60)
+    app.wait(lambda: len(page.calls.cards) == 3)
+    refused, second, _ = (page.calls.cards[record] for record in api.log.latest())
+    assert "suffix" in refused.error.text() and "httpx" in refused.client.text()
+    assert "Before:  Monday" in second.change.text() and "reused" in second.figures.text()

@@ -9,6 +9,7 @@ from keyring.backend import KeyringBackend
 from keyring.backends import fail
 
 from tests.support.llama_server import KEY
+from tests.support.replies import SMOL
 from tests.support.stand_in import CUT, STALL, Whole, chunk, free_port
 from tests.support.window import LONG_ANSWER
 from tokenglass.core.settings import ModelOptions
@@ -127,8 +128,8 @@ def test_the_token_view_of_a_real_server(launch, llama_server, secrets):
 
 
 def switch_on(app, port):
-    settings = app.window.settings.api
-    app.window.show_page(app.window.settings)
+    settings = app.window.api
+    app.window.show_page(settings)
     settings.port.setValue(port)
     settings.on.click()
     app.wait(lambda: not app.state.api.is_changing)
@@ -157,7 +158,8 @@ def test_the_switch_serves_twenty_clients_beside_the_chat(app, launch):
         client.models.list()
     again = launch()
     again.wait(lambda: again.state.api.url)
-    again.window.settings.api.on.click()
+    again.window.show_page(again.window.api)
+    again.window.api.on.click()
     again.wait(lambda: not again.state.api.is_changing)
     with pytest.raises(openai.APIConnectionError):
         client.models.list()
@@ -165,7 +167,7 @@ def test_the_switch_serves_twenty_clients_beside_the_chat(app, launch):
 
 def test_only_unloading_its_model_ends_a_call_and_a_taken_port_is_named(app, stand_in):
     switch_on(app, stand_in.server_port)
-    assert "is in use" in app.problems and not app.window.settings.api.on.isChecked()
+    assert "is in use" in app.problems and not app.window.api.on.isChecked()
     app.wait(lambda: app.state.model.info)
     client = switch_on(app, free_port())
     messages = [{"role": "user", "content": LONG_ANSWER}]
@@ -180,8 +182,11 @@ def test_only_unloading_its_model_ends_a_call_and_a_taken_port_is_named(app, sta
     app.state.model.unload(local)
     with pytest.raises(openai.APIError, match="was closed"):
         list(stream)
-    with pytest.raises(openai.InternalServerError, match="No local model"):
+    with pytest.raises(openai.InternalServerError, match="no local model"):
         client.chat.completions.create(model="", messages=messages)
+    assert client.chat.completions.create(model=SMOL, messages=messages, max_tokens=1).usage
+    app.wait(lambda: len(app.state.model.all_loaded) == 2)
+    assert app.state.model.info.endpoint  # a call doesn't change the window's model
 
 
 def test_a_model_that_fails_to_open_gives_way_to_the_one_before(launch, stand_in):
@@ -196,7 +201,7 @@ def test_llama_cpp_is_a_local_model_whose_crash_loses_nothing(launch, smol_gguf)
     app = launch(smol_gguf, runner="llama.cpp", threads=1, max_tokens=400)
     app.wait(lambda: app.state.model.info)
     assert app.window.header.device.text() == "CPU · llama.cpp"
-    assert not app.state.model.server_models and not app.state.api.has_model
+    assert not app.state.model.server_models
     app.send(LONG_ANSWER)
     app.wait_for_tokens(2)
     app.state.model.model.backend._server._process.kill()

@@ -97,6 +97,26 @@ class ModelHost:
             released.set()
             self.wake()
 
+    def call(
+        self,
+        options: ModelOptions,
+        keep_alive_s: float,
+        work: Work[Result],
+        listener: EventCallback = bool,
+    ) -> Job[Result]:
+        """Do another program's work with a model, which is loaded first if need be."""
+
+        def steps(job: Job[Result]) -> Steps[Result]:
+            try:
+                model = yield from self._pool.acquire(options, job, keep_alive_s=keep_alive_s)
+                return (yield from self._pool.run(model, work, job))
+            finally:
+                self._pool.release(job)
+
+        return self._scheduler.submit(
+            steps, Priority.API, listener, doing=f"running {options.model}"
+        )
+
     def unload(self, is_meant: Callable[[Model], bool]) -> Job[None]:
         """Close models, and cancel whatever uses them or waits for them."""
         return self._scheduler.submit(lambda _: self._pool.unload(is_meant))

@@ -150,6 +150,7 @@ class LocalBackend:
         )
 
     def close(self) -> None:
+        self._engine.openings.close()
         self._engine.put_away()
         self._engine.store.spill(everything=True)
         del self._engine, self._analyst

@@ -1,5 +1,6 @@
 """Gets a model's files, estimates its memory, and opens the backend that runs it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event as CancelFlag
 
@@ -8,7 +9,7 @@ from tokenglass.core.endpoints import host_of
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.heavy_imports import importing
 from tokenglass.core.keys import Keys
-from tokenglass.core.settings import ModelOptions
+from tokenglass.core.settings import CacheLimits, ModelOptions
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Opener:
 
     keys: Keys
     with_bandwidth: bool = False  # measure the memory's, so that replies' figures include it
+    cache_limits: Callable[[], CacheLimits] = CacheLimits
 
     def fetch(self, options: ModelOptions, report: ProgressCallback, cancel: CancelFlag) -> None:
         """Download a local model unless it is on disk. One that could never run here is refused."""
@@ -50,4 +52,6 @@ class Opener:
             return LlamaCppBackend(options, report, cancel)
         with importing():
             from tokenglass.backends.local import LocalBackend
-        return LocalBackend(options, report, cancel, with_bandwidth=self.with_bandwidth)
+        backend = LocalBackend(options, report, cancel, with_bandwidth=self.with_bandwidth)
+        backend.limit_caches(self.cache_limits())
+        return backend

@@ -5,9 +5,11 @@ replies under way end as usual, and later ones wait for it to be loaded again.
 """
 
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from time import monotonic
 from typing import Any
 
 from tokenglass.backends.jobs import Job
@@ -42,6 +44,16 @@ class Model:
         self.memory_share: float | None = None  # estimated once another model wants room
         self.last_used = 0  # by anything but idle work
         self.last_acquired = 0  # by a load or a turn
+        # If only other programs want it, it is closed after this long without a call.
+        self.keep_alive_s: float | None = None
+        self.idle_since = monotonic()
+
+    @property
+    def stay_s(self) -> float:
+        """How much longer it stays, unless a call comes or its room is needed."""
+        if self.keep_alive_s is None:
+            return math.inf
+        return self.keep_alive_s - (0 if self.users else monotonic() - self.idle_since)
 
     @property
     def is_local(self) -> bool:
@@ -74,10 +86,17 @@ class ModelPool:
         self.models: list[Model] = []  # also those that are loading or leaving
         self.loaded: tuple[Model, ...] = ()  # the one that was acquired last is the first
 
-    def acquire(self, options: ModelOptions, user: Job[Any], exactly: bool = False) -> Steps[Model]:
+    def acquire(
+        self,
+        options: ModelOptions,
+        user: Job[Any],
+        exactly: bool = False,
+        keep_alive_s: float | None = None,
+    ) -> Steps[Model]:
         """Load a model unless it is there, and keep it until the user is released.
 
         `exactly` loads it anew if its options differ, and connects anew to a server.
+        `keep_alive_s` is for other programs. It can't send away a model that the user has loaded.
         """
         model = self._find(options.ref)
         is_stale = model and (model.backend if options.endpoint else model.options != options)
@@ -89,17 +108,26 @@ class ModelPool:
             model.load = self._scheduler.submit(
                 partial(self._load, model), doing=f"loading {options.model}"
             )
+            if keep_alive_s is not None:
+                model.keep_alive_s = keep_alive_s
+                self._scheduler.submit(partial(self._close_when_expired, model), Priority.IDLE)
+        if model.keep_alive_s is not None:
+            model.keep_alive_s = keep_alive_s
         model.users.add(user)
         assert model.load
         yield Until(model.load.future.done)
         model.load.future.result()
-        model.last_used = model.last_acquired = next(self._ticks)
-        self._publish()
+        model.last_used = next(self._ticks)
+        if keep_alive_s is None:
+            model.last_acquired = model.last_used
+        if keep_alive_s is None or model not in self.loaded:
+            self._publish()
         return model
 
     def release(self, user: Job[Any]) -> None:
         for model in [each for each in self.models if user in each.users]:
             model.users.remove(user)
+            model.idle_since = monotonic()
             if model.backend and model.backend.info != model.info:
                 model.info = model.backend.info
                 self._changed()
@@ -195,6 +223,10 @@ class ModelPool:
                 user.interruption = Evicted()
             self._publish()
             self._scheduler.submit(partial(self._close_when_unused, model))
+
+    def _close_when_expired(self, model: Model, job: Job[Any]) -> Steps[None]:
+        yield Until(lambda: model.is_leaving or (not model.users and model.stay_s <= 0))
+        self._retire(model)
 
     def _close_when_unused(self, model: Model, job: Job[Any]) -> Steps[None]:
         assert model.load

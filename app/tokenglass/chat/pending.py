@@ -13,6 +13,7 @@ from tokenglass.core.events import (
     Finished,
     LoadProgress,
     Progress,
+    PromptChanged,
     PromptTokens,
     Token,
     joined,
@@ -97,7 +98,7 @@ class PendingReply:
         elif isinstance(event, Failed):
             generation.status = "failed"
             generation.error = event.message
-        else:
+        elif not isinstance(event, PromptChanged):
             generation.stats = event.stats or generation.stats
         if isinstance(event, Token):
             self._add(event)

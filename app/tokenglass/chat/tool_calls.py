@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenglass.core.events import Finished
-from tokenglass.core.messages import FROM_A_TOOL, HasParts, Message, Text, ToolCall, ToolResult
+from tokenglass.core.messages import HasParts, Message, ToolCall, ToolResult
 from tokenglass.core.requests import Request, reply_budget
 from tokenglass.core.tools import ToolOffer, as_json, parse_json
 
@@ -19,7 +19,6 @@ MOST_CALLS = 16  # in one round
 MOST_RESULT_CHARACTERS = 32_000
 LEAST_RESULT_TOKENS = 40
 TEMPLATE_TOKENS = 24  # around a message, a call or a result; generously
-BEFORE_A_PICTURE = "The result has a picture."
 UNDONE = "The user has undone this change."
 REFUSED = "The user refused this call."
 STOPPED = "The user stopped this call before it gave a result."
@@ -82,20 +81,6 @@ def fitted(result: ToolResult, room: int, count: Callable[[str], int]) -> ToolRe
     while text and (tokens := count(text + note)) > room:
         text = text[: len(text) * room // (tokens + 1)]
     return replace(result, text=text + note)
-
-
-def showing_pictures(messages: Sequence[Message]) -> tuple[Message, ...]:
-    """Follow results that have pictures by a message with them: templates take only the user's.
-
-    A turn of the assistant comes between, since some need the roles to alternate.
-    """
-    shown: list[Message] = []
-    for message in messages:
-        shown.append(message)
-        if pictures := [each for result in message.tool_results for each in result.pictures]:
-            shown.append(Message.of("assistant", BEFORE_A_PICTURE))
-            shown.append(Message("user", (*pictures, Text(FROM_A_TOOL))))
-    return tuple(shown)
 
 
 def next_call(message: HasParts, entries: "Mapping[str, Entry]") -> NextCall | ToolResult | None:

@@ -40,6 +40,7 @@ from tokenglass.core.messages import (
     documents_in,
     make_parts,
     pictures_in,
+    showing_pictures,
 )
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.requests import Request
@@ -391,4 +392,4 @@ def _showing_pictures(request: Request, model: ModelInfo) -> Request:
     """Give the pictures in tools' results to a local model that can see."""
     if model.why_blind or model.is_server:
         return request
-    return replace(request, messages=tool_calls.showing_pictures(request.messages))
+    return replace(request, messages=showing_pictures(request.messages))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tokenglass.core.errors import EncodingInDoubt, TokenglassError
-from tokenglass.core.messages import Message
+from tokenglass.core.messages import Message, showing_pictures
 from tokenglass.core.openai_messages import MessageError, from_openai
 from tokenglass.core.textfiles import as_utf8, decode_text, well_formed
 from tokenglass.core.tools import read_schema
@@ -59,7 +59,7 @@ def read_messages(file: Path, encoding: str | None = None) -> list[Message]:
     if not isinstance(messages, list):
         raise TokenglassError(f"{file} holds no messages. Give {MESSAGES_SHAPE}.")
     try:
-        return from_openai(messages)
+        return [*showing_pictures(from_openai(messages))]
     except MessageError as error:
         raise TokenglassError(f"Message {error.index + 1} of {file} {error}.") from error
 

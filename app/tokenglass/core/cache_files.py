@@ -22,6 +22,10 @@ def cache_file(chat_id: str, kind: str) -> Path:
     return cache_folder() / "kv" / f"{digest(chat_id)}-{digest(kind)}.kv"
 
 
+def cache_files_of(chat_id: str) -> list[Path]:
+    return [*(cache_folder() / "kv").glob(f"{digest(chat_id)}-*.kv")]
+
+
 def delete_cache_files(*chat_ids: str) -> None:
     names = set(map(digest, chat_ids))
     for file in (cache_folder() / "kv").glob("*"):

@@ -215,6 +215,17 @@ class PromptTokens:
 
 
 @dataclass(frozen=True)
+class PromptChanged:
+    """A call's prompt leaves the earlier call that is most like it, so the rest is read anew."""
+
+    request_id: str
+    at: int  # in tokens
+    before: str  # the end of what they share
+    was: str
+    now: str
+
+
+@dataclass(frozen=True)
 class PrefillProgress:
     request_id: str
     stats: Stats
@@ -304,6 +315,7 @@ Event = (
     Progress
     | DocumentsGiven
     | PromptTokens
+    | PromptChanged
     | PrefillProgress
     | Token
     | BeamStep

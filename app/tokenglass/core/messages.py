@@ -5,7 +5,7 @@ import hashlib
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Literal
@@ -16,6 +16,8 @@ MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_DOCUMENTS = 1000  # of one message
 MAX_DOCUMENT_CHARACTERS = 10_000_000  # in all of them
 FROM_A_TOOL = "The tool gave this. Go on with my request."  # beside a result's pictures
+BEFORE_A_PICTURE = "The result has a picture."
+UNSEEN_PICTURE = "[The result has a picture, which you can't see.]"
 MAX_PICTURES = 20  # of one message
 CODE_SUFFIXES = frozenset(
     """asm bash bat c cc cfg clj cmake cpp cs css cu cxx dart dockerfile el erl ex exs f90 fs go
@@ -280,6 +282,35 @@ def only_documents(attachments: Iterable[Attachment]) -> list[Document]:
 
 def pictures_in(messages: Iterable[HasParts]) -> list[Picture]:
     return [picture for message in messages for picture in message.pictures]
+
+
+def showing_pictures(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Move the pictures in tools' results to a message after them: templates take only the user's.
+
+    A turn of the assistant comes between, since some need the roles to alternate.
+    """
+    shown: list[Message] = []
+    for message in messages:
+        shown.append(_without_tool_pictures(message, note=""))
+        if pictures := [each for result in message.tool_results for each in result.pictures]:
+            shown.append(Message.of("assistant", BEFORE_A_PICTURE))
+            shown.append(Message("user", (*pictures, Text(FROM_A_TOOL))))
+    return tuple(shown)
+
+
+def noting_pictures(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Put a note in the place of the pictures in tools' results, for a model that can't see."""
+    return tuple(_without_tool_pictures(message, UNSEEN_PICTURE) for message in messages)
+
+
+def _without_tool_pictures(message: Message, note: str) -> Message:
+    parts = (
+        replace(part, text=_paragraphs([part.text, note]), pictures=())
+        if isinstance(part, ToolResult) and part.pictures
+        else part
+        for part in message.parts
+    )
+    return Message(message.role, tuple(parts))
 
 
 def alternating(messages: Iterable[Message]) -> list[Message]:

@@ -56,9 +56,7 @@ def from_openai(entries: Sequence[object]) -> list[Message]:
             if call_id not in callers:
                 raise MessageError(index, "tool_call_id", "answers no earlier tool call")
             said = Message("user", tuple(parts))
-            callers.pop(call_id).append(ToolResult(call_id, said.text))
-            if said.pictures:  # templates take pictures only from the user
-                found.append(("user", [*said.pictures]))
+            callers.pop(call_id).append(ToolResult(call_id, said.text, pictures=(*said.pictures,)))
             continue
         if role == "assistant":
             calls = _calls(index, entry.get("tool_calls") or [])

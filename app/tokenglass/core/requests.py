@@ -35,6 +35,7 @@ class Request:
     # Report each token's log probability, with those of this many of the likeliest.
     top_logprobs: int | None = None
     logit_bias: Mapping[int, float] = field(default_factory=dict)  # added to logits, by token id
+    penalty_window: int | None = None  # the latest tokens that the repetition penalty counts
     offer: ToolOffer = field(default_factory=ToolOffer)
     schema: Schema | None = None  # the answer is JSON that fits it
     grammar: str = ""  # Lark rules, of which the answer fits `answer`; a server doesn't get them

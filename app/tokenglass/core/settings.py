@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 from tokenglass.core.endpoints import base_url
@@ -13,6 +13,8 @@ from tokenglass.core.kv import KV_FORMATS
 
 NO_BEAMS = "Beam search isn't offered by a server, or by llama.cpp."
 API_PORT = 8473
+OLLAMA_PORT = 11434
+USUAL_KEEP_ALIVE_S = 30 * 60  # unloading a model drops its calls' caches, which are slow to rebuild
 USUAL_PARALLEL = 4  # calls that the API answers at once
 MOST_PARALLEL = 16
 DEVICES = ("auto", "cpu", "vulkan", "cuda", "mps")  # vulkan may be followed by :N
@@ -185,6 +187,12 @@ class ModelOptions(_FromMapping):
     @property
     def ref(self) -> ModelRef:
         return ModelRef(self.model, self.endpoint)
+
+    @property
+    def public_id(self) -> str:
+        """A local model's name for other programs. They learn nothing of where its files are."""
+        path = Path(self.model)
+        return (path.name or path.resolve().name) if path.expanduser().exists() else self.model
 
     @property
     def allows_gpu(self) -> bool:

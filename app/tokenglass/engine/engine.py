@@ -21,10 +21,12 @@ from tokenglass.core.steps import Compute, InThread, Priority, Steps, Until
 from tokenglass.engine.ahead import encode_ahead, settled_prompt
 from tokenglass.engine.cache.cached_model import CachedModel, reusable
 from tokenglass.engine.cache.compression import SAMPLE, key_means
-from tokenglass.engine.cache.pool import CachePool
+from tokenglass.engine.cache.openings import LONG_OPENING, WORTH_RESTORING, Openings
+from tokenglass.engine.cache.pool import WORTH_KEEPING, CachePool
 from tokenglass.engine.cache.store import KVStore
 from tokenglass.engine.drafters import DraftModel
 from tokenglass.engine.generation import Reply, prefill
+from tokenglass.engine.partings import change_from, opening_length
 from tokenglass.engine.payoff import Payoff
 from tokenglass.engine.sight import PictureSight
 from tokenglass.engine.speculation import SpeculativeStepper, Stepper
@@ -44,6 +46,7 @@ class Engine:
         self.longest_context = context  # that the model could be opened with
         self.identity = identity
         self.store = KVStore(identity)
+        self.openings = Openings(self.store)
         self.kv = "auto"
         self.sight: PictureSight | None = None
         self.drafter: DraftModel | None = None
@@ -171,7 +174,10 @@ class Engine:
         constraint = self.chat.constraint(request, prompt.token_ids)
         if request.decoding.beams > 1 and (constraint or request.offer.tools):
             raise PromptError("Beam search doesn't go with a schema or tools. Use one beam.")
+        if request.priority is Priority.API:
+            yield from self._compare_with_other_calls(token_ids, channel)
         with self._counted(request), self._cache_for(request, token_ids) as (model, origin):
+            shared = reusable(model.token_ids, token_ids)
             stats = self._rewind_to(token_ids, model, origin, prompt)
             reply = Reply(
                 model,
@@ -188,7 +194,30 @@ class Engine:
             if not may_stop:
                 reply.stop_ids = ()
             reply.sight = self.sight
+            self._prepare_for_later_prompts(reply, request, token_ids, model, shared)
             return (yield from reply.generate())
+
+    def _compare_with_other_calls(self, token_ids: list[int], channel: Channel) -> Steps[None]:
+        """Wait for any that is reading the same start, and tell where this prompt leaves theirs."""
+        while ends := self._pool.being_read(token_ids):
+            yield Until(partial(self._pool.have_read, ends))
+        if change := change_from(self._pool.nearest(token_ids), token_ids, self.chat, channel.id):
+            channel.tell(change)
+
+    def _prepare_for_later_prompts(
+        self, reply: Reply, request: Request, token_ids: list[int], model: CachedModel, shared: int
+    ) -> None:
+        """Have prefill keep its state at the opening's end, and where this prompt left the last."""
+        reused, opening = model.cache.length, 0
+        is_call = request.priority is Priority.API
+        if (is_call or not model.cache.rewinds_anywhere) and len(
+            token_ids
+        ) - reused > WORTH_KEEPING:
+            opening = opening_length(request, token_ids, self.chat, self.context)
+        reply.partings = [at for at in (opening, shared) if at - reused >= WORTH_KEEPING]
+        if is_call and opening >= max(LONG_OPENING, reused + WORTH_RESTORING):
+            reply.opening = opening
+            reply.on_opening = partial(self.openings.save, model, self._format)
 
     def _stepper(self, decoding: Decoding, model: CachedModel, token_ids: list[int]) -> Stepper:
         runner = model.runner
@@ -231,6 +260,9 @@ class Engine:
                 model = self._lend()
                 afterwards.callback(self._take_back, model)
             try:
+                is_pooled = origin and request.priority is Priority.API
+                if is_pooled and self.openings.restore(model, token_ids, self._format):
+                    origin = "disk"
                 yield model, origin
             except PromptError:
                 raise

@@ -61,14 +61,16 @@ def prefill(
     token_ids: Sequence[int],
     checkpoints: Collection[int],
     report: Callable[[int], None],
+    pause: int = 0,
 ) -> Steps[Floats]:
     """Read the tokens that the cache lacks, many a pass, and return the logits after the last.
 
-    Afterwards the cache can be rewound to each of `checkpoints`. `report` hears its new lengths.
+    Afterwards the cache can be rewound to each of `checkpoints`. `report` hears its new lengths,
+    of which `pause` is one.
     """
     cache, runner = model.cache, model.runner
     start = cache.length
-    ends = {*range(start, len(token_ids), runner.prefill_chunk), len(token_ids)}
+    ends = {*range(start, len(token_ids), runner.prefill_chunk), len(token_ids), pause}
     if not cache.rewinds_anywhere:
         ends.update(checkpoints)
     for run in picture_runs(token_ids) if runner.reads_pictures_whole else ():
@@ -106,11 +108,16 @@ class Reply:
         self._decoding = request.decoding  # its sampling and its limit may change in mid-reply
         self.stop_ids: Collection[int] = chat.stop_ids
         self.sight: PictureSight | None = None
+        self.partings: Collection[int] = ()  # lengths at which later prompts may leave this one
+        self.opening = 0  # the length at which `on_opening` is called
+        self.on_opening: Callable[[], object] = bool
         self._prompt_ids = [*prompt.token_ids, *request.prefix_tokens]
         self._last_choice = self._next_gpu_look = started
         self._step_s = 0.0
         self._vocabulary = 0  # the length of the model's logits, once there are any
-        self._sampler = Sampler(text_tokens(prompt.token_ids), request.decoding.seed)
+        self._sampler = Sampler(
+            text_tokens(prompt.token_ids), request.decoding.seed, request.penalty_window
+        )
         self._bias = LogitBias(request.logit_bias)
         self._constraint = constraint
         self._calls = chat.call_parser(request.offer)
@@ -175,9 +182,15 @@ class Reply:
         def report(end: int) -> None:
             stats = self._measure(prefilled_tokens=end - reused, prefill_s=perf_counter() - began)
             self._tell(PrefillProgress(self._request.id, stats))
+            if end == self.opening:
+                self.on_opening()
 
-        checkpoints = [max(len(prompt_ids) - CHECKPOINT_MARGIN, reused)]
-        return (yield from prefill(self._model, self._stepper, prompt_ids, checkpoints, report))
+        checkpoints = {*self.partings, max(len(prompt_ids) - CHECKPOINT_MARGIN, reused)}
+        return (
+            yield from prefill(
+                self._model, self._stepper, prompt_ids, checkpoints, report, self.opening
+            )
+        )
 
     def _encode_pictures(self, token_ids: Sequence[int]) -> Steps[None]:
         """Run the vision encoder beside the other jobs. Prefill would hold them all up for it."""

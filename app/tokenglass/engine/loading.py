@@ -88,11 +88,9 @@ def _load(
     if not options.context and (description.max_context or 0) > context:
         context = _grown_context(description.max_context or 0, runner, options)
     sight = give_sight(chat, description, files, runner, options) if files else None
-    path = Path(options.model)
-    name = path.name or path.resolve().name
     info = ModelInfo(
-        id=name if path.expanduser().exists() else options.model,
-        name=name,
+        id=options.public_id,
+        name=Path(options.public_id).name,
         source=options.model,
         runner="",
         device="",

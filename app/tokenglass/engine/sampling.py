@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -152,15 +152,22 @@ def _require_numbers(highest: float) -> None:
 class Sampler:
     """Chooses one reply's tokens, with a random generator of its own."""
 
-    def __init__(self, prompt_ids: Iterable[int], seed: int | None) -> None:
+    def __init__(
+        self, prompt_ids: Iterable[int], seed: int | None, window: int | None = None
+    ) -> None:
+        """With a `window`, the repetition penalty counts only that many of the latest tokens."""
         self.seed = random.SystemRandom().randrange(2**31) if seed is None else seed
         self._random = random.Random(self.seed)
-        self.seen = set(prompt_ids)  # the prompt's tokens and the reply's
+        self._latest = deque(prompt_ids, maxlen=window)
+        self.seen = set(self._latest)  # the prompt's tokens and the reply's
         self.counts: Counter[int] = Counter()  # of the reply's alone
 
     def add(self, token_id: int) -> None:
         """Take note of a token that the reply has."""
         self.seen.add(token_id)
+        if self._latest.maxlen is not None:
+            self._latest.append(token_id)
+            self.seen = set(self._latest)
         self.counts[token_id] += 1
 
     def penalised(self, logits: Scores, decoding: Decoding, guesses: Sequence[int]) -> Scores:

@@ -19,12 +19,12 @@ def likely_drafters(name: str, files: ModelFiles, spec: ModelSpec) -> list[str]:
     size = sum(file.stat().st_size for file in files.weights)
     if size < LEAST_MODEL_BYTES:
         return []
-    from tokenglass.models.facts import shape_on_disk  # slow to import
+    from tokenglass.models.facts import details_on_disk  # slow to import
 
     found: dict[str, tuple[float, int]] = {}
     for other in (each for each in models_on_disk() if each.size < size / 2):
         with suppress(*UNREADABLE, ArithmeticError):
-            small = shape_on_disk(other.model)
+            small = details_on_disk(other.model).shape
             difference = abs(small.vocabulary / spec.embedding.vocabulary - 1)
             is_small = small.has_fast_runner and small.active <= MOST_SHARE * spec.active_parameters
             if is_small and difference < VOCABULARY_PADDING:

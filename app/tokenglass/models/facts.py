@@ -32,16 +32,17 @@ class ModelFacts(NamedTuple):
     abilities: tuple[str, ...] = ()
 
 
-class _Found(NamedTuple):
+class Details(NamedTuple):
     shape: Shape
     stored_as: str  # a GGUF file's quantisation
     abilities: tuple[str, ...]
+    family: str
 
 
 def facts_of(local: LocalModel, options: ModelOptions, machine: Machine) -> ModelFacts:
     on_disk = f"{format_bytes(local.size)} on disk"
     try:
-        shape, stored_as, abilities = _read(local)
+        shape, stored_as, abilities, _ = _read(local)
         fit = estimate(shape, options)
     except (*UNREADABLE, ArithmeticError):
         return ModelFacts(on_disk, "Its details can't be read. Loading it will say why.")
@@ -56,24 +57,26 @@ def facts_of(local: LocalModel, options: ModelOptions, machine: Machine) -> Mode
 
 
 @lru_cache(256)
-def _read(local: LocalModel) -> _Found:
+def _read(local: LocalModel) -> Details:
     if local.path.is_file():
         return _read_gguf(local.path)
     config = json.loads((local.path / "config.json").read_bytes())
     abilities = _abilities(_template_in(local.path))
     if _sees_pictures(config):
         abilities += ("pictures",)
-    return _Found(shape_of_config(config, local.size), "", abilities)
+    return Details(
+        shape_of_config(config, local.size), "", abilities, str(config.get("model_type"))
+    )
 
 
-def shape_on_disk(name: str) -> Shape:
-    """Read the sizes of a model that has been downloaded."""
+def details_on_disk(name: str) -> Details:
+    """Read the headers of a model that has been downloaded."""
     files = locate_model(name, lambda _: None, CancelFlag())
     size = sum(file.stat().st_size for file in files.weights)
-    return _read(LocalModel(name, "", files.path, size)).shape
+    return _read(LocalModel(name, "", files.path, size))
 
 
-def _read_gguf(file: Path) -> _Found:
+def _read_gguf(file: Path) -> Details:
     from gguf import LlamaFileType
 
     headers = [read_header(part) for part in gguf_files(file)]
@@ -82,7 +85,8 @@ def _read_gguf(file: Path) -> _Found:
     abilities = _abilities(str(metadata.get("tokenizer.chat_template", "")))
     abilities += ("pictures",) * bool(ModelFiles(file, []).projectors)
     stored_as = names.get(metadata.get("general.file_type", -1), "")
-    return _Found(shape_of_gguf(headers), stored_as, abilities)
+    family = str(metadata.get("general.architecture"))
+    return Details(shape_of_gguf(headers), stored_as, abilities, family)
 
 
 def _template_in(folder: Path) -> str:

@@ -3,7 +3,7 @@
 from tokenglass.core.memory import SHARE_OF_MEMORY, available_memory, held_memory, installed_memory
 from tokenglass.core.settings import ModelOptions
 from tokenglass.models.discovery import UNREADABLE
-from tokenglass.models.facts import shape_on_disk
+from tokenglass.models.facts import details_on_disk
 from tokenglass.models.fit import estimate
 from tokenglass.models.recommendation import PROGRAM_BYTES
 from tokenglass.runners.gpu.verdicts import expected_card
@@ -16,7 +16,7 @@ def memory_share(options: ModelOptions) -> float:
     quantised further or partly left to the CPU, and so be worse or slower than alone.
     """
     try:
-        fit = estimate(shape_on_disk(options.model), options)
+        fit = estimate(details_on_disk(options.model).shape, options)
     except (*UNREADABLE, ArithmeticError):
         return 1.0
     if fit.place and (card := expected_card(options.device, options.names_gpu)):

@@ -13,7 +13,8 @@ from tokenglass.core.errors import GpuFailure
 from tokenglass.kernels.layout import Bytes, Floats
 from tokenglass.runners.codec import Codec
 
-NEWEST_KEPT = 4  # checkpoints; the first is kept too, since it often follows a long file
+NEWEST_KEPT = 4  # checkpoints
+OLDEST_KEPT = 2  # they follow the system turn, a long file, or the place where prompts part
 SLIDING_SLACK = 128  # tokens that a sliding layer keeps beyond its window, for short rewinds
 
 Saved = TypeVar("Saved")
@@ -108,13 +109,19 @@ class KVCache:
         """Make the present length one that `rewind` can return to."""
         if self.length and not (self.rewinds_anywhere or self.is_lost):
             self._checkpoints[self.length] = self.storage.save(self.length)
-            for old in sorted(self._checkpoints)[1:-NEWEST_KEPT]:
+            for old in sorted(self._checkpoints)[OLDEST_KEPT:-NEWEST_KEPT]:
                 del self._checkpoints[old]
 
     def checkpoint_before_pass(self) -> None:
         """Keep the present state until the next such call: a pass may be a draft, or be stopped."""
         if self.length:
             self._before_pass = {self.length: self.storage.save(self.length)}
+
+    def reach(self, length: int) -> int:
+        """Return about how many tokens a copy would keep if it were rewound to `length`."""
+        if length >= self.length or self.rewinds_anywhere or self.storage.reaches(length):
+            return min(length, self.length)
+        return max((at for at in self._checkpoints if at <= length), default=0)
 
     def rewind(self, length: int) -> int:
         """Keep at most `length` tokens, and return how many were kept."""

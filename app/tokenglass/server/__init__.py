@@ -1,1 +1,1 @@
-"""The local API, in the shapes of OpenAI's and Anthropic's."""
+"""The local API, in the shapes of OpenAI's, Anthropic's and Ollama's."""

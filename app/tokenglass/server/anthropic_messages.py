@@ -1,23 +1,33 @@
 """Anthropic's Messages API."""
 
+import base64
 from collections.abc import AsyncIterator, Iterator
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import Field
 
+from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import Stats
+from tokenglass.core.messages import Document
 from tokenglass.core.tools import arguments_of, as_json
+from tokenglass.documents.reading import Reader
 from tokenglass.server.bodies import translated_request
 from tokenglass.server.errors import ApiError
-from tokenglass.server.parts import Json, Reply, named_event
-from tokenglass.server.shapes import CallBody, Loose, Text, invalid, objects_in, unsupported
+from tokenglass.server.parts import Exchange, Json, Reply, named_event
+from tokenglass.server.shapes import CallBody, Loose, Text, invalid, objects_in
 
+# Claude Code begins its system prompt with such a line, which differs in each conversation.
+BILLING_LINE = "x-anthropic-billing-header:"
+WITHOUT_EFFECT = """metadata cache_control context_management service_tier speed diagnostics
+safeguards billing_policy inference_geo fallbacks server_timeout_minutes"""
 CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 OWN_NAMES = {
     "messages": "messages",
     "stop": "stop_sequences",
     "tools": "tools",
+    "reasoning_effort": "output_config.effort",
     "response_format": "output_config.format",
 }
 
@@ -48,12 +58,11 @@ class Thinking(Loose):
 
 class OutputConfig(Loose):
     format: dict[str, Any] | None = None
+    effort: Any = None
 
 
 class MessagesBody(CallBody):
-    ignored = frozenset(
-        {"metadata", "cache_control", "context_management", "service_tier", "speed", "diagnostics"}
-    )
+    ignored = frozenset(WITHOUT_EFFECT.split())
 
     model: Text = ""
     messages: list[Turn] = Field(min_length=1)
@@ -64,7 +73,7 @@ class MessagesBody(CallBody):
     top_p: Any = None
     top_k: Any = None
     stop_sequences: Any = None
-    tools: list[OfferedTool] = []  # noqa: RUF012
+    tools: list[OfferedTool] = []  # noqa: RUF012  (Anthropic's own, with a type, are passed over)
     tool_choice: ToolChoice = ToolChoice()
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()
@@ -72,21 +81,23 @@ class MessagesBody(CallBody):
     def as_openai(self) -> Json:
         choice = self.tool_choice
         wanted = self.output_config.format
-        turns = [Turn(role="system", content=self.system)] if self.system else []
+        is_off = self.thinking.type == "disabled"
+        system = [*_without_billing(objects_in(self.system, "system", "text"))]
+        turns = [Turn(role="system", content=system)] if system else []
         return self.model_dump(include={"max_tokens", "temperature", "top_p", "top_k"}) | {
             "messages": [entry for turn in [*turns, *self.messages] for entry in _entries(turn)],
             "continue_final_message": True,
             "stop": self.stop_sequences,
-            "tools": [*map(_function, self.tools)],
+            "tools": [_function(each) for each in self.tools if each.type in (None, "custom")],
             "tool_choice": CHOICES.get(choice.type) or {"function": {"name": choice.name}},
             "parallel_tool_calls": not choice.disable_parallel_tool_use,
-            "reasoning_effort": "none" if self.thinking.type == "disabled" else None,
+            "reasoning_effort": "none" if is_off else self.output_config.effort,
             "thinking_budget": self.thinking.budget_tokens,
             "response_format": wanted and {"type": wanted.get("type"), "json_schema": wanted},
         }
 
 
-class Messages:
+class Messages(Exchange):
     def __init__(self, content: bytes) -> None:
         body = MessagesBody.parse(content)
         self.request = translated_request(body.as_openai(), OWN_NAMES)
@@ -110,7 +121,7 @@ class Messages:
     async def _events(self, reply: Reply) -> AsyncIterator[Json]:
         yield {"type": "message_start", "message": self._message(reply)}
         async for part in reply.parts():
-            events: list[Json] = []
+            events: list[Json] = [{"type": "ping"}] if part.is_empty else []
             if part.reasoning and self.request.decoding.thinking:  # or its client expects none
                 events += self._write({"type": "thinking", "signature": ""}, part.reasoning)
             if part.text:
@@ -171,8 +182,6 @@ def _usage(stats: Stats) -> Json:
 
 
 def _function(tool: OfferedTool) -> Json:
-    if tool.type not in (None, "custom"):
-        raise unsupported(f"tools of the type {tool.type}")
     function = tool.model_dump(include={"name", "description", "strict"})
     return {"type": "function", "function": function | {"parameters": tool.input_schema}}
 
@@ -184,7 +193,7 @@ def _entries(turn: Turn) -> Iterator[Json]:
         match block.get("type"):
             case "tool_result":
                 inner = objects_in(block.get("content") or "", "content", "text")
-                content = [*map(_part, inner)]
+                content = [part for each in inner for part in _parts(each)]
                 yield {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": content}
             case "tool_use":
                 function = {
@@ -195,15 +204,45 @@ def _entries(turn: Turn) -> Iterator[Json]:
             case "thinking" | "redacted_thinking":
                 entry["reasoning_content"] += str(block.get("thinking", ""))
             case _:
-                entry["content"].append(_part(block))
+                entry["content"] += _parts(block)
     if entry["content"] or turn.role == "assistant" or not blocks:
         yield entry
 
 
-def _part(block: Json) -> Json:
-    if block.get("type") != "image":
-        return block
-    source = block.get("source")
-    if not (isinstance(source, dict) and source.get("type") == "base64"):
-        raise invalid("source", "a picture must come as base64, since Tokenglass fetches none")
-    return {"type": "image_url", "image_url": f"data:;base64,{source.get('data')}"}
+def _without_billing(blocks: list[Json]) -> Iterator[Json]:
+    for block in blocks:
+        text = block.get("text")
+        if isinstance(text, str) and text.startswith(BILLING_LINE):
+            text = text.partition("\n")[2]
+        if text != "":
+            yield block | {"text": text}
+
+
+def _parts(block: Json) -> list[Json]:
+    """Put a block of content into OpenAI's parts. A document becomes its text."""
+    kind = block.get("type")
+    if kind not in ("image", "document"):
+        return [block]
+    given = block.get("source")
+    source = given if isinstance(given, dict) else {}
+    title, data = str(block.get("title") or "document"), str(source.get("data"))
+    match kind, source.get("type"):
+        case "image", "base64":
+            return [{"type": "image_url", "image_url": f"data:;base64,{data}"}]
+        case "document", "content":
+            inner = objects_in(source.get("content"), "source", "text")
+            return [part for each in inner for part in _parts(each)]
+        case "document", "text" | "base64":
+            text = data if source["type"] == "text" else _text_of_file(data)
+            texts = Document(title, text).prompt_text, block.get("context")
+            return [{"type": "text", "text": each} for each in texts if each]
+    raise invalid("source", f"the {kind} must come in the call, since Tokenglass fetches none")
+
+
+@lru_cache(4)  # each later turn of a chat has the file again
+def _text_of_file(encoded: str) -> str:
+    try:
+        with Reader() as reader:
+            return reader.read(base64.b64decode(encoded), "The document").text
+    except (TokenglassError, ValueError) as error:
+        raise invalid("source", str(error).rstrip(".")) from error

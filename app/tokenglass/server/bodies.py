@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from tokenglass.core.messages import Message
 from tokenglass.core.openai_messages import MessageError, from_openai
@@ -26,6 +26,7 @@ from tokenglass.server.errors import ApiError
 from tokenglass.server.shapes import (
     OPENAI_LABELS,
     CallBody,
+    KeepAlive,
     Loose,
     Shape,
     Text,
@@ -35,6 +36,9 @@ from tokenglass.server.shapes import (
 
 MAX_TOP_LOGPROBS = 20
 MOST_STOPS, LONGEST_STOP = 16, 256
+USUAL_PENALTY_WINDOW = 64  # of repeat_penalty, in llama.cpp and Ollama
+# Hints that no local model takes, and wishes about speed or storage.
+WITHOUT_EFFECT = {"store", "verbosity", "prediction", "cache_prompt", "id_slot"}
 IDLE: dict[str, list[object]] = {
     "n": [1],
     "best_of": [1],
@@ -43,7 +47,6 @@ IDLE: dict[str, list[object]] = {
     "parallel_tool_calls": [True],
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
-    "verbosity": ["medium"],
     "echo": [False],
     "suffix": [""],
 }
@@ -53,6 +56,8 @@ TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 Penalty = Annotated[float, Field(ge=-MAX_PENALTY, le=MAX_PENALTY)]
 TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]  # JSON's keys are strings
 Bias = Annotated[float, Field(ge=-100, le=100)]
+Limit = Annotated[int, BeforeValidator(lambda n: NO_LIMIT if n == -1 else n), Field(ge=1)]
+RepeatPenalty = Annotated[float, Field(ge=0.01, le=100)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
@@ -80,9 +85,8 @@ class ResponseFormat(Loose):
     json_schema: NamedSchema | None = None
 
 
-class StreamOptions(Shape):
+class StreamOptions(Loose):
     include_usage: bool | None = None
-    include_obfuscation: bool | None = None
 
 
 class TemplateOptions(Shape):
@@ -90,19 +94,22 @@ class TemplateOptions(Shape):
 
 
 class Body(CallBody):
-    ignored = OPENAI_LABELS | {"store"}
+    ignored = OPENAI_LABELS | WITHOUT_EFFECT
     idle = IDLE
     usual_limit: ClassVar[int] = NO_LIMIT
 
     model: Text = ""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    max_tokens: int | None = Field(None, ge=1)
+    keep_alive: KeepAlive | None = None
+    max_tokens: Limit | None = None
     temperature: float = Field(1, ge=0, le=100)
     top_p: float = Field(1, ge=0, le=1)
     top_k: int = Field(0, ge=-1)
     min_p: float = Field(0, ge=0, le=1)
-    repetition_penalty: float = Field(1, ge=0.01, le=100)
+    repetition_penalty: RepeatPenalty = 1
+    repeat_penalty: RepeatPenalty | None = None
+    repeat_last_n: int = Field(USUAL_PENALTY_WINDOW, ge=-1, le=NO_LIMIT)
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
     logit_bias: dict[TokenId, Bias] = Field({}, fail_fast=True)
@@ -121,7 +128,7 @@ class Body(CallBody):
             top_k=max(self.top_k, 0),
             top_p=self.top_p,
             min_p=self.min_p,
-            repetition_penalty=self.repetition_penalty,
+            repetition_penalty=self.repeat_penalty or self.repetition_penalty,
             frequency_penalty=self.frequency_penalty,
             presence_penalty=self.presence_penalty,
             max_tokens=limit or self.max_tokens or self.usual_limit,
@@ -131,18 +138,23 @@ class Body(CallBody):
             loop_guard=self.loop_guard,
         )
 
+    def _penalty_window(self) -> int | None:
+        return self.repeat_last_n if self.repeat_penalty and self.repeat_last_n >= 0 else None
+
     def _bias(self) -> dict[int, float]:
         return {int(token_id): amount for token_id, amount in self.logit_bias.items()}
 
 
 class ChatBody(Body):
     messages: list[Any] = Field(min_length=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: Limit | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     reasoning_effort: Effort | None = None
     thinking_budget: int = Field(NO_LIMIT, ge=0)
     chat_template_kwargs: TemplateOptions = TemplateOptions()
+    enable_thinking: bool | None = None
+    truncation: Literal["auto", "disabled"] = "disabled"
     continue_final_message: bool = False
     add_generation_prompt: bool = True
     tools: list[OfferedTool] = Field([], max_length=MAX_TOOLS)
@@ -159,9 +171,9 @@ class ChatBody(Body):
         if self.top_logprobs and not self.logprobs:
             raise ApiError(400, "top_logprobs needs logprobs.", "invalid_value", "top_logprobs")
         prefix = messages.pop().text if continues else ""
-        thinking = self.chat_template_kwargs.enable_thinking
-        if thinking is None:
-            thinking = self.reasoning_effort != "none"
+        switches = self.chat_template_kwargs.enable_thinking, self.enable_thinking
+        thinking = next((on for on in switches if on is not None), self.reasoning_effort != "none")
+        has_question = any(each.role == "user" for each in messages) and messages[-1].awaits_reply
         decoding = self._decoding(self.max_completion_tokens, thinking)
         effort = NEAREST_EFFORT.get(self.reasoning_effort or "none", self.reasoning_effort or "")
         return Request(
@@ -169,7 +181,8 @@ class ChatBody(Body):
             replace(decoding, thinking_budget=self.thinking_budget, reasoning_effort=effort),
             top_logprobs=self.top_logprobs if self.logprobs else None,
             logit_bias=self._bias(),
-            allow_truncation=False,
+            penalty_window=self._penalty_window(),
+            allow_truncation=self.truncation == "auto" and has_question,
             prefix_text=(prefix, ""),
             offer=self._offer(),
             schema=self._schema(),
@@ -233,6 +246,7 @@ class CompletionBody(Body):
             self._decoding(),
             top_logprobs=self.logprobs,
             logit_bias=self._bias(),
+            penalty_window=self._penalty_window(),
             raw_prompt=prompt,
         )
 

@@ -1,4 +1,4 @@
-"""Refusals, in OpenAI's shape or Anthropic's."""
+"""Refusals, in the shape of OpenAI, Anthropic or Ollama."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ ANTHROPIC_KINDS = KINDS | {
     413: "request_too_large",
 }
 ANTHROPIC_PATH = "/v1/messages"
+OLLAMA_PATH = "/api/"
 RETRY_AFTER_S = "2"
 
 
@@ -36,10 +37,20 @@ class ApiError(Exception):
         kind = ANTHROPIC_KINDS.get(self.status, "api_error")
         return {"type": "error", "error": {"type": kind, "message": lead + error["message"]}}
 
+    @property
+    def ollama_body(self) -> dict[str, Any]:
+        return {"error": self.body["error"]["message"]}
+
     def response(self, path: str = "") -> JSONResponse:
         headers = {"Retry-After": RETRY_AFTER_S} if self.status in (429, 503) else None
         body = self.anthropic_body if path.startswith(ANTHROPIC_PATH) else self.body
+        body = self.ollama_body if path.startswith(OLLAMA_PATH) else body
         return JSONResponse(body, self.status, headers)
+
+
+def interrupted() -> ApiError:
+    message = "The call was dropped, the model was closed, or the server stopped."
+    return ApiError(503, message, "interrupted")
 
 
 def too_long(context: int, cause: str) -> ApiError:

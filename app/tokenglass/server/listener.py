@@ -8,13 +8,14 @@ import threading
 
 import uvicorn
 
-from tokenglass.backends.host import ModelHost
 from tokenglass.core.endpoints import is_loopback
 from tokenglass.core.errors import TokenglassError, first_line
 from tokenglass.core.settings import USUAL_PARALLEL
 from tokenglass.server.access import Access
+from tokenglass.server.calls import CallLog
 from tokenglass.server.request_queue import RequestQueue
 from tokenglass.server.routes import Routes
+from tokenglass.server.served import ServedModels
 
 GRACE_S = 1
 MOST_CONNECTIONS = 512
@@ -24,15 +25,21 @@ class Listener:
     """It takes its port at once. Calls wait there until `start`."""
 
     def __init__(
-        self, model_host: ModelHost, access: Access, port: int, parallel: int = USUAL_PARALLEL
+        self,
+        models: ServedModels,
+        access: Access,
+        port: int,
+        parallel: int = USUAL_PARALLEL,
+        log: CallLog | None = None,
     ) -> None:
-        self._socket = _bind(access, port)
+        self._access = access
+        self._sockets = [_bind(access, port)]
         host = f"[{access.host}]" if ":" in access.host else access.host
-        self.url = f"http://{host}:{self._socket.getsockname()[1]}/v1"
-        self._queue = RequestQueue(model_host, parallel)
+        self.url = f"http://{host}:{self._sockets[0].getsockname()[1]}/v1"
+        self._queue = RequestQueue(models.host, parallel)
         self._stopping = threading.Event()
         config = uvicorn.Config(
-            access.guard(Routes(model_host, self._queue).app),
+            access.guard(Routes(models, self._queue, log or CallLog()).app),
             loop="asyncio",
             http="h11",
             ws="none",
@@ -47,6 +54,10 @@ class Listener:
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), daemon=True)
 
+    def also_take(self, port: int) -> None:
+        """Listen on another port too. Call it before `start`."""
+        self._sockets.append(_bind(self._access, port))
+
     def start(self) -> None:
         self._thread.start()
 
@@ -55,10 +66,11 @@ class Listener:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(2 * GRACE_S)
-        self._socket.close()
+        for each in self._sockets:
+            each.close()
 
     async def _run(self) -> None:
-        serving = asyncio.create_task(self._server.serve([self._socket]))
+        serving = asyncio.create_task(self._server.serve(self._sockets))
         while not (self._stopping.is_set() or serving.done()):
             await asyncio.sleep(0.1)
         self._queue.close()

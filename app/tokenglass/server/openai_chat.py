@@ -9,15 +9,16 @@ from tokenglass.core.openai_messages import call_as_openai
 from tokenglass.core.trace import MIN_LOGPROB
 from tokenglass.server.bodies import ChatBody, CompletionBody
 from tokenglass.server.errors import ApiError
-from tokenglass.server.parts import Json, Part, Reply
+from tokenglass.server.parts import Exchange, Json, Part, Reply
 
 
-class Completion:
+class Completion(Exchange):
     def __init__(self, shape: type[ChatBody | CompletionBody], content: bytes) -> None:
         body = shape.parse(content)
         request = self.request = body.request()
         self.model = body.model
         self.streams = body.stream
+        self.keep_alive_s = body.keep_alive
         self._with_usage = body.stream_options.include_usage
         self._is_chat = request.raw_prompt is None
         self._created = int(time.time())
@@ -25,14 +26,7 @@ class Completion:
         self._calls_sent = 0
 
     async def whole(self, reply: Reply) -> Json:
-        parts = [part async for part in reply.parts()]
-        joined = Part(
-            "".join(part.text for part in parts),
-            "".join(part.reasoning for part in parts),
-            [call for part in parts for call in part.calls],
-            [token for part in parts for token in part.logprobs],
-            parts[-1].reason,
-        )
+        joined = await reply.joined()
         choice = self._choice(
             joined, "message", role="assistant", content=None if joined.calls else ""
         )
@@ -45,7 +39,8 @@ class Completion:
                 opening = self._choice(Part(), "delta", role="assistant", content="")
                 yield _event(self._wrapped(reply, kind, [opening]))
             async for part in reply.parts():
-                yield _event(self._wrapped(reply, kind, [self._choice(part, "delta")]))
+                empty = {"content": ""} if part.is_empty else {}
+                yield _event(self._wrapped(reply, kind, [self._choice(part, "delta", **empty)]))
         except ApiError as error:
             yield _event(error.body)
             return
@@ -65,8 +60,11 @@ class Completion:
     def _choice(self, part: Part, holder: str, **said: str | None) -> Json:
         choice: Json = {"index": 0, "finish_reason": part.reason, "logprobs": None}
         if part.logprobs or (self.request.top_logprobs is not None and holder == "message"):
-            write = _chat_logprobs if self._is_chat else self._completion_logprobs
-            choice["logprobs"] = write(part.logprobs)
+            choice["logprobs"] = (
+                {"content": token_logprobs(part.logprobs)}
+                if self._is_chat
+                else self._completion_logprobs(part.logprobs)
+            )
         if not self._is_chat:
             return choice | {"text": part.text}
         calls = [call_as_openai(call) for call in part.calls]
@@ -93,12 +91,11 @@ class Completion:
         }
 
 
-def _chat_logprobs(tokens: list[Sequence[Logprob]]) -> Json:
-    entries = [
+def token_logprobs(tokens: list[Sequence[Logprob]]) -> list[Json]:
+    return [
         _entry(own) | {"top_logprobs": [*map(_entry, top_logprobs)]}
         for own, *top_logprobs in tokens
     ]
-    return {"content": entries}
 
 
 def _entry(logprob: Logprob) -> Json:

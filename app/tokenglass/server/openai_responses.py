@@ -8,12 +8,14 @@ from tokenglass.core.messages import ToolCall
 from tokenglass.core.requests import new_id
 from tokenglass.server.bodies import translated_request
 from tokenglass.server.errors import ApiError
-from tokenglass.server.parts import Json, Reply, named_event
+from tokenglass.server.parts import Exchange, Json, Reply, named_event
+from tokenglass.server.responses_tools import FlatTools, function_of
 from tokenglass.server.shapes import OPENAI_LABELS, CallBody, Loose, Text, objects_in, unsupported
 
 MOST_KEPT = 64
 MOST_KEPT_BYTES = 64 * 2**20
 TEXT_PARTS = {"message": "output_text", "reasoning": "reasoning_text"}
+SUMMARY = {"type": "summary_text", "text": ""}
 OWN_NAMES = {
     "messages": "input",
     "max_tokens": "max_output_tokens",
@@ -32,8 +34,8 @@ class TextOptions(Loose):
 
 
 class ResponsesBody(CallBody):
-    ignored = OPENAI_LABELS | {"include", "stream_options", "client_metadata"}
-    idle: ClassVar = {"background": [False], "truncation": ["disabled"], "top_logprobs": [0]}
+    ignored = OPENAI_LABELS | {"include", "stream_options", "client_metadata", "max_tool_calls"}
+    idle: ClassVar = {"background": [False], "top_logprobs": [0]}
 
     model: Text = ""
     input: Any
@@ -42,6 +44,7 @@ class ResponsesBody(CallBody):
     store: bool = True
     stream: bool = False
     max_output_tokens: Any = None
+    truncation: Any = None
     temperature: Any = None
     top_p: Any = None
     tools: list[dict[str, Any]] = []  # noqa: RUF012
@@ -50,18 +53,19 @@ class ResponsesBody(CallBody):
     reasoning: Reasoning = Reasoning()
     text: TextOptions = TextOptions()
 
-    def as_openai(self, items: list[Json]) -> Json:
-        for tool in self.tools:
-            if tool.get("type") != "function":
-                raise unsupported(f"tools of the type {tool.get('type')}")
+    def as_openai(self, items: list[Json], tools: FlatTools) -> Json:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         choice = self.tool_choice
         wanted = self.text.format
-        return self.model_dump(include={"temperature", "top_p", "parallel_tool_calls"}) | {
+        return self.model_dump(
+            include={"temperature", "top_p", "parallel_tool_calls", "truncation"}
+        ) | {
             "messages": [*system, *_entries(items)],
             "max_tokens": self.max_output_tokens,
-            "tools": [{"type": "function", "function": tool} for tool in self.tools],
-            "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
+            "tools": tools.as_functions(),
+            "tool_choice": {"function": function_of(choice)}
+            if isinstance(choice, dict)
+            else choice,
             "reasoning_effort": self.reasoning.effort,
             "response_format": wanted
             and {"type": wanted.get("type"), "json_schema": wanted if "schema" in wanted else None},
@@ -69,7 +73,7 @@ class ResponsesBody(CallBody):
 
 
 class Conversations:
-    """The latest responses' items, for `previous_response_id`. They never reach the disk."""
+    """The latest responses' items, for later calls to refer to. They never reach the disk."""
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[list[Json], int]] = {}  # with their size
@@ -80,6 +84,18 @@ class Conversations:
             raise ApiError(404, message, "previous_response_not_found", "previous_response_id")
         return found
 
+    def resolved(self, items: list[Json]) -> list[Json]:
+        """Put the item itself in the place of each reference to one."""
+        known: dict[str, Json] = {}
+        if any(map(_is_reference, items)):
+            kept = (item for each, _ in [*self._kept.values()] for item in each)
+            known = {str(item.get("id")): item for item in kept}
+        try:
+            return [known[str(each.get("id"))] if _is_reference(each) else each for each in items]
+        except KeyError as error:
+            message = f"The item {str(error)[:100]} is no longer kept. Send it whole."
+            raise ApiError(404, message, "item_not_found", "input") from None
+
     def keep(self, response_id: str, items: list[Json], size: int) -> None:
         kept = self._kept
         kept[response_id] = items, size
@@ -87,16 +103,17 @@ class Conversations:
             del kept[next(iter(kept))]
 
 
-class Responses:
+class Responses(Exchange):
     def __init__(self, conversations: Conversations, content: bytes) -> None:
         body = self._body = ResponsesBody.parse(content)
         self._conversations = conversations
         previous = body.previous_response_id
         earlier, size = conversations.find(previous) if previous else ([], 0)
         given = [{"role": "user", "content": body.input}] if type(body.input) is str else body.input
-        self._input = [*earlier, *objects_in(given, "input", "")]
+        self._input = [*earlier, *conversations.resolved(objects_in(given, "input", ""))]
         self._size = size + len(content)
-        self.request = translated_request(body.as_openai(self._input), OWN_NAMES)
+        self._tools = FlatTools(body.tools)
+        self.request = translated_request(body.as_openai(self._input, self._tools), OWN_NAMES)
         self.model = body.model
         self.streams = body.stream
         self._id = f"resp_{self.request.id}"
@@ -118,7 +135,9 @@ class Responses:
                 number += 1
         except ApiError as error:
             self._status = "failed"
-            cause = {"code": "server_error", "message": str(error)}
+            is_too_long = error.body["error"]["code"] == "context_length_exceeded"
+            code = "context_length_exceeded" if is_too_long else "server_error"  # Codex acts on it
+            cause = {"code": code, "message": str(error)}
             failure = {"response": self._response(reply) | {"error": cause}} | error.body
             yield named_event({"type": "response.failed", "sequence_number": number} | failure)
 
@@ -127,6 +146,8 @@ class Responses:
             yield {"type": f"response.{kind}", "response": self._response(reply)}
         async for part in reply.parts():
             events = [*self._write("reasoning", part.reasoning), *self._write("message", part.text)]
+            if part.is_empty:
+                events.append({"type": "response.in_progress", "response": self._response(reply)})
             for call in part.calls:
                 events += self._call(call)
             if part.reason:
@@ -152,8 +173,15 @@ class Responses:
             self._open = self._output[-1]
             self._open["content"] = [dict(part)]
             yield self._about_item("content_part.added", content_index=0, part=part)
+            yield from self._about_summary("part.added", part=SUMMARY)
         self._open["content"][0]["text"] += text
         yield self._about_item(f"{part['type']}.delta", content_index=0, delta=text, logprobs=[])
+        yield from self._about_summary("text.delta", delta=text)
+
+    def _about_summary(self, kind: str, **fields: object) -> Iterator[Json]:
+        """Give the reasoning as its own summary too, since many clients show nothing else."""
+        if self._output[-1]["type"] == "reasoning":
+            yield self._about_item(f"reasoning_summary_{kind}", summary_index=0, **fields)
 
     def _close(self, status: str = "completed") -> Iterator[Json]:
         if item := self._open:
@@ -164,17 +192,20 @@ class Responses:
                 f"{part['type']}.done", content_index=0, text=part["text"], logprobs=[]
             )
             yield self._about_item("content_part.done", content_index=0, part=part)
+            if item["type"] == "reasoning":
+                item["summary"] = [SUMMARY | {"text": part["text"]}]
+                yield from self._about_summary("text.done", text=part["text"])
+                yield from self._about_summary("part.done", part=item["summary"][0])
             yield self._about_item("output_item.done", item=item)
 
     def _call(self, call: ToolCall) -> Iterator[Json]:
         yield from self._close()
-        item = {"type": "function_call", "id": new_id(), "call_id": call.id, "name": call.name}
-        yield self._add(item | {"arguments": "", "status": "in_progress"})
-        self._output[-1] |= {"arguments": call.arguments, "status": "completed"}
-        yield self._about_item("function_call_arguments.delta", delta=call.arguments)
-        yield self._about_item(
-            "function_call_arguments.done", name=call.name, arguments=call.arguments
-        )
+        item = self._tools.item_for(call) | {"id": new_id(), "status": "completed"}
+        key = "arguments" if "arguments" in item else "input"
+        yield self._add(item | {key: "", "status": "in_progress"})
+        self._output[-1] = item
+        yield self._about_item(f"{item['type']}_{key}.delta", delta=item[key])
+        yield self._about_item(f"{item['type']}_{key}.done", name=item["name"], **{key: item[key]})
         yield self._about_item("output_item.done", item=self._output[-1])
 
     def _add(self, item: Json) -> Json:
@@ -231,11 +262,15 @@ def _entries(items: list[Json]) -> list[Json]:
             case "message":
                 entries.append({"role": item.get("role"), "content": _parts(item.get("content"))})
             case "reasoning":
-                texts = (str(part.get("text", "")) for part in _parts(item.get("content") or []))
+                texts = (
+                    str(part.get("text", ""))
+                    for part in _parts(item.get("content") or item.get("summary") or [])
+                )
                 assistant()["reasoning_content"] += "".join(texts)
-            case "function_call":
-                assistant()["tool_calls"].append({"id": item.get("call_id"), "function": item})
-            case "function_call_output":
+            case "function_call" | "custom_tool_call":
+                call = {"id": item.get("call_id"), "function": function_of(item)}
+                assistant()["tool_calls"].append(call)
+            case "function_call_output" | "custom_tool_call_output":
                 content = _parts(item.get("output"))
                 entries.append(
                     {"role": "tool", "tool_call_id": item.get("call_id"), "content": content}
@@ -243,6 +278,10 @@ def _entries(items: list[Json]) -> list[Json]:
             case other:
                 raise unsupported(f"input of the type {other}")
     return entries
+
+
+def _is_reference(item: Json) -> bool:
+    return item.get("type") == "item_reference" or item.keys() == {"id"}
 
 
 def _parts(content: object) -> list[Json]:

@@ -1,16 +1,20 @@
-"""Calls wait in a queue, and go to the model a few at a time."""
+"""Calls wait in a queue, and go to their models a few at a time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from tokenglass.backends.host import ModelHost
-from tokenglass.backends.pool import Model
-from tokenglass.core.events import Event, Failed, Finished
+from tokenglass.core.backend import Backend, Channel
+from tokenglass.core.events import Event, Finished
+from tokenglass.core.messages import noting_pictures, showing_pictures
 from tokenglass.core.requests import Request
-from tokenglass.core.steps import Priority
-from tokenglass.server.errors import ApiError, too_long
+from tokenglass.core.steps import Priority, Steps
+from tokenglass.server.calls import CallRecord
+from tokenglass.server.errors import ApiError, interrupted
+from tokenglass.server.parts import Exchange, Reply
+from tokenglass.server.served import Served
 
 MAX_REQUESTS = 32  # that wait, or are being answered
 
@@ -23,26 +27,31 @@ class RequestQueue:
         self.is_closed = False
 
     def join(
-        self, model: Model, request: Request, leaving: Callable[[], Awaitable[None]]
-    ) -> AsyncIterator[Event]:
+        self,
+        model: Served,
+        exchange: Exchange,
+        keep_alive_s: float,
+        record: CallRecord,
+        leaving: Callable[[], Awaitable[None]],
+    ) -> Reply:
         """`leaving` returns when the client has gone. A slow reader holds nobody up."""
         if self.is_closed:
-            raise _interrupted()
+            raise interrupted()
         if len(self._calls) >= MAX_REQUESTS:
             raise ApiError(429, f"{MAX_REQUESTS} calls are waiting already.", "queue_full")
-        events: asyncio.Queue[Event] = asyncio.Queue()
-        call = asyncio.create_task(self._take_turn(model, request, events))
+        reply = Reply(model.id, record)
+        call = asyncio.create_task(self._take_turn(model, exchange, keep_alive_s, reply))
         watch = asyncio.ensure_future(leaving())
 
         def end(_: object) -> None:
             watch.cancel()
             self._calls.discard(call)
-            events.put_nowait(Finished(request.id, "cancelled", None))  # unread, if it had ended
+            reply.hear(Finished("", "cancelled", None))  # unread, if it had ended
 
         self._calls.add(call)
         watch.add_done_callback(lambda _: call.cancel())
         call.add_done_callback(end)
-        return _until_closed(events, model.info.context)
+        return reply
 
     def close(self) -> None:
         self.is_closed = True
@@ -50,16 +59,20 @@ class RequestQueue:
             call.cancel()
 
     async def _take_turn(
-        self, model: Model, request: Request, events: asyncio.Queue[Event]
+        self, model: Served, exchange: Exchange, keep_alive_s: float, reply: Reply
     ) -> None:
         loop = asyncio.get_running_loop()
 
         def tell(event: Event) -> None:
             with suppress(RuntimeError):  # the server has stopped
-                loop.call_soon_threadsafe(events.put_nowait, event)
+                loop.call_soon_threadsafe(reply.hear, event)
+
+        def write(backend: Backend, channel: Channel) -> Steps[None]:
+            reply.begin(backend.info.context)
+            return backend.reply(request_for(backend, exchange), channel)
 
         async with self._turn:
-            job = self._host.reply(model, replace(request, priority=Priority.API), tell)
+            job = self._host.call(model.options, keep_alive_s, write, tell)
             try:
                 with suppress(Exception):  # its final event says what went wrong
                     await asyncio.wrap_future(job.future)
@@ -67,21 +80,10 @@ class RequestQueue:
                 job.cancel()
 
 
-async def _until_closed(events: asyncio.Queue[Event], context: int) -> AsyncIterator[Event]:
-    while True:
-        event = await events.get()
-        if isinstance(event, Failed):
-            if event.too_long:
-                raise too_long(context, event.message)
-            if event.refused:
-                raise ApiError(400, event.message, "invalid_value")
-            raise ApiError(500, event.message)
-        if isinstance(event, Finished) and event.reason == "cancelled":
-            raise _interrupted()
-        yield event
-        if isinstance(event, Finished):
-            return
-
-
-def _interrupted() -> ApiError:
-    return ApiError(503, "The model was closed, or the server stopped.", "interrupted")
+def request_for(backend: Backend, exchange: Exchange) -> Request:
+    """Suit a call's request to the model, now that it is known what that can do."""
+    request, info = exchange.request, backend.info
+    messages = (noting_pictures if info.why_blind else showing_pictures)(request.messages)
+    # A client that counts on more context than there is must hear of it, and not lose messages.
+    may_cut = request.allow_truncation and exchange.least_context <= info.context
+    return replace(request, messages=messages, allow_truncation=may_cut, priority=Priority.API)

@@ -1,8 +1,7 @@
 """The API's routes."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from threading import Event as CancelFlag
 
@@ -10,140 +9,214 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as Call
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from tokenglass.backends.host import ModelHost
-from tokenglass.backends.pool import Model
-from tokenglass.core.errors import Cancelled, ContextError, PromptError, first_line
-from tokenglass.core.events import ModelInfo, PrefillProgress
+from tokenglass.backends.pool import Work
+from tokenglass.core.backend import Backend, Channel
+from tokenglass.core.errors import (
+    Cancelled,
+    ContextError,
+    PromptError,
+    TokenglassError,
+    first_line,
+)
+from tokenglass.core.steps import Result, Steps, at_once, in_thread
 from tokenglass.core.units import format_bytes
 from tokenglass.documents.embedding_models import API_MODEL, EmbeddingModel
 from tokenglass.server.anthropic_messages import Messages
 from tokenglass.server.bodies import ChatBody, CompletionBody
-from tokenglass.server.errors import ApiError, too_long
+from tokenglass.server.calls import CallLog, CallRecord
+from tokenglass.server.embeddings import ollama_embeddings, openai_embeddings
+from tokenglass.server.errors import ApiError, interrupted, too_long
+from tokenglass.server.listings import OLLAMA_VERSION, Listing
+from tokenglass.server.ollama import GenerateBody, Ollama, OllamaChatBody
 from tokenglass.server.openai_chat import Completion
-from tokenglass.server.openai_embeddings import embeddings
 from tokenglass.server.openai_responses import Conversations, Responses
-from tokenglass.server.parts import Exchange, Json, Reply
-from tokenglass.server.request_queue import RequestQueue
+from tokenglass.server.parts import Exchange, Json
+from tokenglass.server.request_queue import RequestQueue, request_for
+from tokenglass.server.served import Served, ServedModels
+from tokenglass.server.shapes import CallBody, Text
 from tokenglass.text.prompt import refuse_oversized, with_instructions
 
 MOST_BODY_BYTES = 32 * 2**20
-KEEP_ALIVE_S = 10
-NO_MODEL = "No local model is loaded in Tokenglass. A server's, or llama.cpp's, is not served."
+Handler = Callable[[Call], Awaitable[Response]]
+Embed = Callable[[EmbeddingModel, bytes, CancelFlag], Json]
+
+
+class ShowBody(CallBody):
+    ignored = frozenset({"verbose", "options", "system", "template"})
+
+    model: Text = ""
+    name: Text = ""  # the same, in older clients
 
 
 class Routes:
-    def __init__(self, host: ModelHost, queue: RequestQueue) -> None:
-        self._host = host
-        self._embedding_model = EmbeddingModel(API_MODEL)
+    def __init__(self, models: ServedModels, queue: RequestQueue, log: CallLog) -> None:
+        self._models = models
         self._queue = queue
-        self._started = int(time.time())
+        self._log = log
+        self._embedding_model = EmbeddingModel(API_MODEL)
         self._embedding = asyncio.Lock()
-        posts: dict[str, Callable[[Call], Awaitable[Response]]] = {
-            "chat/completions": partial(self._answer, partial(Completion, ChatBody)),
-            "completions": partial(self._answer, partial(Completion, CompletionBody)),
-            "responses": partial(self._answer, partial(Responses, Conversations())),
-            "messages": partial(self._answer, Messages),
-            "messages/count_tokens": self._count,
-            "embeddings": self._embed,
+        gets: dict[str, Callable[[Call], Response]] = {  # Starlette runs these on threads
+            "/": lambda _: PlainTextResponse("Tokenglass is running"),
+            "/health": lambda _: JSONResponse({"status": "ok"}),
+            "/v1/models": self._list,
+            "/v1/models/{name:path}": self._describe,
+            "/api/tags": self._list_for_ollama,
+            "/api/ps": self._list_loaded,
+            "/api/version": lambda _: JSONResponse({"version": OLLAMA_VERSION}),
         }
+        posts: dict[str, Handler] = {
+            "/v1/chat/completions": partial(self._answer, partial(Completion, ChatBody)),
+            "/v1/completions": partial(self._answer, partial(Completion, CompletionBody)),
+            "/v1/responses": partial(self._answer, partial(Responses, Conversations())),
+            "/v1/messages": partial(self._answer, Messages),
+            "/v1/messages/count_tokens": self._count,
+            "/v1/embeddings": partial(self._embed, openai_embeddings),
+            "/api/chat": partial(self._answer, partial(Ollama, OllamaChatBody)),
+            "/api/generate": partial(self._answer, partial(Ollama, GenerateBody)),
+            "/api/embed": partial(self._embed, ollama_embeddings),
+            "/api/embeddings": partial(self._embed, ollama_embeddings),
+            "/api/show": self._show,
+        }
+        self._paths = [*gets, *posts]
         self.app = Starlette(
             routes=[
-                Route("/v1/models", self._list),
-                Route("/v1/models/{name:path}", self._describe),
-                *(Route(f"/v1/{path}", answer, methods=["POST"]) for path, answer in posts.items()),
+                *(Route(path, answer) for path, answer in gets.items()),
+                *(Route(path, answer, methods=["POST"]) for path, answer in posts.items()),
             ],
             exception_handlers=dict.fromkeys(
-                [ApiError, HTTPException, ClientDisconnect, Cancelled, Exception], _refuse
+                [ApiError, HTTPException, ClientDisconnect, TokenglassError, Cancelled, Exception],
+                self._refuse,
             ),
         )
 
-    async def _list(self, call: Call) -> Response:
-        cards = [self._card(model.info) for model in self._served()]
+    def _list(self, call: Call) -> Response:
+        cards = [Listing.of(model).as_openai() for model in self._models.all()]
         return JSONResponse({"object": "list", "data": cards})
 
-    async def _describe(self, call: Call) -> Response:
-        return JSONResponse(self._card(self._model(call.path_params["name"]).info))
+    def _describe(self, call: Call) -> Response:
+        return JSONResponse(Listing.of(self._models.find(call.path_params["name"])).as_openai())
+
+    def _list_for_ollama(self, call: Call) -> Response:
+        return JSONResponse({"models": [Listing.of(each).as_tag() for each in self._models.all()]})
+
+    def _list_loaded(self, call: Call) -> Response:
+        loaded = (each for each in self._models.at_hand() if each.loaded)
+        return JSONResponse({"models": [Listing.of(each).as_running() for each in loaded]})
+
+    async def _show(self, call: Call) -> Response:
+        body = ShowBody.parse(await _content(call))
+        model = await asyncio.to_thread(self._models.find, body.model or body.name)
+        return JSONResponse((await asyncio.to_thread(Listing.of, model)).as_shown())
 
     async def _answer(self, read: Callable[[bytes], Exchange], call: Call) -> Response:
+        record = self._record(call)
         exchange, model = await self._read(read, call)
-        events = self._queue.join(model, exchange.request, partial(_leaving, call))
-        # Until prefill begins, a refusal can still have its own status. Any prefix is skipped.
-        while not isinstance(begun := await anext(events), PrefillProgress):
-            pass
-        reply = Reply(model.info.id, events, begun.stats)
+        record.model = model.id
+        keep_alive_s = self._keep_alive_s(exchange)
+        if isinstance(exchange, Ollama) and exchange.only_loads:
+            if model.loaded or keep_alive_s:
+                record.doing = "Loading"
+                await self._with_model(model, keep_alive_s, lambda *_: at_once(bool))
+            record.doing = ""
+            return JSONResponse(exchange.about_load(model.id))
+        reply = self._queue.join(model, exchange, keep_alive_s, record, partial(_leaving, call))
         if not exchange.streams:
             return JSONResponse(await exchange.whole(reply))
+        await reply.wait_for_prefill()
         return StreamingResponse(
-            _kept_alive(exchange.chunks(reply)),
+            exchange.chunks(reply),
             headers={"Cache-Control": "no-store"},
-            media_type="text/event-stream",
+            media_type=exchange.media_type,
         )
 
     async def _count(self, call: Call) -> Response:
         exchange, model = await self._read(Messages, call)
-        request = exchange.request
-        prompt = with_instructions(request), request.decoding.thinking, request.offer.tools
-        begun = request.prefix_text[0]
-        if not (backend := model.backend):
-            raise Cancelled
-        try:
-            tokens = await asyncio.to_thread(
-                lambda: backend.count_prompt(*prompt) + backend.count_tokens(begun)
-            )
-        except PromptError as error:
-            raise ApiError(400, str(error), "invalid_value") from error
+
+        def count(backend: Backend) -> int:
+            request = request_for(backend, exchange)
+            prompt = with_instructions(request), request.decoding.thinking, request.offer.tools
+            return backend.count_prompt(*prompt) + backend.count_tokens(request.prefix_text[0])
+
+        def count_on_a_thread(backend: Backend, _: Channel) -> Steps[int]:
+            return in_thread(partial(count, backend))
+
+        if backend := model.loaded and model.loaded.backend:  # then it waits for no forward pass
+            tokens = await asyncio.to_thread(count, backend)
+        else:
+            tokens = await self._with_model(model, self._keep_alive_s(exchange), count_on_a_thread)
         return JSONResponse({"input_tokens": tokens})
 
-    async def _embed(self, call: Call) -> Response:
+    async def _embed(self, embed: Embed, call: Call) -> Response:
+        record = self._record(call)
+        record.model = API_MODEL
         content = await _content(call)
         cancel = CancelFlag()
         watch = asyncio.ensure_future(_leaving(call))
         watch.add_done_callback(lambda _: cancel.set())
         try:
             async with self._embedding:
-                return JSONResponse(
-                    await asyncio.to_thread(embeddings, self._embedding_model, content, cancel)
-                )
+                record.doing = "Embedding"
+                vectors = await asyncio.to_thread(embed, self._embedding_model, content, cancel)
+                return JSONResponse(vectors)
         finally:
+            record.doing = ""
             watch.cancel()
 
-    async def _read(self, read: Callable[[bytes], Exchange], call: Call) -> tuple[Exchange, Model]:
+    async def _read(self, read: Callable[[bytes], Exchange], call: Call) -> tuple[Exchange, Served]:
         content = await _content(call)
-        # Decoding pictures would hold up other calls' streams.
-        exchange = await asyncio.to_thread(read, content)
-        model = self._model(exchange.model)
-        context = model.info.context
-        try:
-            refuse_oversized(exchange.request, context)  # now, and not once its turn comes
-        except ContextError as error:
-            raise too_long(context, str(error)) from error
+
+        def understand() -> tuple[Exchange, Served]:
+            exchange = read(content)
+            return exchange, self._models.find(exchange.model)
+
+        # Decoding pictures, or looking on the disk, would hold up other calls' streams.
+        exchange, model = await asyncio.to_thread(understand)
+        if model.loaded and not exchange.only_loads:
+            context = model.loaded.info.context
+            try:
+                refuse_oversized(exchange.request, context)  # now, and not once its turn comes
+            except ContextError as error:
+                raise too_long(context, str(error)) from error
         return exchange, model
 
-    def _served(self) -> list[Model]:
-        return [model for model in self._host.loaded if not model.info.is_server]
+    async def _with_model(self, model: Served, keep_alive_s: float, work: Work[Result]) -> Result:
+        job = self._models.host.call(model.options, keep_alive_s, work)
+        try:
+            return await asyncio.wrap_future(job.future)
+        finally:
+            job.cancel()
 
-    def _model(self, name: str) -> Model:
-        """Find a loaded model by any of its names. With no name, it is the first of them."""
-        if not (served := self._served()):
-            raise ApiError(503, NO_MODEL, "no_model")
-        for model in served:
-            if name in ("", model.info.id, model.info.name, model.info.source):
-                return model
-        loaded = " or ".join(model.info.id for model in served)
-        message = f"The loaded model is {loaded}, not {name[:200]}."
-        raise ApiError(404, message, "model_not_found", "model")
+    def _keep_alive_s(self, exchange: Exchange) -> float:
+        asked = exchange.keep_alive_s
+        return self._models.keep_alive_s if asked is None else asked
 
-    def _card(self, model: ModelInfo) -> Json:
-        return {
-            "id": model.id,
-            "object": "model",
-            "created": self._started,
-            "owned_by": "tokenglass",
-            "max_model_len": model.context,
-        }
+    def _record(self, call: Call) -> CallRecord:
+        if "record" not in call.scope:
+            call.scope["record"] = self._log.begin(
+                call.headers.get("user-agent", ""), call.url.path
+            )
+        record: CallRecord = call.scope["record"]
+        return record
+
+    async def _refuse(self, call: Call, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            known = ", ".join(path for path in self._paths[1:] if "{" not in path)
+            message = f"There is no {call.method} {call.url.path}. The routes are {known}."
+            error = ApiError(error.status_code, message, "unknown_url")
+        elif isinstance(error, Cancelled | ClientDisconnect):
+            error = interrupted()
+        elif isinstance(error, PromptError):
+            error = ApiError(400, str(error), "invalid_value")
+        elif isinstance(error, TokenglassError):
+            error = ApiError(500, str(error))
+        elif not isinstance(error, ApiError):
+            error = ApiError(500, f"Something failed: {first_line(error)}.")
+        record = self._record(call)
+        record.doing, record.error = "", str(error)
+        return error.response(call.url.path)
 
 
 async def _content(call: Call) -> bytes:
@@ -158,39 +231,6 @@ async def _content(call: Call) -> bytes:
     return bytes(content)
 
 
-async def _kept_alive(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
-    """Send comments during a long prefill or tool call, or a client may give up."""
-    upcoming = asyncio.ensure_future(anext(chunks, ""))
-    try:
-        while True:
-            await asyncio.wait([upcoming], timeout=KEEP_ALIVE_S)
-            if not upcoming.done():
-                yield ": working\n\n"
-            elif chunk := upcoming.result():
-                yield chunk
-                upcoming = asyncio.ensure_future(anext(chunks, ""))
-            else:
-                return
-    finally:
-        upcoming.cancel()
-
-
 async def _leaving(call: Call) -> None:
     while (await call.receive())["type"] != "http.disconnect":
         pass
-
-
-async def _refuse(call: Call, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        error = ApiError(
-            error.status_code,
-            f"There is no {call.method} {call.url.path}. There are GET /v1/models, and POST "
-            "/v1/chat/completions, /v1/completions, /v1/responses, /v1/messages "
-            "and /v1/embeddings.",
-            "unknown_url",
-        )
-    elif isinstance(error, Cancelled):
-        error = ApiError(503, "The model was closed, or the call was dropped.", "interrupted")
-    elif not isinstance(error, ApiError):
-        error = ApiError(500, f"Something failed: {first_line(error)}.")
-    return error.response(call.url.path)

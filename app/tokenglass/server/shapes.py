@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from tokenglass.core.durations import seconds_in
 from tokenglass.core.textfiles import well_formed
 from tokenglass.server.errors import ApiError
 
 Text = Annotated[str, AfterValidator(well_formed)]
+KeepAlive = Annotated[float, BeforeValidator(seconds_in)]
 OPENAI_LABELS = frozenset(
     {
         "user",
@@ -19,6 +21,8 @@ OPENAI_LABELS = frozenset(
         "prompt_cache_options",
         "prompt_cache_retention",
         "service_tier",
+        "storage_routing",
+        "access_programs",
     }
 )
 

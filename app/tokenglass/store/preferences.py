@@ -84,6 +84,7 @@ class Preferences(BaseModel):
     # Each server's models, as last seen.
     servers: dict[Annotated[str, AfterValidator(base_url)], list[CleanText]] = {}
     serve_api: bool = False
+    serve_on_ollama_port: bool = False
     api_port: int = Field(default=API_PORT, ge=0, le=65_535)
     use_tools: bool = True  # the MCP servers run, and web search works
     allowed_tools: list[CleanText] = []  # approved for good, by their approval keys
@@ -130,6 +131,13 @@ def _is_valid(model: type[Preferences], stored: dict[str, Any]) -> bool:
     except (ValueError, TypeError, TokenglassError):
         return False
     return True
+
+
+def stored_cache_limits(file: Path) -> CacheLimits:
+    """Read the limits that were set in the window. Only the window mends a damaged file."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, TokenglassError):
+        return CacheLimits.from_mapping(json.loads(file.read_bytes())["cache_limits"])
+    return CacheLimits()
 
 
 class PreferencesFile:

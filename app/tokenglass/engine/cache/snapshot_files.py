@@ -37,6 +37,15 @@ def read_snapshot(file: Path, name: str) -> Snapshot:
     return snapshot
 
 
+def read_token_ids(file: Path) -> list[int]:
+    """Read only which tokens a file holds. A damaged one holds none."""
+    try:
+        with safe_open(file, "numpy") as stored:
+            return list(stored.get_tensor("token_ids").tolist())
+    except Exception:  # a damaged file can raise anything
+        return []
+
+
 def _checksum(snapshot: Snapshot, name: str) -> str:
     """Compute a checksum. Buffers count by a plain sum, which runs at the speed of memory."""
     sums = []

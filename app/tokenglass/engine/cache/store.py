@@ -22,7 +22,7 @@ class KVStore:
     """A cache can always be made again, so any fault with a file only means a slower reply."""
 
     def __init__(self, identity: str) -> None:
-        self._identity = f"{VERSION} {identity}"
+        self.identity = f"{VERSION} {identity}"
         self._held: dict[tuple[str, str], Snapshot] = {}  # by chat and format, oldest first
         self.limits = CacheLimits()
 
@@ -33,9 +33,13 @@ class KVStore:
     def take(self, chat_id: str, kv: str) -> tuple[Snapshot, Origin] | None:
         if snapshot := self._held.pop((chat_id, kv), None):
             return snapshot, "memory"
-        file = self._file(chat_id, kv)
+        snapshot = self.read(self._file(chat_id, kv))
+        return (snapshot, "disk") if snapshot else None
+
+    def read(self, file: Path) -> Snapshot | None:
+        """Return None if the file is missing. A damaged one is deleted."""
         try:
-            return read_snapshot(file, file.name), "disk"
+            return read_snapshot(file, file.name)
         except FileNotFoundError:
             return None
         except Exception:  # a damaged file can raise anything
@@ -53,12 +57,13 @@ class KVStore:
         room = 0 if everything else self.limits.memory_bytes
         while self._held and (everything or sum(each.size for each in self._held.values()) > room):
             key = next(iter(self._held))
-            self._write(self._held.pop(key), self._file(*key))
+            self.write(self._held.pop(key), self._file(*key))
 
     def _file(self, chat_id: str, kv: str) -> Path:
-        return cache_file(chat_id, f"{self._identity} {kv}")
+        return cache_file(chat_id, f"{self.identity} {kv}")
 
-    def _write(self, snapshot: Snapshot, file: Path) -> None:
+    def write(self, snapshot: Snapshot, file: Path) -> None:
+        """Save a snapshot within the limit. The oldest files make room for it."""
         size = snapshot.size
         partial = file.with_suffix(f".{os.getpid()}.partial")
         if size >= self.limits.disk_bytes:

@@ -109,6 +109,7 @@ def _for_models(window: MainWindow) -> list[Command]:
         ("Models", "Ctrl+M", partial(window.show_page, window.models)),
         ("Projects", "Ctrl+Shift+A", partial(window.show_page, window.assistants)),
         ("Tools", "", partial(window.show_page, window.tools)),
+        ("Local API", "", partial(window.show_page, window.api)),
         ("Choose this chat's tools…", "", window.composer.switches.choose_tools),
         ("Go to the call that waits", "Ctrl+G", window.go_to_waiting_call),
     ]

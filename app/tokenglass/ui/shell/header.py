@@ -25,7 +25,7 @@ class Header(QFrame):
         self._state = state
         self._chat_model = chat_model
         self._api = api
-        self.api = Button(look="pill")
+        self.api = Button("API", look="pill", name="The local API is on. See its calls")
         self.toggle_sidebar = Button(symbol="layout", look="quiet", name="Chat list")
         self.model = MenuButton("model")
         self.device = Label(look="pill")
@@ -60,13 +60,6 @@ class Header(QFrame):
         self.show_tokens.set_face(
             "Tokens" if self.width() < NARROW else "Show tokens", name="Show tokens"
         )
-        if self._api.has_model:
-            self.api.set_face("API", name="The local API is on")
-        else:
-            self.api.set_face(
-                "API idle",
-                name="The local API waits for a model on one of Tokenglass's own runners",
-            )
         self.api.setVisible(bool(self._api.url))
         if model:
             size = f"{model.weights} · {format_bytes(model.weight_bytes)}"

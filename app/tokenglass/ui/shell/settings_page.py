@@ -7,7 +7,6 @@ from tokenglass.core.paths import cache_folder
 from tokenglass.store.formats.reading import KNOWN
 from tokenglass.store.preferences import THEMES, ZOOMS
 from tokenglass.ui.inspector.limits_view import LimitsView
-from tokenglass.ui.shell.api_settings import ApiSettings
 from tokenglass.ui.shell.storage_settings import StorageSettings
 from tokenglass.ui.shell.transfer_bar import TransferBar
 from tokenglass.ui.state.settings import SettingsState
@@ -19,7 +18,6 @@ class SettingsPage(Page):
     def __init__(
         self,
         state: SettingsState,
-        api: ApiSettings,
         storage: StorageSettings,
         limits: LimitsView,
         transfers: TransferBar,
@@ -44,14 +42,15 @@ class SettingsPage(Page):
             f"Chats and settings: {state.home}\nCaches: {cache_folder()}", "small", wrap=True
         )
         folders.setMinimumWidth(1)
-        self.api = api
+        self.api = Button("Set up, and see calls…", name="Open the local API's page")
         self.storage = storage
         super().__init__(
             "Settings",
             form(self.theme, self.zoom),
             Label("System prompt for new chats", "section"),
             self.system_prompt,
-            self.api,
+            Label("Local API", "section"),
+            row(Label("Let other apps use your models.", "small"), self.api, None),
             Label("Your chats", "section"),
             row(self.model_titles, Label(self.model_titles.accessibleName(), "plain"), None),
             Label(f"Import from {KNOWN}.", "small", wrap=True),

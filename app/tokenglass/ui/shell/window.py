@@ -33,7 +33,7 @@ from tokenglass.ui.library.model_dialog import ModelDialog
 from tokenglass.ui.library.model_picker import ModelPicker
 from tokenglass.ui.library.page import ModelsPage
 from tokenglass.ui.library.servers import ServerList
-from tokenglass.ui.shell.api_settings import ApiSettings
+from tokenglass.ui.shell.api_page import ApiPage
 from tokenglass.ui.shell.bars import Banner, LoadingBar, ProgressStrip, UndoBar
 from tokenglass.ui.shell.bin_page import BinPage
 from tokenglass.ui.shell.header import Header
@@ -254,11 +254,11 @@ class MainWindow(QWidget):
         self.assistants = AssistantsPage(state.assistants, self.edit_assistant)
         self.bin = BinPage(state.chat_list)
         self.help = HelpPage()
+        self.api = ApiPage(state.api)
         self.models = ModelsPage(state.library, ServerList(state.servers), self.open_model)
         self.tools = ToolsPage(state.tools)
         self.settings = SettingsPage(
             state.settings,
-            ApiSettings(state.api),
             StorageSettings(state.upkeep, state.transfers),
             LimitsView(state.saved_caches),
             self.transfers,
@@ -279,13 +279,14 @@ class MainWindow(QWidget):
             (self.sidebar.tools, self.tools),
             (self.sidebar.bin, self.bin),
             (self.sidebar.settings, self.settings),
+            (self.settings.api, self.api),
+            (self.header.api, self.api),
         ):
             button.clicked.connect(lambda _=False, page=page: self.show_page(page))
         for each in self.findChildren(Page):
             each.back.clicked.connect(lambda: self.show_page(None))
         self.compare.finished.connect(lambda: self.show_page(None))
         self.header.model.clicked.connect(self.model_picker.open)
-        self.header.api.clicked.connect(lambda: self.show_page(self.settings))
         self.sidebar.chat_wanted.connect(lambda: self.show_page(None))
         self.sidebar.results.chosen.connect(self._open_hit)
         self.sidebar.project_wanted.connect(self.edit_assistant)
@@ -314,7 +315,15 @@ class MainWindow(QWidget):
     def _lay_out(self) -> None:
         self.pages = QStackedWidget()
         chat = self.empty_chat, self.welcome, self.transcript, self.compare
-        others = self.assistants, self.models, self.tools, self.bin, self.settings, self.help
+        others = (
+            self.assistants,
+            self.models,
+            self.tools,
+            self.bin,
+            self.settings,
+            self.api,
+            self.help,
+        )
         for page in (*chat, *others):
             self.pages.addWidget(page)
         below = framed(column(self.notes, self.composer, spacing=4))

@@ -56,7 +56,9 @@ class AppState(QObject):
         preferences = self.preferences = settings.values
         notices = self.notices = Notices(self)
         tasks = self._tasks = Tasks(self)
-        worker = self.worker = Worker(ModelHost(Opener(keys, with_bandwidth=True)))
+        worker = self.worker = Worker(
+            ModelHost(Opener(keys, True, lambda: preferences.cache_limits))
+        )
         chats = self.chats = Chats(store, settings, notices, self)
         model = self.model = ModelState(worker, preferences, notices, self)
         chat_model = self.chat_model = ChatModel(model, chats, self)
@@ -66,7 +68,7 @@ class AppState(QObject):
             worker.host, chats, model, chat_model, self.decoding, self.tools, tasks, notices, self
         )
         self.picture_costs = PictureCosts(chat_model, tasks, self)
-        self.saved_caches = SavedCaches(worker, model, preferences, self)
+        self.saved_caches = SavedCaches(worker, preferences, self)
         self.chat_list = ChatList(chats, self.saved_caches, preferences, notices, self)
         self.conversation = Conversation(
             chats, self.chat_list, self.replies, model, chat_model, self.decoding, self

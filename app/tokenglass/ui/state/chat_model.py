@@ -78,6 +78,7 @@ class ChatModel(QObject):
 
     def _follow(self) -> None:
         ref = self._session.chat.setup.model
+        ref = ref or (None if self._model.loading else self._model.current)
         self.unloaded = self.missing = None
         if ref and not self._model.find(ref):
             if self._model.is_available(ref):

@@ -39,7 +39,6 @@ class ModelState(QObject):
     loaded = Signal()
     load_stopped = Signal()  # it failed, or was cancelled
     load_failed = Signal(object)  # with its options
-    model_added = Signal(object)  # with any Model that has been loaded
     closed = Signal(object)  # by the user; with a function that tells whether a ModelRef is meant
 
     def __init__(
@@ -74,8 +73,13 @@ class ModelState(QObject):
 
     @property
     def current(self) -> ModelRef | None:
-        """The current model, also while it loads."""
-        return self._choice.options.ref if self.loading and self._choice else self.ref
+        """The current model, also while it loads, or has made room for another program's."""
+        return self.ref or (self._choice.options.ref if self._choice else None)
+
+    @property
+    def usual_options(self) -> ModelOptions | None:
+        """Those of the current model, or else of the last that was used. Any thread may ask."""
+        return self.options or self._preferences.model
 
     @property
     def all_loaded(self) -> list[Model]:
@@ -109,9 +113,9 @@ class ModelState(QObject):
     def options_for(self, ref: ModelRef) -> ModelOptions:
         if model := self.find(ref):
             return replace(model.options, model=model.ref.model)
-        if self.options and self.loading and ref == self.current:
+        if self.options and ref == self.current:
             return self.options
-        return self._remembered(ref)
+        return self.remembered(ref)
 
     def options_to_use(self, ref: ModelRef) -> ModelOptions:
         """As `options_for`, for work that will now load the model if it has to."""
@@ -120,7 +124,7 @@ class ModelState(QObject):
         return self.options_for(ref)
 
     def choose(self, ref: ModelRef) -> None:
-        self.load(self.options_for(ref), self._remembered(ref))
+        self.load(self.options_for(ref), self.remembered(ref))
 
     def load(self, options: ModelOptions, remember: ModelOptions | None = None) -> None:
         """Load the user's choice. If that works, `remember` or else these options are kept."""
@@ -187,7 +191,7 @@ class ModelState(QObject):
 
     def use_kv(self, model: Model, kv: str) -> None:
         model.options = replace(model.options, kv=kv)
-        remembered = replace(self._remembered(model.ref), kv=kv)
+        remembered = replace(self.remembered(model.ref), kv=kv)
         self._preferences.model_options[remembered.model] = remembered
         if model is self.model:
             self._preferences.model = remembered
@@ -211,7 +215,7 @@ class ModelState(QObject):
         self.load_stopped.emit()
         self.changed.emit()
 
-    def _remembered(self, ref: ModelRef) -> ModelOptions:
+    def remembered(self, ref: ModelRef) -> ModelOptions:
         stored = None if ref.endpoint else self._preferences.model_options.get(ref.model)
         return ModelOptions.like(stored, ref.model, ref.endpoint)
 
@@ -227,16 +231,20 @@ class ModelState(QObject):
             info = model.info
             facts = info.name, info.weights, info.runner, info.device_label, info.notes
             log.info("Loaded %s: %s, %s runner, %s %s", *facts)
-            self.model_added.emit(model)
         if self.model and self.model not in self._infos:
-            self.model = self._choice = None
+            self.model = None
         # A server becomes the model of new chats only by the user's choice.
-        local = next((model for model in added if model.is_local), None)
+        local = next((model for model in added if self._is_users(model)), None)
         if local and not (self.model or self.loading):
-            self._choice = _Choice(local.options, self._remembered(local.ref))
+            self._choice = _Choice(local.options, self.remembered(local.ref))
             self._on_loaded(local)
         elif self._infos != before:
             self.changed.emit()
+
+    def _is_users(self, model: Model) -> bool:
+        """Tell whether it is local, and is not there only because another program asked for it."""
+        is_current = self.current and model.is_named(self.current)
+        return model.is_local and (model.keep_alive_s is None or bool(is_current))
 
     def _on_kv_refused(self, model: Model, message: str) -> None:
         self.use_kv(model, "auto")

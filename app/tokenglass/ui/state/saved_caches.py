@@ -6,20 +6,16 @@ from tokenglass.core.backend import Backend
 from tokenglass.core.cache_files import delete_cache_files, trim_cache_files
 from tokenglass.core.settings import CacheLimits
 from tokenglass.store.preferences import Preferences
-from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.worker import Worker, local_only
 
 
 class SavedCaches(QObject):
     changed = Signal()
 
-    def __init__(
-        self, worker: Worker, model: ModelState, preferences: Preferences, parent: QObject
-    ) -> None:
+    def __init__(self, worker: Worker, preferences: Preferences, parent: QObject) -> None:
         super().__init__(parent)
         self._worker = worker
         self._preferences = preferences
-        model.model_added.connect(self._apply_limits)
 
     @property
     def limits(self) -> CacheLimits:

@@ -217,6 +217,10 @@ class Switch(QCheckBox):
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
 
+    def with_label(self) -> QLayout:
+        """Return a row of the switch and its name."""
+        return row(self, Label(self.accessibleName(), "plain"), None)
+
     def hitButton(self, point: QPoint) -> bool:
         return self.rect().contains(point)
 
