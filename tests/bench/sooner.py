@@ -233,6 +233,7 @@ def typing(given):
         state.chat_list.open(None)
         state.draft.attach([Path(given.file)])
         wait(lambda: state.draft.files)
+        state.draft.set_read_all(given.read_all)
         for letter in question:
             next_key = time.perf_counter() + 0.2
             wait(lambda next_key=next_key: time.perf_counter() > next_key)
@@ -259,5 +260,6 @@ if __name__ == "__main__":
     parser.add_argument("--before", type=shlex.split)
     parser.add_argument("--llama", nargs=3)
     parser.add_argument("--questions", nargs="+", help="for typing")
+    parser.add_argument("--read-all", action="store_true", help="for typing")
     arguments = parser.parse_args()
     globals()[arguments.part](arguments)
