@@ -14,6 +14,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -231,7 +232,9 @@ def typing(given):
     wait(lambda: state.model.info)
     for question in given.questions:
         state.chat_list.open(None)
-        state.draft.attach([Path(given.file)])
+        # Under a name of its own, or the chat before would have read it.
+        copy = Path(shutil.copy(given.file, Path(tempfile.mkdtemp(), f"{len(pairs)}.txt")))
+        state.draft.attach([copy])
         wait(lambda: state.draft.files)
         state.draft.set_read_all(given.read_all)
         for letter in question:

@@ -87,7 +87,10 @@ def _bind(access: Access, port: int) -> socket.socket:
         )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        server = socket.create_server((host, port), family=family)
+        # Connections inherit it. Otherwise a reply's body waits 40 ms behind its headers.
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return server
     except (OSError, TypeError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
@@ -11,7 +10,7 @@ from tokenglass.backends.host import ModelHost
 from tokenglass.chat.branching import avoid_loop
 from tokenglass.chat.pending import PendingReply
 from tokenglass.chat.turn import Began, Called, Calling, Continued, Turn, TurnEvent
-from tokenglass.core.events import Failed, Finished
+from tokenglass.core.events import Failed, Finished, Token
 from tokenglass.core.messages import ToolCall
 from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.ui.state.chat_model import ChatModel
@@ -152,9 +151,11 @@ class Replies(QObject):
                     if (left := session.pending_in(reply.chat)) and left.request.id == turn_id:
                         session.drop_reply(reply.chat)
 
+        def listener(event: TurnEvent) -> None:
+            self._relay.send(on_event, event, may_wait=isinstance(event, Token))
+
         turn_id = reply.request.id
         options = self._model.options_to_use(wanted)
-        listener = partial(self._relay.send, on_event)
         linked = self._session.projects.files_of(reply.chat)
         tools = ChatTools(self._tools, reply.chat, linked)
         turn = Turn(self._host, options, reply.request, tools, listener, True, linked)
