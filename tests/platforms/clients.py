@@ -62,7 +62,7 @@ for call in messages[-1].tool_calls:
 print(ollama.chat(model, messages, tools=[read_file]).message.content)
 '''
 COMMANDS = {
-    "Codex": 'codex exec --skip-git-repo-check --sandbox danger-full-access "$TASK"'
+    "Codex": 'codex exec --skip-git-repo-check "$TASK"'
     " -c analytics.enabled=false -c feedback.enabled=false -c check_for_update_on_startup=false"
     " -c features.plugins=false",
     "opencode": 'opencode run "$TASK"',

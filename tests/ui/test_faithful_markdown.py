@@ -155,7 +155,7 @@ def test_the_sections_of_a_long_table_line_up(shown):
 def test_a_markdown_block_can_hold_a_fence(shown, step):
     inside = "# Title\n\n```sh\n" + "echo a line of the script\n" * 30 + "```\nMore."
     view = shown(f"```markdown\n{inside}\n```\nAfter.", step)
-    assert (len(view.copy_buttons), view._code(0)) == (1, inside)
+    assert (len(view.code_buttons), view._code(0)) == (1, inside)
     assert view._writer.units[-1].kind == "text"
 
 

@@ -40,7 +40,7 @@ def test_streaming_ends_in_the_same_document_as_one_pass(shown, blocks, step):
     assert streamed._writer.units == whole._writer.units
     assert streamed.toPlainText() == whole.toPlainText()
     assert streamed.height() == whole.height()
-    assert len(streamed.copy_buttons) == text.count("```") // 2
+    assert len(streamed.code_buttons) == text.count("```") // 2
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -87,7 +87,7 @@ def test_code_is_coloured_and_copied_exactly(shown):
     code = "def f():\n\treturn '<b>'  # 🦩\n\nf()"
     view = shown(f"```python\n{code}\n```\n\n```nonsense\nsecond\n```", step=3)
     assert {run.colour for run in view._writer.units[2].runs} >= {"keyword", "string", "muted"}
-    for button, expected in zip(view.copy_buttons, (code, "second"), strict=True):
+    for button, expected in zip((each.copy for each in view.code_buttons), (code, "second"), strict=True):
         button.click()
         assert QApplication.clipboard().text() == expected
 
@@ -98,7 +98,7 @@ def test_copy_buttons_follow_their_cards_when_the_text_is_replaced(shown):
     replaced.show()
     fresh.show()
     pump(replaced, f"First:\n\n{cards}")
-    assert [each.y() for each in replaced.copy_buttons] == [each.y() for each in fresh.copy_buttons]
+    assert [each.y() for each in replaced.code_buttons] == [each.y() for each in fresh.code_buttons]
 
 
 def test_tables_and_lists(shown):

@@ -21,10 +21,6 @@ def all_families() -> tuple[Family, ...]:
     return tuple(importlib.import_module(module.name).FAMILY for module in modules)
 
 
-def family_names() -> str:
-    return ", ".join(sorted(family.name for family in all_families()))
-
-
 def family_of(config: ModelConfig) -> Family:
     model_type = config.get("model_type")
     for family in all_families():

@@ -8,14 +8,23 @@ from threading import Lock
 from typing import Any
 
 from tokenglass.backends.llama_control_tokens import ControlTokens, without_joiners
-from tokenglass.backends.llama_server import ALIAS, LlamaServer, gpus_of, require_server
+from tokenglass.backends.llama_server import (
+    ALIAS,
+    HOW_TO_GET,
+    LlamaServer,
+    find_server,
+    gpus_of,
+    require_server,
+)
 from tokenglass.backends.remote.backend import RemoteBackend
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, TokenglassError
 from tokenglass.core.events import Event, Failed, Finished, LoadProgress, Token
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import ModelOptions
+from tokenglass.formats.gguf_config import read_family
 from tokenglass.formats.gguf_header import read_header
+from tokenglass.models.discovery import is_on_disk
 from tokenglass.models.locate import locate_model
 
 VIEWS_NOTE = (
@@ -49,7 +58,7 @@ class LlamaCppBackend(RemoteBackend):
         on_cpu = [f"{NO_GPU}, so this runs on the CPU."] * (options.device == "auto" and not gpus)
         self.info = replace(
             self.info,
-            id=path.name if path.expanduser().exists() else options.model,
+            id=options.public_id,
             name=path.name,
             source=options.model,
             runner="llama.cpp",
@@ -107,3 +116,25 @@ class LlamaCppBackend(RemoteBackend):
         finally:
             self.info = info
         return None
+
+
+def for_foreign_family(
+    options: ModelOptions, report: ProgressCallback, cancel: CancelFlag
+) -> LlamaCppBackend | None:
+    """Open a GGUF file of a family that our runners lack. Return None for any other model."""
+    if options.runner != "auto" or not is_on_disk(options.model):
+        return None
+    file = locate_model(options.model, report, cancel).path
+    metadata = read_header(file).metadata if file.is_file() else {}
+    if not isinstance(metadata.get("general.architecture"), str):
+        return None
+    try:
+        read_family(metadata, options.ref.name)
+    except ModelError as lack:
+        if not find_server():
+            raise ModelError(f"{lack} llama.cpp's llama-server may run it. {HOW_TO_GET}") from lack
+        backend = LlamaCppBackend(replace(options, runner="llama.cpp"), report, cancel)
+        note = f"{lack} It runs in llama.cpp instead."
+        backend.info = replace(backend.info, notes=(note, *backend.info.notes))
+        return backend
+    return None

@@ -6,6 +6,7 @@ from threading import Event as CancelFlag
 
 from tokenglass.core.backend import Backend, ProgressCallback
 from tokenglass.core.endpoints import host_of
+from tokenglass.core.errors import ModelError
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.heavy_imports import importing
 from tokenglass.core.keys import Keys
@@ -52,6 +53,13 @@ class Opener:
             return LlamaCppBackend(options, report, cancel)
         with importing():
             from tokenglass.backends.local import LocalBackend
-        backend = LocalBackend(options, report, cancel, with_bandwidth=self.with_bandwidth)
+        try:
+            backend = LocalBackend(options, report, cancel, with_bandwidth=self.with_bandwidth)
+        except ModelError:
+            from tokenglass.backends.llama_cpp import for_foreign_family
+
+            if not (instead := for_foreign_family(options, report, cancel)):
+                raise
+            return instead
         backend.limit_caches(self.cache_limits())
         return backend

@@ -33,6 +33,7 @@ class Session(Roster):
         self.projects = Projects(store)
         self.pending: dict[str, PendingReply] = {}  # by request id, oldest first
         self.calling: dict[str, PendingReply] = {}  # by chat id: its tool calls are being run
+        self.without_pictures: set[str] = set()  # the chats that a blind model may answer
 
     def under_way(self) -> list[PendingReply]:
         return [*self.pending.values(), *self.calling.values()]
@@ -57,6 +58,10 @@ class Session(Roster):
             chat.draft = ""
         chat.draft_attachments = []
         return self._ask(question, decoding)
+
+    def follow_up(self, reply: ChatMessage, text: str, decoding: Decoding) -> PendingReply:
+        """Ask a question after this reply, whether or not it is the version on show."""
+        return self._ask(_question(text, [], reply.id), decoding)
 
     def draft_request(self, decoding: Decoding) -> Request:
         """Return the request that sending the draft would make. The chat stays as it is."""
@@ -223,6 +228,7 @@ class Session(Roster):
             temporary=chat.temporary,
             traced=True,
             given=given,
+            may_leave_out_pictures=chat.id in self.without_pictures,
             read_all=chat.setup.read_all,
         )
         return request, summarised

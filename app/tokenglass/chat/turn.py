@@ -41,6 +41,7 @@ from tokenglass.core.messages import (
     make_parts,
     pictures_in,
     showing_pictures,
+    without_pictures,
 )
 from tokenglass.core.pictures import refuse_unseen
 from tokenglass.core.requests import Request
@@ -214,6 +215,9 @@ class Turn:
             with self._host.holding(self._options, self._channel) as model:
                 reply.model = model
                 doing = "reading the files"
+                if model.info.why_blind and request.may_leave_out_pictures:
+                    messages = without_pictures(request.messages)
+                    reply.request = request = replace(request, messages=messages)
                 refuse_unseen(pictures_in(request.messages), model.info.why_blind)
                 self._tell(Began(request.id, request, model.info, model.ref))
                 if request.prompt or not (self._linked or documents_in(request.messages)):

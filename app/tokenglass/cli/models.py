@@ -9,10 +9,10 @@ from tokenglass.cli.options import add_memory_options, model_options
 from tokenglass.cli.progress import StatusLine
 from tokenglass.cli.terminal import say
 from tokenglass.core.units import format_bytes
-from tokenglass.models.catalogue import CatalogueEntry, catalogue
+from tokenglass.models.addresses import hub_name
+from tokenglass.models.catalogue import CatalogueEntry, catalogue, entry_named
 from tokenglass.models.discovery import models_on_disk
 from tokenglass.models.folder import lacks_processor
-from tokenglass.models.hub_cache import HubName
 from tokenglass.models.unfinished import begun_bytes, unfinished_downloads
 
 INDENT = " " * 14
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("remove", _remove, "delete a download"),
     ):
         action = add(name, help=summary, description=summary)
-        action.add_argument("model", metavar="M", help="owner/name, or owner/name/file.gguf")
+        action.add_argument("model", metavar="M", help="owner/name, with any :Q4_K_M or /file.gguf")
         action.set_defaults(run=run)
         if name != "remove":
             add_memory_options(
@@ -56,9 +56,9 @@ def _list(arguments: argparse.Namespace) -> int:
         "On this machine": [(each.size, each.model, each.source) for each in here],
         "Unfinished: pull to go on": [(begun_bytes(n), str(n), "") for n in unfinished_downloads()],
         "To pull": [
-            (each.download_bytes, each.hub_id, _about(each))
+            (each.offered_bytes, each.offered_name, _about(each))
             for each in catalogue()
-            if each.hub_id not in {model.model for model in here}
+            if not any(each.is_named(model.model) for model in here)
         ],
     }
     for title, lines in sections.items():
@@ -70,7 +70,7 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _about(entry: CatalogueEntry) -> str:
-    return f"{entry.testing}\n{INDENT}{entry.remarks}\n{INDENT}{entry.facts}"
+    return f"\n{INDENT}{entry.remarks}\n{INDENT}{entry.facts}"
 
 
 def _search(arguments: argparse.Namespace) -> int:
@@ -89,9 +89,10 @@ def _described(arguments: argparse.Namespace, may_choose: bool) -> tuple[str, li
     from tokenglass.models.preview import preview
 
     options = model_options(arguments)
-    found = preview(HubName.parse(options.model), may_choose)
+    found = preview(hub_name(options.model), may_choose)
     fit = found.without_fit or (found.shape and estimate(found.shape, options))
-    return f"{found.name}: {found}\n{fit}", found.choices
+    testing = f"\n{entry.testing}" if (entry := entry_named(str(found.name))) else ""
+    return f"{found.name}: {found}\n{fit}{testing}", found.choices
 
 
 def _show(arguments: argparse.Namespace) -> int:
@@ -103,7 +104,7 @@ def _show(arguments: argparse.Namespace) -> int:
 def _pull(arguments: argparse.Namespace) -> int:
     from tokenglass.models.download import download_model
 
-    name = HubName.parse(arguments.model)
+    name = hub_name(arguments.model)
     status = StatusLine()
     if not (path := name.cached()) or lacks_processor(path):
         say(_described(arguments, may_choose=False)[0], sys.stderr)

@@ -28,9 +28,12 @@ class LoadProgress:
     total: int = 0  # 0 when the length of the step is unknown
     in_bytes: bool = False
     bytes_s: float = 0
+    remark: str = ""  # to show in place of the amount
 
     @property
     def amount(self) -> str:
+        if self.remark:
+            return self.remark
         if self.in_bytes:
             parts = [f"{format_bytes(self.done)} of {format_bytes(self.total)}"]
             if self.bytes_s:

@@ -303,6 +303,16 @@ def noting_pictures(messages: Sequence[Message]) -> tuple[Message, ...]:
     return tuple(_without_tool_pictures(message, UNSEEN_PICTURE) for message in messages)
 
 
+def without_pictures(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Put a note in the place of each attached picture."""
+
+    def noted(part: Part) -> Part:
+        is_picture = isinstance(part, Picture)
+        return Text("[A picture, which you can't see]") if is_picture else part
+
+    return tuple(Message(each.role, (*map(noted, each.parts),)) for each in messages)
+
+
 def _without_tool_pictures(message: Message, note: str) -> Message:
     parts = (
         replace(part, text=_paragraphs([part.text, note]), pictures=())

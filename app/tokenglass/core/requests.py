@@ -41,6 +41,7 @@ class Request:
     grammar: str = ""  # Lark rules, of which the answer fits `answer`; a server doesn't get them
     # What earlier replies were given of the chat's documents, by their places among the messages.
     given: Mapping[int, Given] = field(default_factory=dict)
+    may_leave_out_pictures: bool = False  # if the model can't see
     read_all: bool = False  # the model reads the documents whole, however long that takes
     allow_truncation: bool = True  # leave out the oldest messages of a chat that doesn't fit
     raw_prompt: str | Sequence[int] | None = None  # in place of messages; it gets no template

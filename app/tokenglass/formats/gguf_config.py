@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokenglass.arch.family import Family, GgufFacts
-from tokenglass.arch.registry import family_names, gguf_family
+from tokenglass.arch.registry import gguf_family
 from tokenglass.core.errors import ModelError
 
 Factors = Callable[[str], list[float] | None]
@@ -22,10 +22,7 @@ def read_family(metadata: Mapping[str, Any], name: str) -> Family:
     kind = metadata["general.architecture"]
     if family := gguf_family(kind, bool(stated_values(metadata).get("expert_count"))):
         return family
-    raise ModelError(
-        f"{name} holds a {kind} model. As GGUF, Tokenglass loads {family_names()}; "
-        "for others, load the original safetensors model."
-    )
+    raise ModelError(f"{name} holds a {kind} model, which Tokenglass's own runners lack.")
 
 
 def read_config(

@@ -34,12 +34,27 @@ class CatalogueEntry:
     run_on_real_weights: bool
     shape: CatalogueShape
     licence_limit: str = ""
+    gguf: str = ""  # a ready 4-bit file, as owner/name:quantisation; small models have none
+    gguf_bytes: int = 0  # with its mmproj file
     drafter: str = ""  # a small model that drafts for it, and is downloaded with it
     starter_bytes: int = 0  # for those that can be the default: the memory of a short chat
 
     @property
     def name(self) -> str:
         return self.hub_id.partition("/")[2]
+
+    @property
+    def offered_name(self) -> str:
+        return self.gguf or self.hub_id
+
+    @property
+    def offered_bytes(self) -> int:
+        return self.gguf_bytes or self.download_bytes
+
+    def is_named(self, model: str) -> bool:
+        """Tell whether a name means this model, in either of its forms."""
+        ready = self.gguf.partition(":")[0]
+        return model == self.hub_id or bool(ready and model.startswith((f"{ready}/", f"{ready}:")))
 
     @property
     def facts(self) -> str:
@@ -61,8 +76,8 @@ class CatalogueEntry:
     @property
     def testing(self) -> str:
         if self.run_on_real_weights:
-            return "Tested in Tokenglass."
-        return "Untested: Tokenglass has never run its real weights."
+            return "Tokenglass has been tested with this model's original weights."
+        return "Tokenglass has been tested with models of this design, but not with its weights."
 
 
 def _listed(words: list[str]) -> str:
@@ -85,8 +100,12 @@ def catalogue() -> tuple[CatalogueEntry, ...]:
     )
 
 
+def entry_named(model: str) -> CatalogueEntry | None:
+    return next((entry for entry in catalogue() if entry.is_named(model)), None)
+
+
 def catalogue_drafter(model: str) -> str:
-    return next((entry.drafter for entry in catalogue() if entry.hub_id == model), "")
+    return entry.drafter if (entry := entry_named(model)) else ""
 
 
 def starters() -> list[CatalogueEntry]:

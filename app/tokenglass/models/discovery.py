@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenglass.core.errors import ModelError
+from tokenglass.models.addresses import Address
 from tokenglass.models.folder import weight_files
 from tokenglass.models.gguf_files import gguf_files, is_first_part
 from tokenglass.models.hub_cache import HUB_NAME, HubName, cache_root
@@ -32,6 +33,8 @@ def models_on_disk() -> list[LocalModel]:
 def is_on_disk(name: str) -> bool:
     """Tell whether loading a model by this name needs no download."""
     with suppress(*UNREADABLE, RuntimeError):
+        if (address := Address.parse(name)) and address.on_disk():
+            return True
         is_cached = HUB_NAME.fullmatch(name) and HubName.parse(name).cached()
         return bool(is_cached or Path(name).expanduser().exists() or named_in_ollama(name))
     return False
@@ -48,12 +51,8 @@ def _in_hub_cache() -> Iterator[LocalModel]:
             if (path := HubName(repository).cached()) and _writes_text(path):
                 size = sum(file.stat().st_size for file in weight_files(path, repository))
                 yield LocalModel(repository, HUB, path, size)
-        files = {
-            file.relative_to(snapshot).as_posix()
-            for snapshot in folder.glob("snapshots/*")
-            for file in snapshot.rglob("*.gguf")
-        }
-        for name in (HubName(repository, file) for file in sorted(filter(is_first_part, files))):
+        files = filter(is_first_part, HubName(repository).gguf_files_on_disk())
+        for name in (HubName(repository, file) for file in files):
             if path := name.cached():
                 yield _gguf(str(name), HUB, path)
 

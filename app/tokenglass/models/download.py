@@ -5,9 +5,11 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from threading import Event as CancelFlag
 from time import monotonic
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from huggingface_hub.errors import HfHubHTTPError
@@ -16,15 +18,18 @@ from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, ModelError, first_line
 from tokenglass.core.events import LoadProgress
 from tokenglass.core.units import format_bytes
-from tokenglass.models.catalogue import catalogue_drafter
-from tokenglass.models.hub import RemoteFile, explained, look_up, opened
+from tokenglass.models.catalogue import entry_named
+from tokenglass.models.hub import RemoteFile, explained, look_up, opened, wait_asked_for
 from tokenglass.models.hub_cache import HubName, cache_root
 from tokenglass.models.unfinished import NAME_FILE, begun_bytes, staging_folder
 
 HASHED_AT_A_TIME = 32 * 2**20
 TRIES = 3  # in a row that bring nothing new
+MOST_WAITS = 30  # for a server that says it is busy
 REPORT_EVERY_S = 0.2
 SPEED_OVER_S = 5
+
+T = TypeVar("T")
 
 
 class Meter:
@@ -50,19 +55,20 @@ def download_model(name: HubName, report: ProgressCallback, cancel: CancelFlag) 
 
     Cancelling keeps what has arrived, and a later call goes on from there.
     """
-    if (drafter := catalogue_drafter(str(name))) and not HubName.parse(drafter).cached():
-        with suppress(
-            ModelError
-        ):  # the model runs without it, and its own download tells of faults
-            _download(HubName.parse(drafter), report, cancel)
+    entry = entry_named(str(name))
+    if entry and entry.drafter and not (drafter := HubName.parse(entry.drafter)).cached():
+        later = entry.gguf_bytes if name.file else entry.download_bytes
+        with suppress(ModelError):  # the model runs without it
+            _download(drafter, report, cancel, later)
     return _download(name, report, cancel)
 
 
-def _download(name: HubName, report: ProgressCallback, cancel: CancelFlag) -> Path:
+def _download(name: HubName, report: ProgressCallback, cancel: CancelFlag, later: int = 0) -> Path:
+    """`later` is the size of a download that will follow, which the progress counts too."""
     report(LoadProgress(f"Looking up {name}"))
     with explained(name):
-        repository = look_up(name.repository)
-        files = repository.needed(name.file)
+        repository = _patiently(partial(look_up, name.repository), report, cancel)
+        files = _patiently(partial(repository.needed, name.file), report, cancel)
         snapshot = name.folder / "snapshots" / repository.commit
         staging = staging_folder(name)
         blobs = name.folder / "blobs"
@@ -76,9 +82,10 @@ def _download(name: HubName, report: ProgressCallback, cancel: CancelFlag) -> Pa
             _check_room(name, total - begun_bytes(name))
             staging.mkdir(parents=True, exist_ok=True)
             (staging / NAME_FILE).write_text(str(name), encoding="utf-8")
-            meter = Meter(total, report)
+            meter = Meter(total + later, report)
             for file in lacking:
-                _fetch(file, staging / file.digest, meter.show, cancel)
+                fetch = partial(_fetch, file, staging / file.digest, meter.show, cancel)
+                _patiently(fetch, report, cancel)
                 _verify(file, staging / file.digest, report, cancel)
                 meter.earlier += file.size
             meter.show(0)
@@ -92,6 +99,20 @@ def _download(name: HubName, report: ProgressCallback, cancel: CancelFlag) -> Pa
             (name.folder / "refs" / "main").write_text(repository.commit)
             shutil.rmtree(staging)
     return snapshot / name.file
+
+
+def _patiently(ask: Callable[[], T], report: ProgressCallback, cancel: CancelFlag) -> T:
+    """Ask again whenever the server says that it is busy, after the wait that it asks for."""
+    for _ in range(MOST_WAITS):
+        try:
+            return ask()
+        except HfHubHTTPError as error:
+            if (seconds := wait_asked_for(error)) is None:
+                raise
+        report(LoadProgress("Waiting for Hugging Face, which is busy"))
+        if cancel.wait(seconds):
+            raise Cancelled
+    return ask()
 
 
 @contextmanager
@@ -124,11 +145,9 @@ def _check_room(name: HubName, needed: int) -> None:
         )
 
 
-def _fetch(
-    file: RemoteFile, partial: Path, show: Callable[[int], None], cancel: CancelFlag
-) -> None:
+def _fetch(file: RemoteFile, begun: Path, show: Callable[[int], None], cancel: CancelFlag) -> None:
     fruitless, cause = 0, "the server sent too little"
-    with partial.open("ab") as stream:
+    with begun.open("ab") as stream:
         while (start := stream.tell()) < file.size:
             if fruitless == TRIES:
                 raise ModelError(
@@ -160,10 +179,10 @@ def _fetch(
             fruitless = 0 if stream.tell() > start else fruitless + 1
 
 
-def _verify(file: RemoteFile, partial: Path, report: ProgressCallback, cancel: CancelFlag) -> None:
+def _verify(file: RemoteFile, begun: Path, report: ProgressCallback, cancel: CancelFlag) -> None:
     is_git = len(file.digest) == 40
     digest = hashlib.sha1(b"blob %d\0" % file.size) if is_git else hashlib.sha256()
-    with partial.open("rb") as stream:
+    with begun.open("rb") as stream:
         while piece := stream.read(HASHED_AT_A_TIME):
             if cancel.is_set():
                 raise Cancelled
@@ -171,8 +190,8 @@ def _verify(file: RemoteFile, partial: Path, report: ProgressCallback, cancel: C
                 report(LoadProgress(f"Verifying {file.name}", stream.tell(), file.size))
             digest.update(piece)
     can_tell = len(file.digest) == 2 * digest.digest_size
-    if not _is_here(file, partial) or (can_tell and digest.hexdigest() != file.digest):
-        partial.unlink()
+    if not _is_here(file, begun) or (can_tell and digest.hexdigest() != file.digest):
+        begun.unlink()
         raise ModelError(f"{file.name} arrived damaged, and was thrown away. Try again.")
 
 

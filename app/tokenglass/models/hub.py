@@ -26,6 +26,7 @@ SMALL_FILE = re.compile(
     r"|merges\.txt|tokenizer\.model|chat_template\.jinja"
 )
 TIMEOUT_S = 20
+USUAL_WAIT_S, LONGEST_WAIT_S = 10, 300
 MOST_RESULTS = 12
 # Models that read images too have a task of their own, and can still be given only text.
 WRITING_TASKS = ("text-generation", "image-text-to-text", "any-to-any")
@@ -118,6 +119,14 @@ def opened(url: str, start: int, end: int | None = None) -> Iterator[Any]:
         yield response
 
 
+def wait_asked_for(error: errors.HfHubHTTPError) -> float | None:
+    """Return the seconds after which a busy server may be asked again; None for other errors."""
+    if error.response.status_code not in (408, 429):
+        return None
+    stated = error.response.headers.get("Retry-After", "")
+    return min(int(stated), LONGEST_WAIT_S) if stated.isdecimal() else USUAL_WAIT_S
+
+
 def search_hub(query: str) -> list[tuple[str, int]]:
     """List models that write text, with their downloads, the most downloaded first."""
     search = partial(hub.list_models, search=query, sort="downloads")
@@ -172,6 +181,9 @@ def _explain(hub_id: str, error: Exception) -> str:
             "then give a token in Settings, or set HF_TOKEN."
         )
     if isinstance(error, errors.HfHubHTTPError):
+        if error.response.status_code == 403 and error.server_message:
+            advice = " ".join(error.server_message.split())[:300]
+            return f"Hugging Face refused {hub_id}. It says: {advice}"
         if error.response.status_code in (401, 403, 404):
             return (
                 f"There is no folder or public Hugging Face model named {hub_id}. "

@@ -36,6 +36,10 @@ class HubName(NamedTuple):
     def folder(self) -> Path:
         return cache_root() / f"models--{self.repository.replace('/', '--')}"
 
+    def gguf_files_on_disk(self) -> list[str]:
+        snapshots = self.folder.glob("snapshots/*")
+        return sorted({f.relative_to(s).as_posix() for s in snapshots for f in s.rglob("*.gguf")})
+
     def cached(self) -> Path | None:
         """Return the model's folder or file, if all of it is in the cache."""
         try:

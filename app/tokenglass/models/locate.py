@@ -6,6 +6,7 @@ from threading import Event as CancelFlag
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import ModelError, first_line
 from tokenglass.core.model_files import ModelFiles
+from tokenglass.models.addresses import Address, hub_name
 from tokenglass.models.discovery import named_in_ollama
 from tokenglass.models.folder import check_model_folder, weight_files
 from tokenglass.models.gguf_files import gguf_files
@@ -35,6 +36,8 @@ def _by_name(name: str, report: ProgressCallback, cancel: CancelFlag) -> Path:
     cached = HubName.parse(name).cached() if HUB_NAME.fullmatch(name) else None
     if not cached and (found := named_in_ollama(name)):
         return found.path
+    if Address.parse(name):
+        return _by_name(str(hub_name(name)), report, cancel)
     if name.lower().endswith(".gguf") and (
         not HUB_NAME.fullmatch(name) or Path(name).parent.is_dir()
     ):

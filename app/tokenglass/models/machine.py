@@ -5,14 +5,16 @@ from threading import Event as CancelFlag
 from time import perf_counter
 from typing import NamedTuple
 
+from tokenglass.core.cache_files import digest, read_checked, write_checked
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.memory import available_memory, installed_memory
+from tokenglass.core.paths import cache_folder
 from tokenglass.runners.gpu.cards import is_apple_silicon
 from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.threads import default_threads
 
 SWEEP_BYTES = 2**29  # well beyond a processor's caches
-SWEEPS = 8
+SWEEPS = 12
 
 
 class Machine(NamedTuple):
@@ -35,7 +37,11 @@ def measured_machine(cancel: CancelFlag) -> Machine:
         machine = machine._replace(gpu_memory=card.memory, gpu_name=card.name)
     if machine.gpu_memory or machine.has_apple_gpu or available_memory() < 2 * SWEEP_BYTES:
         return machine
-    return machine._replace(bandwidth=_bandwidth(cancel))
+    # It is measured once, so that the advice is the same at every start.
+    file = cache_folder() / f"bandwidth-{digest(repr((machine.memory, default_threads())))}"
+    if not (saved := read_checked(file)):
+        write_checked(file, saved := str(_bandwidth(cancel)).encode())
+    return machine._replace(bandwidth=float(saved))
 
 
 def _bandwidth(cancel: CancelFlag) -> float:
@@ -43,7 +49,7 @@ def _bandwidth(cancel: CancelFlag) -> float:
     import numpy as np
 
     threads = default_threads()
-    shares = np.array_split(np.ones(SWEEP_BYTES // 4, np.float32), threads)
+    shares = np.array_split(np.ones(SWEEP_BYTES // 4, np.int32), threads)
     seconds = []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(SWEEPS):

@@ -10,12 +10,12 @@ from tokenglass.core.model_files import is_projector
 from tokenglass.core.units import format_bytes
 from tokenglass.formats.gguf_config import read_family
 from tokenglass.formats.gguf_header import GgufHeader, read_header
+from tokenglass.models.addresses import choose_file
 from tokenglass.models.fit import Shape, shape_of_config, shape_of_gguf
 from tokenglass.models.hub import RemoteFile, explained, look_up, opened
 from tokenglass.models.hub_cache import HubName
 
 HEADER_BYTES = 16 * 2**20  # room for the largest vocabularies
-USUAL_GGUF = ("q4_k_m", "q8_0", "q4_0")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Preview:
     licence: str
     choices: list[str]  # of a file; "" is the safetensors model
     shape: Shape | None
-    refusal: str = ""  # why Tokenglass can't run it
+    refusal: str = ""  # why Tokenglass's own runners can't run it
 
     def __str__(self) -> str:
         return f"{format_bytes(self.size)} to download. Licence: {self.licence}."
@@ -34,7 +34,9 @@ class Preview:
     def without_fit(self) -> str:
         """Why there is no estimate; empty if there is one."""
         if self.refusal:
-            return f"Tokenglass can't run this. {self.refusal}"
+            return (
+                f"{self.refusal} It will run in llama.cpp's llama-server, which you must install."
+            )
         return "" if self.shape else "Its memory can't be estimated."
 
 
@@ -43,8 +45,7 @@ def preview(name: HubName, may_choose: bool = False) -> Preview:
         repository = look_up(name.repository)
         ggufs = repository.gguf_choices
         if may_choose and ggufs and not (name.file or repository.has_safetensors):
-            usual = (each for kind in USUAL_GGUF for each in ggufs if kind in each.lower())
-            name = HubName(name.repository, next(usual, ggufs[0]))
+            name = HubName(name.repository, choose_file(ggufs))
         files = repository.needed(name.file)
         size = sum(file.size for file in files)
         shape = None

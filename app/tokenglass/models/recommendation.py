@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tokenglass.core.memory import SHARE_OF_MEMORY
 from tokenglass.core.units import format_bytes
+from tokenglass.models.addresses import downloaded
 from tokenglass.models.catalogue import CatalogueEntry, CatalogueShape, catalogue
-from tokenglass.models.hub_cache import HubName
 from tokenglass.models.machine import Machine
 
 # Bits a weight, the best form first. In q6 and q4, a usual share of matrices is wider.
@@ -30,6 +30,13 @@ class Forecast(NamedTuple):
     fits: bool
     is_suitable: bool  # it leaves room for other programs, and keeps up with a reader
     tok_s: float | None  # known only from a measured bandwidth
+
+    @property
+    def in_brief(self) -> str:
+        """What a newcomer needs to know, to follow the size of the download."""
+        if not self.fits:
+            return " · too large for this computer"
+        return f" · writes about {format_speed(self.tok_s)} tokens a second" if self.tok_s else ""
 
     def __str__(self) -> str:
         text = f"Estimate: {format_bytes(self.memory_bytes)} of memory"
@@ -55,12 +62,13 @@ def forecast(entry: CatalogueEntry, machine: Machine) -> Forecast:
     shape = entry.shape
     besides = PROGRAM_BYTES + shape.cache_bytes
     sizes = {weights: _held_bytes(shape, weights) + besides for weights in BITS}
+    wider = () if entry.gguf else ("q8", "q6")  # the forms to try before q4
     if gpu := machine.gpu_memory:
-        weights = next((each for each in BITS if sizes[each] < gpu), "q4")
+        weights = next((each for each in wider if sizes[each] < gpu), "q4")
         is_roomy = weights != "q4" or sizes["q4"] <= ROOM_IN_GPU * gpu
         return Forecast(weights, sizes[weights], sizes[weights] < gpu, is_roomy, None)
     room = SHARE_OF_MEMORY * machine.memory
-    weights = next((each for each in ("q8", "q6") if _held_bytes(shape, each) <= room), "q4")
+    weights = next((each for each in wider if _held_bytes(shape, each) <= room), "q4")
     memory = sizes[weights]
     fits = memory < machine.memory
     is_roomy = memory <= ROOM_IN_MEMORY * machine.memory
@@ -88,7 +96,7 @@ def recommended(machine: Machine) -> CatalogueEntry:
     candidates = (
         entry
         for entry in catalogue()
-        if not entry.licence_limit and entry.download_bytes <= MOST_DOWNLOAD_BYTES
+        if not entry.licence_limit and entry.offered_bytes <= MOST_DOWNLOAD_BYTES
     )
     return _first_suitable(candidates, machine) or catalogue()[-1]
 
@@ -104,10 +112,10 @@ def substitute(machine: Machine, failed: Collection[str]) -> CatalogueEntry | No
     One on disk comes first, since the network may be down. Any other is a smaller download than
     those that failed, since the disk may be full.
     """
-    left = [entry for entry in _tested() if entry.hub_id not in failed]
-    on_disk = [entry for entry in left if HubName(entry.hub_id).cached()]
-    sizes = [entry.download_bytes for entry in catalogue() if entry.hub_id in failed]
-    smaller = [entry for entry in left if all(entry.download_bytes < size for size in sizes)]
+    left = [entry for entry in _tested() if not any(map(entry.is_named, failed))]
+    on_disk = [entry for entry in left if downloaded(entry)]
+    sizes = [entry.offered_bytes for entry in catalogue() if any(map(entry.is_named, failed))]
+    smaller = [entry for entry in left if all(entry.offered_bytes < size for size in sizes)]
     suitable = _first_suitable([*on_disk, *smaller], machine)
     return suitable or next(reversed(smaller), None)
 

@@ -9,6 +9,7 @@ from huggingface_hub import DeleteCacheStrategy
 from tokenglass.core.errors import ModelError
 from tokenglass.core.model_files import is_projector
 from tokenglass.formats.derived import derived_files
+from tokenglass.models.addresses import Address
 from tokenglass.models.discovery import HUB, models_on_disk, named_in_ollama
 from tokenglass.models.gguf_files import gguf_files
 from tokenglass.models.hub_cache import HubName, cache_root
@@ -18,6 +19,12 @@ from tokenglass.models.unfinished import discard_download, staging_folder
 
 def remove_model(model: str) -> None:
     """Delete a download, finished or not. Other apps' models are refused."""
+    if not named_in_ollama(model) and (address := Address.parse(model)):
+        if not (here := address.on_disk()):
+            raise ModelError(
+                f"{model} is not among the downloaded models. See `tokenglass models`."
+            )
+        model = str(here)
     found = next((each for each in models_on_disk() if each.model == model), None)
     found = found or named_in_ollama(model)
     if found and found.source != HUB:

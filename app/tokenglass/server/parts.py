@@ -75,7 +75,8 @@ class Reply:
                 record.doing, record.stats = "Reading the prompt", event.stats
                 self.stats = event.stats
                 self._has_begun.set()
-            case Token() if self._has_begun.is_set():  # earlier text is the client's own prefix
+            case Token() if self._has_begun.is_set() or event.stats.ttft_s is not None:
+                self._has_begun.set()  # any earlier text was the client's own prefix
                 record.doing, record.stats = "Writing", event.stats
                 self._events.put_nowait(event)
             case Finished() if event.reason != "cancelled":

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tokenglass.backends.host import ModelHost
 from tokenglass.core.backend import Backend, Channel
+from tokenglass.core.errors import PromptError
 from tokenglass.core.events import Event, Finished
 from tokenglass.core.messages import noting_pictures, showing_pictures
 from tokenglass.core.requests import Request
@@ -83,6 +84,8 @@ class RequestQueue:
 def request_for(backend: Backend, exchange: Exchange) -> Request:
     """Suit a call's request to the model, now that it is known what that can do."""
     request, info = exchange.request, backend.info
+    if info.is_server and (request.raw_prompt is not None or request.logit_bias):
+        raise PromptError(f"{info.name} runs in llama.cpp, so it takes only a plain chat.")
     messages = (noting_pictures if info.why_blind else showing_pictures)(request.messages)
     # A client that counts on more context than there is must hear of it, and not lose messages.
     may_cut = request.allow_truncation and exchange.least_context <= info.context

@@ -115,9 +115,9 @@ def cited(chat: Chat, message: ChatMessage) -> Iterator[tuple[str, list[str]]]:
         quotes = [f"{each.place(documents)}: “{each.text(documents)}”" for each in passages]
         yield f"{message.text[sentence.start : sentence.end]} ({sentence.verdict})", quotes
     if generation.sources is None and generation.given.how == "passages":
-        for passage in generation.given.passages:
-            if passage.is_in(documents):
-                yield f"{passage.place(documents)} (retrieved, not tested)", []
+        passages = (each for each in generation.given.passages if each.is_in(documents))
+        if places := "; ".join(dict.fromkeys(each.place(documents) for each in passages)):
+            yield f"The model read passages of: {places}", []
 
 
 def _sources(chat: Chat, message: ChatMessage) -> Iterator[str]:

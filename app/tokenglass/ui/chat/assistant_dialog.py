@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
 
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.events import LoadProgress
@@ -20,6 +20,7 @@ from tokenglass.ui.state.library import Library
 from tokenglass.ui.state.tools import ToolsState
 from tokenglass.ui.widgets.controls import Button, Label, say
 from tokenglass.ui.widgets.dialogs import FormDialog
+from tokenglass.ui.widgets.files import choose_files, choose_folder
 from tokenglass.ui.widgets.layouts import row
 
 ABOUT = (
@@ -90,13 +91,12 @@ class AssistantDialog(FormDialog):
             say(self.note, f"{progress.step}… {progress.amount}")
 
     def _choose_files(self) -> None:
-        files, _ = QFileDialog.getOpenFileNames(self, "Link files", str(Path.home()))
-        if files:
-            self.add_files([Path(file) for file in files])
+        if files := choose_files(self, "Link files"):
+            self.add_files(files)
 
     def _choose_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Link a folder", str(Path.home())):
-            self.add_files([Path(folder)])
+        if folder := choose_folder(self, "Link a folder"):
+            self.add_files([folder])
 
     def _take_files(self, outcome: Outcome) -> None:
         if self._is_closed:

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
-from PySide6.QtWidgets import QFileDialog, QFrame, QWidget
+from PySide6.QtWidgets import QFrame, QWidget
 
 from tokenglass.core.messages import Attachment, Document, Picture, only_documents
 from tokenglass.core.units import count_of
@@ -14,6 +13,7 @@ from tokenglass.ui.state.attaching import Outcome
 from tokenglass.ui.state.draft import Draft
 from tokenglass.ui.state.viewer import Viewer
 from tokenglass.ui.widgets.controls import Button, ElidedButton, ElidedLabel
+from tokenglass.ui.widgets.files import choose_files, choose_folder
 from tokenglass.ui.widgets.layouts import column, framed, row
 from tokenglass.ui.widgets.reports import ReportDialog
 
@@ -128,12 +128,11 @@ class DraftFiles(QWidget):
         self._refresh()
 
     def choose(self) -> None:
-        files, _ = QFileDialog.getOpenFileNames(self, "Attach files", str(Path.home()))
-        self._draft.attach([Path(file) for file in files])
+        self._draft.attach(choose_files(self, "Attach files"))
 
     def choose_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Attach a folder", str(Path.home())):
-            self._draft.attach([Path(folder)])
+        if folder := choose_folder(self, "Attach a folder"):
+            self._draft.attach([folder])
 
     def _remove(self, group: FileGroup, *_: object) -> None:
         self._draft.remove(group.files)

@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
+from tokenglass.core.messages import pictures_in
 from tokenglass.core.units import count_of
 from tokenglass.ui.state.chat_model import ChatModel
 from tokenglass.ui.state.conversation import Conversation
@@ -58,7 +59,11 @@ class ChatNotes(QWidget):
         self.raise_context = Button(look="pill", name="Load the model with a larger context")
         self.raise_context.clicked.connect(model.raise_context)
         self.history = Note(self.raise_context, self.edit_summary, self.summarise, self.stop)
-        self.setLayout(column(self.about_model, self.temporary, self.history, spacing=4))
+        self.leave_out = Button("Leave them out", look="pill", name="Go on without the pictures")
+        self.leave_out.clicked.connect(conversation.leave_out_pictures)
+        self.pictures = Note(self.leave_out)
+        notes = self.about_model, self.pictures, self.temporary, self.history
+        self.setLayout(column(*notes, spacing=4))
         self.keep.clicked.connect(conversation.keep)
         self.summarise.clicked.connect(history.summarise)
         self.edit_summary.clicked.connect(lambda: SummaryDialog(history, self.window()).open())
@@ -75,6 +80,11 @@ class ChatNotes(QWidget):
             instead = f"{info.name} will answer." if info else "Choose another."
             notes.insert(0, f"This chat's model, {missing.name}, is no longer here. {instead}")
         say(self.about_model, " ".join(notes))
+        is_unseen = info and info.why_blind and pictures_in(chat.branch())
+        is_left_out = self._conversation.leaves_out_pictures
+        verb = "isn't given" if is_left_out else "can't see"
+        self.pictures.show_text(f"This model {verb} the chat's pictures." if is_unseen else "")
+        self.leave_out.setVisible(not is_left_out)
         self.temporary.show_text(
             "Temporary chat: it isn't saved, and is gone when you quit." if chat.temporary else ""
         )

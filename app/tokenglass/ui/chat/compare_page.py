@@ -1,8 +1,8 @@
 """Two versions of a reply, side by side."""
 
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QSizePolicy
+from PySide6.QtWidgets import QFrame, QLineEdit, QSizePolicy
 
 from tokenglass.chat.comparing import Piece, parting, pieces_of
 from tokenglass.store.records import ChatMessage, GenerationInfo
@@ -30,7 +30,7 @@ class Side(QFrame):
         self.figures = Label(look="plain", wrap=True)
         self.settings = Label(look="hint", wrap=True)
         self.parting = Label(look="small", wrap=True)
-        self.tokens = TokenFlow(f"Where the version on the {name} parts", choosable=False)
+        self.tokens = TokenFlow(f"Where the version on the {name} differs", choosable=False)
         self.body = MarkdownView(f"The reply on the {name}")
         self.status = Label(look="muted", wrap=True)
         self.choose = Button(
@@ -66,10 +66,10 @@ class Side(QFrame):
         if place == len(pieces):
             say(self.parting, "It ends where the other goes on.")
         elif (probability := pieces[place].probability) is None:
-            say(self.parting, f"It parts at “{spelled(pieces[place].text)}”.")
+            say(self.parting, f"They first differ at “{spelled(pieces[place].text)}”.")
         else:
-            chosen = f"“{spelled(pieces[place].text)}”, with probability {percent(probability)}%"
-            say(self.parting, f"It parts at token {place + 1:,}: {chosen}.")
+            chosen = f"“{spelled(pieces[place].text)}”, which was {percent(probability)}% likely"
+            say(self.parting, f"They first differ at {chosen}.")
 
 
 def _no_text(reply: ChatMessage) -> str:
@@ -92,14 +92,18 @@ class ComparePage(Page):
         self.sides = Side("left"), Side("right")
         heading = row(self.question, self.stop)
         heading.setStretch(0, 1)
-        super().__init__(
-            "Compare", heading, self.verdict, row(*self.sides, spacing=12), width=WIDTH
-        )
+        self.next_question = QLineEdit(placeholderText="Ask both a follow-up, and press Enter")
+        self.next_question.setAccessibleName("A question for both")
+        self.next_question.returnPressed.connect(self._ask_left)
+        self._unasked = ""  # the question that the right side gets once the left has answered
+        sides = row(*self.sides, spacing=12)
+        super().__init__("Compare", self.next_question, heading, self.verdict, sides, width=WIDTH)
         for side in self.sides:
             side.version.activated.connect(self._choose_versions)
             side.choose.clicked.connect(lambda _=False, side=side: self._adopt(side.reply))
         self.stop.clicked.connect(conversation.stop)
         conversation.changed.connect(self._follow)
+        conversation.changed.connect(self._ask_right, Qt.ConnectionType.QueuedConnection)
         conversation.frame.connect(self._stream)
 
     def set_replies(self, left: ChatMessage, right: ChatMessage) -> None:
@@ -113,6 +117,26 @@ class ComparePage(Page):
 
     def showEvent(self, event: QShowEvent) -> None:
         QTimer.singleShot(0, self, self._follow)  # it may have to close again
+
+    def _ask_left(self) -> None:
+        """Each side goes on from its own reply. They take turns, so that their speeds compare."""
+        left, right = (side.reply for side in self.sides)
+        text = self.next_question.text()
+        if text.strip() and (reply := self._conversation.follow_up(left, text)):
+            self._unasked = text
+            self.next_question.clear()
+            self.set_replies(reply, right)
+
+    def _ask_right(self) -> None:
+        conversation = self._conversation
+        if not self._unasked or conversation.pending:
+            return
+        text, self._unasked = self._unasked, ""
+        left, right = (side.reply for side in self.sides)
+        is_here = all(each.id in conversation.chat.messages for each in (left, right))
+        has_ended_well = left.generation and left.generation.status in ("stop", "length")
+        if is_here and has_ended_well and (reply := conversation.follow_up(right, text)):
+            self.set_replies(left, reply)
 
     def _adopt(self, reply: ChatMessage) -> None:
         self.finished.emit()
@@ -142,11 +166,16 @@ class ComparePage(Page):
         if not self.isVisible():
             return
         pending = self._conversation.pending
-        for side in self.sides:
+        for side in self.sides[: 1 if self._unasked else 2]:
             generation = side.reply.generation
             is_writing = generation and generation.status == "writing"
             side.show_reply(self._conversation.waiting_for(side.reply) if is_writing else "")
-        if not self._is_settled:
+        if self._unasked:
+            self.sides[1].body.show_text("")
+            say(self.sides[1].status, "Waiting for its turn…")
+            for side in self.sides:
+                side.show_parting([], None)
+        elif not self._is_settled:
             self._list_versions()
             self._show_parting(pending is not None)
 

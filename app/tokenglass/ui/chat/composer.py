@@ -3,7 +3,14 @@
 from pathlib import Path
 
 from PySide6.QtCore import QMimeData, QSignalBlocker, Qt, Signal
-from PySide6.QtGui import QImage, QInputMethodEvent, QKeyEvent, QResizeEvent, QTextCursor
+from PySide6.QtGui import (
+    QImage,
+    QInputMethodEvent,
+    QKeyEvent,
+    QResizeEvent,
+    QShowEvent,
+    QTextCursor,
+)
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from tokenglass.core.messages import MAX_MESSAGE_CHARACTERS
@@ -14,10 +21,10 @@ from tokenglass.ui.state.draft import Draft
 from tokenglass.ui.state.picture_costs import PictureCosts
 from tokenglass.ui.state.viewer import Viewer
 from tokenglass.ui.widgets.controls import Button, ElidedLabel
+from tokenglass.ui.widgets.direction import starts_right_to_left
 from tokenglass.ui.widgets.layouts import column, row
 
 MOST_LINES = 8
-TALL_WINDOW = 600
 ROOM_FOR_WORDS = 420
 ROOM_FOR_HINT = 560
 
@@ -39,19 +46,35 @@ class MessageBox(QPlainTextEdit):
     files_given = Signal(list)
     image_given = Signal(QImage)
 
-    def __init__(self) -> None:
+    def __init__(self, most_lines: int = MOST_LINES) -> None:
         super().__init__()
+        self._most_lines = most_lines
         self._composing = False
         self.setAccessibleName("Message")
         self.setPlaceholderText("Message…")
         self.setTabChangesFocus(True)
         self.document().documentLayout().documentSizeChanged.connect(self.fit)
+        self.textChanged.connect(self._follow_direction)
 
     def fit(self) -> None:
         self.ensurePolished()
-        most = MOST_LINES if self.window().height() >= TALL_WINDOW else MOST_LINES // 2
+        share = 0.5 if self._most_lines > MOST_LINES else 0.2  # of the window's height
+        room = int(share * self.window().height()) // self.fontMetrics().lineSpacing()
+        most = max(min(self._most_lines, room), MOST_LINES // 2)
         lines = min(max(int(self.document().size().height()), 1), most)
         self.setFixedHeight(lines * (self.fontMetrics().lineSpacing() + 1) + 10)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.fit()  # only now is its window known
+
+    def _follow_direction(self) -> None:
+        is_leftwards = starts_right_to_left(self.document().firstBlock().text())
+        direction = (
+            Qt.LayoutDirection.RightToLeft if is_leftwards else Qt.LayoutDirection.LeftToRight
+        )
+        if (option := self.document().defaultTextOption()).textDirection() != direction:
+            option.setTextDirection(direction)
+            self.document().setDefaultTextOption(option)
 
     def inputMethodEvent(self, event: QInputMethodEvent) -> None:
         self._composing = bool(event.preeditString())
@@ -94,6 +117,10 @@ class Composer(QFrame):
         self.box = MessageBox()
         self.send = Button("Send", "arrow-up-bold", "primary")
         self.stop = Button("Stop", "stop-fill", name="Stop (Esc)")
+        self.queued = Button(
+            "Queued", "clock", "pill", "It is sent when this reply ends. Click to hold it"
+        )
+        self.queued.clicked.connect(draft.unqueue)
         self._hint = ElidedLabel(look="small")
         self.files = DraftFiles(draft, viewer)
         self.pictures = Thumbnails(costs, draft.remove)
@@ -109,6 +136,7 @@ class Composer(QFrame):
             switches,
             None,
             self._hint,
+            self.queued,
             self.send,
             self.stop,
         )
@@ -123,6 +151,8 @@ class Composer(QFrame):
         self.box.image_given.connect(draft.attach_image)
         self.attach.clicked.connect(self.files.choose)
         self.attach_folder.clicked.connect(self.files.choose_folder)
+        for button in (self.attach, self.attach_folder):
+            button.clicked.connect(lambda: self.box.setFocus())
         self.think.clicked.connect(draft.set_thinking)
         self.box.textChanged.connect(self._keep_draft)
         self.send.clicked.connect(draft.send)
@@ -151,6 +181,7 @@ class Composer(QFrame):
         self.box.fit()
         assistant = self._draft.assistant
         self.box.setPlaceholderText(f"Message {assistant}…" if assistant else "Message…")
+        self.box.viewport().update()  # a new placeholder is not painted by itself
         self.pictures.show_pictures(self._draft.pictures)
         busy = self._draft.waits_for_reply
         if self.send.hasFocus() or self.stop.hasFocus():
@@ -158,8 +189,10 @@ class Composer(QFrame):
         self._allow_sending()
         self.think.setVisible(bool(self._draft.model and self._draft.model.can_think))
         self.think.setChecked(self._draft.thinking)
-        self._hint.setText(
-            "Send once this reply has ended" if busy else "Enter sends · Shift+Enter adds a line"
+        hint = (
+            "Enter sends it after this reply" if busy else "Enter sends · Shift+Enter adds a line"
         )
+        self._hint.setText(hint)
+        self.queued.setVisible(self._draft.is_queued)
         self.send.setVisible(not busy)
         self.stop.setVisible(busy)

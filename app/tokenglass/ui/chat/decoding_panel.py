@@ -67,10 +67,12 @@ class DecodingPanel(QWidget):
             for each in ("", *EFFORTS)
         }
         self.loop_guard = Switch("Stop a reply that repeats itself")
+        self._shows_prompt = False  # even while the rest is folded away
+        self._prompt = framed(
+            column(row(Label("System prompt"), None, prompts), self.system_prompt, spacing=5)
+        )
         self._folded = framed(
             column(
-                row(Label("System prompt"), None, prompts),
-                self.system_prompt,
                 Label("Seed"),
                 self.seed,
                 Label("The same seed repeats a sampled reply.", "hint"),
@@ -89,6 +91,7 @@ class DecodingPanel(QWidget):
         content = column(
             segments(self.greedy, self.sample, self.beam),
             *(slider for name, slider in self.sliders.items() if name not in FOLDED),
+            self._prompt,
             row(self.more, None),
             self._folded,
             None,
@@ -101,6 +104,7 @@ class DecodingPanel(QWidget):
         self._heading_row.setFixedHeight(48)
         self.setLayout(column(self._heading_row, self._pane, spacing=0))
         self._folded.hide()
+        self._prompt.hide()
         self._connect()
         self._show_decoding()
         self._show_chat()
@@ -110,12 +114,17 @@ class DecodingPanel(QWidget):
         shown = self.heading.isChecked()
         top = self._heading_row.height()
         for slider in self.sliders.values():
-            slider.hint.setVisible(not inspector_shown)
+            slider.hint.setVisible(not (inspector_shown or self._shows_prompt))
             slider.updateGeometry()
         self._pane.setVisible(shown)
         self.setMaximumHeight(ANY_HEIGHT if shown else top)
         content = self._pane.widget()
         return top + (content.sizeHint().height() + 12 if content and shown else 0)
+
+    def show_system_prompt(self, always: bool) -> None:
+        self._shows_prompt = always
+        self._prompt.setVisible(always or self.more.isChecked())
+        self.more.set_label("Seed and more" if always else MORE)
 
     def choose_schema(self) -> None:
         SchemaDialog(self._state, self.window()).open()
@@ -167,13 +176,14 @@ class DecodingPanel(QWidget):
 
     def _unfold(self, shown: bool) -> None:
         self._folded.setVisible(shown)
+        self.show_system_prompt(self._shows_prompt)
         if shown:
             self.system_prompt.setFocus()
             QTimer.singleShot(20, self, self._scroll_to_folded)
 
     def _scroll_to_folded(self) -> None:
         self._pane.ensureWidgetVisible(self._folded)
-        self._pane.ensureWidgetVisible(self.more, 0, 0)  # its top, if it doesn't all fit
+        self._pane.ensureWidgetVisible(self._prompt, 0, 0)  # its top, if it doesn't all fit
 
     def _list_presets(self) -> None:
         menu = self.preset_menu

@@ -12,6 +12,8 @@ from tokenglass.ui.chat.composer import MessageBox
 from tokenglass.ui.widgets.controls import Button, ElidedLabel, Label, say
 from tokenglass.ui.widgets.layouts import column, row
 
+MOST_LINES = 24
+
 
 class MessageEditor(QFrame):
     accepted = Signal(str, list)  # the text, and the attachments that were kept
@@ -20,7 +22,7 @@ class MessageEditor(QFrame):
     def __init__(self, text: str, attachments: list[Attachment], action: str) -> None:
         super().__init__()
         self.setObjectName("composer")
-        self.box = MessageBox()
+        self.box = MessageBox(MOST_LINES)
         self.box.setPlainText(text)
         self.box.moveCursor(QTextCursor.MoveOperation.End)
         self.files = AttachmentList(attachments)

@@ -6,6 +6,7 @@ from PySide6.QtGui import QResizeEvent
 
 from tokenglass.store.records import ChatMessage
 from tokenglass.ui.chat.attachments import FileButton, grouped
+from tokenglass.ui.chat.fences import Fences
 from tokenglass.ui.chat.message_view import MessageView
 from tokenglass.ui.chat.thumbnails import Thumbnails
 from tokenglass.ui.markdown.view import MarkdownView
@@ -27,6 +28,8 @@ class QuestionView(MessageView):
         self, message: ChatMessage, conversation: Conversation, viewer: Viewer, costs: PictureCosts
     ) -> None:
         super().__init__(message, conversation, TextView("Your message"))
+        if "```" in message.text:
+            Fences(self.body.document())
         self._is_long = _start_of(message.text, *FOLD_BEYOND) != message.text
         self.more = FoldButton("", "quiet", False)
         self.rest = MarkdownView("The rest of your message", plain=True)
@@ -76,7 +79,8 @@ class QuestionView(MessageView):
             self.body.ensurePolished()
             document = self.body.document().clone()
             document.setTextWidth(0.85 * self.width() - 2 * BUBBLE_PADDING)
-            width = document.textWidth() if self._is_long else document.idealWidth()
+            is_wide = self._is_long or "```" in self.message.text
+            width = document.textWidth() if is_wide else document.idealWidth()
             self._bubble.setMaximumWidth(math.ceil(width) + 2 * BUBBLE_PADDING + 2)
             document.deleteLater()
 

@@ -28,7 +28,7 @@ SAMPLE_S = 0.25
 SAMPLES = 48
 SPEED_MEANING = (
     "Tokens written a second. A token is a word, or a piece of one.\n"
-    "The limit is bandwidth: how fast memory can deliver the model's weights.\n"
+    "The limit is how fast this computer's memory can deliver the model.\n"
     "To beat it, likely tokens are guessed ahead and checked together. The reply is the same."
 )
 CACHE_MEANING = (
@@ -37,8 +37,8 @@ CACHE_MEANING = (
 )
 PHASES = {"stop": "done", "failed": "failed"}
 NOTABLE_DRAFTS = 10  # they are shown once they have spared one pass in this many
-ROOM_FOR_TIMING = 660
-ROOM_FOR_CELLS = 480
+ROOM_FOR_TIMING = 760
+ROOM_FOR_CELLS = 560
 
 
 class SpeedHistory:
@@ -199,7 +199,7 @@ class Strip(QFrame):
         share = stats.bandwidth_share
         remark = "an estimate, from chunks" if stats.estimated and stats.decode_steps > 0 else ""
         if share is not None:  # over 100% means that the machine was busy when it was measured
-            remark = f"{share:.0%} of bandwidth" if share <= 1 else "at full bandwidth"
+            remark = f"{share:.0%} of the memory's limit" if share <= 1 else "at the memory's limit"
         if stats.accepted_tokens * NOTABLE_DRAFTS > stats.decode_steps:
             remark = f"{stats.accepted_tokens:,} of {stats.drafted_tokens:,} guesses kept"
         self.share.setText(remark)

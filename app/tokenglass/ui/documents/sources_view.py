@@ -45,9 +45,7 @@ class SourcesView(QWidget):
         self._documents: list[Document] = sources.documents_for(reply)
         self.underlines = Underlines(body, self._explain)
         self.found = FoldButton("Sources", "quiet", False)
-        self.given = FoldButton(
-            f"Given {given.summary}", "quiet", False, "What the model was given"
-        )
+        self.given = FoldButton(f"Read {given.summary}", "quiet", False, "What the model was given")
         self.search = Button("Find sources", "magnifying-glass", "quiet")
         self.status = ElidedLabel(look="small")
         self.remarks = Label(look="small", wrap=True)
@@ -159,7 +157,7 @@ class SourcesView(QWidget):
             yield _left(button := ElidedButton("The notes, written from:", "note-pencil", "quiet"))
             button.clicked.connect(lambda: self._sources.show_notes(given.notes))
         elif given.how == "passages":
-            yield Label("Retrieved passages: a search chose these for the question.", "hint", True)
+            yield Label("A search chose these for your question.", "hint", True)
         passages = [each for each in given.passages if each.is_in(self._documents)]
         yield from (self._link("", passage, "file-text") for passage in passages[:MOST_ROWS])
         if len(passages) > MOST_ROWS:

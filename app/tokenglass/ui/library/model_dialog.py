@@ -1,10 +1,7 @@
 """Loads any model, with its options."""
 
-from pathlib import Path
-
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
-    QFileDialog,
     QFormLayout,
     QLineEdit,
     QSpinBox,
@@ -16,6 +13,7 @@ from tokenglass.core.kv import KV_FORMATS
 from tokenglass.core.settings import DEVICES, DTYPES, RUNNERS, WEIGHTS, ModelOptions
 from tokenglass.ui.widgets.controls import Button, Choice, set_plain_tooltip
 from tokenglass.ui.widgets.dialogs import FormDialog
+from tokenglass.ui.widgets.files import choose_files, choose_folder
 from tokenglass.ui.widgets.layouts import row
 
 MOST_CONTEXT = 10_000_000
@@ -93,13 +91,12 @@ class ModelDialog(FormDialog):
         self.confirm.clicked.connect(self._finish)
 
     def _browse(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "A model's folder", str(Path.home())):
-            self.name.setText(folder)
+        if folder := choose_folder(self, "A model's folder"):
+            self.name.setText(str(folder))
 
     def _browse_file(self) -> None:
-        file, _ = QFileDialog.getOpenFileName(self, "A model", str(Path.home()), "GGUF (*.gguf)")
-        if file:
-            self.name.setText(file)
+        for file in choose_files(self, "A model", "GGUF (*.gguf)", many=False):
+            self.name.setText(str(file))
 
     def _finish(self) -> None:
         try:

@@ -9,9 +9,10 @@ from PySide6.QtWidgets import QLineEdit
 
 from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.core.units import format_bytes
-from tokenglass.models.catalogue import USABLE_ABILITIES, CatalogueEntry, catalogue
+from tokenglass.models.addresses import Address
+from tokenglass.models.catalogue import USABLE_ABILITIES, CatalogueEntry, catalogue, entry_named
 from tokenglass.models.discovery import HUB, LocalModel, models_on_disk
-from tokenglass.models.hub_cache import HUB_NAME, HubName
+from tokenglass.models.hub_cache import HUB_NAME
 from tokenglass.models.recommendation import forecast
 from tokenglass.ui.library.cards import Card, CardList
 from tokenglass.ui.library.servers import ServerList
@@ -30,16 +31,20 @@ class ModelsPage(Page):
         self._library = library
         self._open_with_options = open_with_options
         self.downloads = library.downloads
-        self.query = QLineEdit(placeholderText="Search Hugging Face, or give an id (owner/name)")
+        self.query = QLineEdit(
+            placeholderText="Search Hugging Face, or paste a model's name or address"
+        )
         self.query.setAccessibleName("Search Hugging Face")
         search = Button("Search", "magnifying-glass")
         other = Button("Load a folder or a GGUF file…", "folder-open", "quiet")
         self.remark = Label(look="small", wrap=True)
         self.found = CardList("On Hugging Face")
         self.fetching = CardList("Downloads")
-        self.instead = CardList("A tested model to try instead")
-        self.here = CardList("On this machine")
-        self.offered = CardList("The catalogue, from the simplest to the most capable")
+        self.instead = CardList("Try this instead")
+        self.here = CardList("On this computer")
+        self.offered = CardList(
+            "To download, from the simplest to the most capable. Speeds are estimates"
+        )
         self.remote = remote
         self.add_server = Button("Connect to a server…", "cloud", "quiet")
         super().__init__(
@@ -101,24 +106,21 @@ class ModelsPage(Page):
         if not self.isVisible():
             return
         abouts = {
-            each.hub_id: self._about(each)
+            each.offered_name: self._about(each)
             for each in reversed(catalogue())
-            if each.hub_id not in self.here.cards | self.fetching.cards
+            if not any(map(each.is_named, self.here.cards | self.fetching.cards))
         }
         instead = {}
-        if (entry := self._library.advice.substitute) and entry.hub_id in abouts:
-            instead[entry.hub_id] = abouts.pop(entry.hub_id)
+        if (entry := self._library.advice.substitute) and entry.offered_name in abouts:
+            instead[entry.offered_name] = abouts.pop(entry.offered_name)
         self.instead.show_cards(self._hub_cards(instead))
         self.offered.show_cards(self._hub_cards(abouts))
 
     def _about(self, entry: CatalogueEntry) -> str:
         advice = self._library.advice
-        praise = "Recommended here. " if entry == advice.recommended else ""
-        return (
-            f"{praise}{entry.remarks}\n{entry.facts}\n"
-            f"{format_bytes(entry.download_bytes)} download. {forecast(entry, advice.machine)} "
-            f"{entry.testing}"
-        )
+        praise = "Recommended. " * (advice.is_settled and entry == advice.recommended)
+        size = f"{format_bytes(entry.offered_bytes)} download"
+        return f"{praise}{entry.summary}\n{size}{forecast(entry, advice.machine).in_brief}"
 
     def _local_card(self, local: LocalModel) -> Card:
         if local.model in self._library.removing:
@@ -141,10 +143,15 @@ class ModelsPage(Page):
         return Card(ref.name, about, actions, badges=badges + (facts.abilities if facts else ()))
 
     def _hub_cards(self, abouts: dict[str, str]) -> dict[str, Card]:
-        return {
-            name: Card(name, about, {"Download…": partial(self._offer, name)}, badges=_badges(name))
-            for name, about in abouts.items()
-        }
+        cards = {}
+        for name, about in abouts.items():
+            entry = entry_named(name)
+            title, abilities = (entry.name, entry.abilities) if entry else (name, ())
+            badges = [each for each in abilities if each in USABLE_ABILITIES]
+            cards[name] = Card(
+                title, about, {"Download…": partial(self._offer, name)}, badges=badges
+            )
+        return cards
 
     def _show_progress(self) -> None:
         for name, download in self.downloads.all.items():
@@ -156,7 +163,7 @@ class ModelsPage(Page):
     def _offer(self, name: str) -> None:
         from tokenglass.ui.library.download_dialog import DownloadDialog
 
-        dialog = DownloadDialog(HubName.parse(name), self._library, self)
+        dialog = DownloadDialog(name, self._library, self)
         dialog.chosen.connect(self.downloads.start)
         dialog.chosen.connect(lambda: self._show_found([], ""))
         dialog.open()
@@ -170,8 +177,8 @@ class ModelsPage(Page):
             self._library.remove(local.model)
 
     def _search(self) -> None:
-        query = self.query.text().strip().removeprefix("https://huggingface.co/")
-        if "/" in query and HUB_NAME.fullmatch(query):
+        query = self.query.text().strip()
+        if Address.parse(query) or ("/" in query and HUB_NAME.fullmatch(query)):
             self._offer(query)
         elif query:
             self._show_found([], "Searching…")
@@ -186,8 +193,3 @@ class ModelsPage(Page):
         self.remark.setVisible(bool(remark))
         abouts = {name: f"{count:,} downloads" for name, count in found if HUB_NAME.fullmatch(name)}
         self.found.show_cards(self._hub_cards(abouts))
-
-
-def _badges(hub_id: str) -> list[str]:
-    entries = (entry for entry in catalogue() if entry.hub_id == hub_id)
-    return [each for entry in entries for each in entry.abilities if each in USABLE_ABILITIES]

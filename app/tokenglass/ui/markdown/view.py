@@ -1,4 +1,4 @@
-"""Shows streamed Markdown, with a card and a Copy button for each code block."""
+"""Shows streamed Markdown, with a card and buttons for each code block."""
 
 import logging
 from bisect import bisect_left
@@ -12,11 +12,12 @@ from PySide6.QtGui import QDesktopServices, QPainter, QPaintEvent, QResizeEvent,
 
 from tokenglass.markdown.dialect import is_safe_link
 from tokenglass.markdown.units import Line, is_code
+from tokenglass.ui.markdown.code_buttons import CodeButtons
 from tokenglass.ui.markdown.copying import selection_as_mime
 from tokenglass.ui.markdown.stream import BoundedStream, MarkdownStream, PlainStream, Stream
 from tokenglass.ui.markdown.styles import CARD_PADDING, QUOTE_INDENT, is_right_to_left, left_edge
 from tokenglass.ui.markdown.writer import Decoration, DocumentWriter
-from tokenglass.ui.widgets.controls import Button, CopyButton, set_plain_tooltip
+from tokenglass.ui.widgets.controls import Button, set_plain_tooltip
 from tokenglass.ui.widgets.text_view import TextView
 from tokenglass.ui.widgets.theme import colour
 
@@ -68,7 +69,7 @@ class MarkdownView(TextView):
         self._next_turn = QTimer(self, singleShot=True, interval=1)
         self._next_turn.timeout.connect(self._take_turn)
         self._placed_buttons = 0
-        self.copy_buttons: list[CopyButton] = []
+        self.code_buttons: list[CodeButtons] = []
         self.more_columns: list[Button] = []  # one on each table that is too wide
         self.horizontalScrollBar().valueChanged.connect(self._mark_wide_tables)
         self.horizontalScrollBar().rangeChanged.connect(self._mark_wide_tables)
@@ -241,14 +242,18 @@ class MarkdownView(TextView):
         lines = (unit for unit in units if isinstance(unit, Line))
         return "".join(line.text if line.is_split else f"\n{line.text}" for line in lines)[1:]
 
+    def _language(self, number: int) -> str:
+        return self._writer.units[self._writer.cards[number].first].text
+
     def _place_buttons(self) -> None:
         cards = self._writer.cards[:MOST_COPY_BUTTONS]
-        buttons = self.copy_buttons
+        buttons = self.code_buttons
         while len(buttons) > len(cards):
             buttons[-1].hide()
             buttons.pop().deleteLater()
         while len(buttons) < len(cards):
-            buttons.append(CopyButton("Copy code", partial(self._code, len(buttons))))
+            code, language = (partial(read, len(buttons)) for read in (self._code, self._language))
+            buttons.append(CodeButtons(code, language))
             buttons[-1].setParent(self.viewport())
             buttons[-1].show()
         for number in range(self._placed_buttons, len(cards)):

@@ -21,7 +21,9 @@ MOST_TOO_SLOW = 3
 class Markup:
     """Writes one message."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_columns: int | None = None) -> None:
+        """A wider table is cut into several, each of which repeats its first column."""
+        self._most_columns = most_columns
         self._too_slow = 0
 
     def of(self, units: Sequence[Unit]) -> Iterator[str]:
@@ -34,8 +36,10 @@ class Markup:
     def _block(self, units: Sequence[Unit]) -> str:
         first = units[0]
         if isinstance(first, Row):
-            rows = "".join(self._row(each) for each in units if isinstance(each, Row))
-            return f'<table cellspacing="0" cellpadding="6">{rows}</table>\n'
+            count = len(first.cells)
+            step = max((self._most_columns or count) - 1, 1)
+            parts = ([0, *range(at, min(at + step, count))] for at in range(1, max(count, 2), step))
+            return "".join(self._table(units, columns) for columns in parts)
         lines = [each for each in units if isinstance(each, Line)]
         margin = INDENT * (first.indent + first.quotes)
         if first.kind == "rule":
@@ -60,11 +64,16 @@ class Markup:
         gaps = ("" if line.is_split or not place else gap for place, line in enumerate(lines))
         return "".join(gap + self._runs(line.runs) for gap, line in zip(gaps, lines, strict=True))
 
-    def _row(self, row: Row) -> str:
+    def _table(self, units: Sequence[Unit], columns: list[int]) -> str:
+        rows = "".join(self._row(each, columns) for each in units if isinstance(each, Row))
+        return f'<table cellspacing="0" cellpadding="6">{rows}</table>\n'
+
+    def _row(self, row: Row, columns: list[int]) -> str:
         tag = "th" if row.is_heading else "td"
         cells = (
             f'<{tag} align="{escape(alignment or "left")}">{self._runs(runs)}</{tag}>'
-            for runs, alignment in zip(row.cells, row.alignments, strict=True)
+            for at, (runs, alignment) in enumerate(zip(row.cells, row.alignments, strict=True))
+            if at in columns
         )
         line = f"<tr>{''.join(cells)}</tr>"
         return f"<thead>{line}</thead>" if row.is_heading else line

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from itertools import chain, islice
 
-from tokenglass.core.messages import Picture
+from tokenglass.core.messages import only_documents
 from tokenglass.core.units import count_of
 from tokenglass.store.exporting import SPEAKERS, cited
 from tokenglass.store.records import Chat, ChatMessage
@@ -13,6 +13,7 @@ from tokenglass.ui.sharing.markup import COLOURS, Markup
 
 SLICE = 1000  # characters parsed at a time
 PICTURE_SIZE = 420
+MOST_NAMED = 5  # of a message's files
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body {{ font-family: Inter, system-ui, sans-serif; font-size: 15px; color: {text}; }}
@@ -55,7 +56,7 @@ def as_html(chats: Iterable[Chat]) -> Iterator[str]:
     yield "</body></html>\n"
 
 
-def chat_html(chat: Chat) -> Iterator[str]:
+def chat_html(chat: Chat, most_columns: int | None = None) -> Iterator[str]:
     """Write the branch on show. Documents are named, but their text stays out."""
     yield f'<h1 dir="auto">{escape(chat.title)}</h1>\n'
     if chat.system_prompt.strip():
@@ -66,14 +67,14 @@ def chat_html(chat: Chat) -> Iterator[str]:
         yield from _attachments(message)
         if message.reasoning:
             yield "<details><summary>Reasoning</summary>\n"
-            yield from _markdown(message.reasoning)
+            yield from _markdown(message.reasoning, most_columns)
             yield "</details>\n"
         if message.role == "user":
             yield _typed(message.text) if message.text else ""
         elif generation and generation.schema is not None:
             yield f"<pre>\n{escape(message.text)}</pre>\n"
         else:
-            yield from _markdown(message.text)
+            yield from _markdown(message.text, most_columns)
         yield from _calls(message)
         for line, passages in cited(chat, message):
             yield f'<p class="aside">{"<br>→ ".join(map(escape, [line, *passages]))}</p>\n'
@@ -83,22 +84,21 @@ def _typed(text: str) -> str:
     return f'<p class="typed" dir="auto">{escape(text).replace(chr(10), "<br>")}</p>\n'
 
 
-def _markdown(text: str) -> Iterator[str]:
+def _markdown(text: str, most_columns: int | None) -> Iterator[str]:
     stream = BoundedStream(MarkdownStream())
     for start in range(0, len(text), SLICE):
         stream.append(text[start : start + SLICE])
-    return Markup().of(stream.units)
+    return Markup(most_columns).of(stream.units)
 
 
 def _attachments(message: ChatMessage) -> Iterator[str]:
-    for each in message.attachments:
-        if isinstance(each, Picture):
-            scale = min(PICTURE_SIZE / max(each.width, each.height), 1)
-            size = f'width="{round(each.width * scale)}" height="{round(each.height * scale)}"'
-            yield f'<p><img src="{each.data_url}" alt="{escape(each.name)}" {size}></p>\n'
-        else:
-            size = count_of(len(each.text), "character")
-            yield f'<p class="aside">Attached: {escape(each.name)}, {size}</p>\n'
+    for each in message.pictures:
+        scale = min(PICTURE_SIZE / max(each.width, each.height), 1)
+        size = f'width="{round(each.width * scale)}" height="{round(each.height * scale)}"'
+        yield f'<p><img src="{each.data_url}" alt="{escape(each.name)}" {size}></p>\n'
+    if names := [each.name for each in only_documents(message.attachments)]:
+        more = f", and {count_of(len(names) - MOST_NAMED, 'more file')}" * (len(names) > MOST_NAMED)
+        yield f'<p class="aside">Attached: {escape(", ".join(names[:MOST_NAMED]))}{more}</p>\n'
 
 
 def _calls(message: ChatMessage) -> Iterator[str]:

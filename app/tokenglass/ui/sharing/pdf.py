@@ -22,6 +22,7 @@ from tokenglass.ui.widgets.theme import install_fonts
 
 DOTS_PER_INCH = 96  # as in CSS
 MARGIN_MM = 18
+MOST_COLUMNS = 6  # of a table, side by side; more would break their words
 
 
 def start_without_window() -> None:
@@ -43,7 +44,7 @@ def as_pdf(chats: Iterable[Chat]) -> Iterator[bytes]:
         for chat in chats:
             if not pages:
                 writer.setTitle(chat.title)
-            document = _laid_out("".join(chat_html(chat)), size)
+            document = _laid_out("".join(chat_html(chat, MOST_COLUMNS)), size)
             for page in range(document.pageCount()):
                 if pages:
                     writer.newPage()

@@ -1,4 +1,4 @@
-"""Between the header and the chat: progress, and problems."""
+"""What floats over the top of the page: progress, and problems."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QProgressBar
@@ -6,11 +6,12 @@ from PySide6.QtWidgets import QFrame, QProgressBar
 from tokenglass.core.events import LoadProgress
 from tokenglass.ui.state.chat_list import ChatList
 from tokenglass.ui.state.model import ModelState
-from tokenglass.ui.state.notices import Notices
-from tokenglass.ui.widgets.controls import Button, ElidedLabel, Label, restyle_as
+from tokenglass.ui.state.notices import Notices, Offer
+from tokenglass.ui.widgets.controls import Button, ElidedLabel, Label, restyle_as, say
 from tokenglass.ui.widgets.layouts import column, row
 
 PROGRESS_STEPS = 1000
+MOST_NOTICES = 10
 
 
 class ProgressStrip(QFrame):
@@ -22,7 +23,7 @@ class ProgressStrip(QFrame):
         self.bar.setAccessibleName("Progress")
         self.cancel = Button("Cancel", look="quiet", name=cancel_name)
         progress = column(self.step, self.bar, spacing=5)
-        layout = row(progress, self.cancel, spacing=16, margins=(24, 8, 16, 10))
+        layout = row(progress, self.cancel, spacing=16, margins=(16, 8, 8, 10))
         layout.setStretch(0, 1)
         self.setLayout(layout)
         self.hide()
@@ -48,38 +49,55 @@ class LoadingBar(ProgressStrip):
 
 
 class Banner(QFrame):
-    """Messages that stay until they are dismissed or no longer true."""
+    """Shows the latest notice. Each stays until it is dismissed or no longer true."""
 
     def __init__(self, notices: Notices) -> None:
         super().__init__()
         self.setObjectName("banner")
         self.messages: list[str] = []
         self._news = ""
+        self._offer: Offer | None = None  # that goes with the news
         self._text = Label(wrap=True)
         self._text.setMinimumWidth(1)
         self._text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        dismiss = Button(symbol="x", look="quiet", name="Dismiss")
-        dismiss.clicked.connect(lambda: self._show([]))
-        layout = row(self._text, dismiss, margins=(24, 10, 12, 10))
+        self.offer = Button(look="sign")
+        self._more = Label(look="small")
+        self.dismiss = Button(symbol="x", look="quiet", name="Dismiss")
+        layout = row(self._text, self.offer, self._more, self.dismiss, margins=(16, 10, 8, 10))
         layout.setStretch(0, 1)
         self.setLayout(layout)
         self.hide()
+        self.dismiss.clicked.connect(lambda: self._show(self.messages[:-1]))
+        self.offer.clicked.connect(self._accept)
         notices.problem.connect(self.add)
-        notices.news.connect(lambda message: self.add(message, is_news=True))
+        notices.news.connect(self._add_news)
         notices.withdrawn.connect(self.remove)
 
-    def add(self, message: str, is_news: bool = False) -> None:
-        self._news = message if is_news else self._news
-        self._show([*(other for other in self.messages[-2:] if other != message), message])
+    def add(self, message: str) -> None:
+        earlier = self.messages[1 - MOST_NOTICES :]
+        self._show([*(other for other in earlier if other != message), message])
 
     def remove(self, message: str) -> None:
         self._show([other for other in self.messages if other != message])
 
+    def _add_news(self, message: str, offer: Offer | None) -> None:
+        self._news, self._offer = message, offer
+        self.add(message)
+
+    def _accept(self) -> None:
+        self.remove(self._news)
+        if self._offer:
+            self._offer.act()
+
     def _show(self, messages: list[str]) -> None:
         self.messages = messages
         if messages:
-            restyle_as(self, ("news" if messages == [self._news] else ""))
-        self._text.setText("\n\n".join(messages))
+            is_news = messages[-1] == self._news
+            restyle_as(self, "news" if is_news else "")
+            self._text.setText(messages[-1])
+            self.offer.set_face(self._offer.label if self._offer else "")
+            self.offer.setVisible(is_news and bool(self._offer))
+            say(self._more, f"{len(messages) - 1} more" if messages[1:] else "")
         self.setVisible(bool(messages))
 
 
@@ -91,7 +109,7 @@ class UndoBar(QFrame):
         self._text = ElidedLabel(look="plain")
         self.undo = Button("Undo", look="sign", name="Undo deleting")
         dismiss = Button(symbol="x", look="quiet", name="Dismiss the offer to undo")
-        self.setLayout(row(self._text, self.undo, None, dismiss, margins=(24, 6, 12, 6)))
+        self.setLayout(row(self._text, self.undo, None, dismiss, margins=(16, 6, 8, 6)))
         self.hide()
         self.undo.clicked.connect(chats.undo_delete)
         dismiss.clicked.connect(chats.purge)

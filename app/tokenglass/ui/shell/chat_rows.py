@@ -83,6 +83,7 @@ class _Indenting(OwnDirection):
 
 
 class ChatRows(QListWidget):
+    typed = Signal(str)
     dropped = Signal(str)  # the selected chats, on this folder or on none
 
     def __init__(self) -> None:
@@ -157,6 +158,10 @@ class ChatRows(QListWidget):
     def dragMoveEvent(self, event: QDragMoveEvent) -> None:
         super().dragMoveEvent(event)  # which scrolls at the edges
         event.setAccepted(event.source() is self)
+
+    def keyboardSearch(self, text: str) -> None:
+        """Qt would open the next chat whose title begins with it."""
+        self.typed.emit(text)
 
     def dropEvent(self, event: QDropEvent) -> None:
         self.stopAutoScroll()

@@ -6,11 +6,12 @@ from functools import partial
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QApplication
 
+from tokenglass.store.preferences import THEMES
 from tokenglass.store.records import ChatMessage
-from tokenglass.ui.shell.help import keys_in_words, shortcut_lines, show_about
+from tokenglass.ui.shell.help import ShortcutsDialog, keys_in_words, show_about
 from tokenglass.ui.shell.window import MainWindow
+from tokenglass.ui.widgets.controls import Label
 from tokenglass.ui.widgets.picker import Entry
-from tokenglass.ui.widgets.reports import ReportDialog
 
 Command = tuple[str, str, Callable[[], object]]  # its name, its keys, and what it does
 PALETTE = "Command palette"
@@ -123,6 +124,10 @@ def _for_view(window: MainWindow) -> list[Command]:
         ("Show or hide the live figures", "Ctrl+J", window.toggle_strip),
         ("Widen or narrow the inspector", "Ctrl+Shift+I", window.inspector.widen.toggle),
         ("Show tokens", "Ctrl+T", state.inspection.toggle_tokens),
+        *(
+            (f"{name.title()} theme", "", partial(state.settings.set_theme, name))
+            for name in THEMES
+        ),
         ("Zoom in", "Ctrl++; Ctrl+=", partial(state.settings.step_zoom, 1)),
         ("Zoom out", "Ctrl+-", partial(state.settings.step_zoom, -1)),
         ("Reset zoom", "Ctrl+0", partial(state.settings.step_zoom, 0)),
@@ -146,6 +151,9 @@ def _open_palette(window: MainWindow) -> None:
     state = window.state
     commands = (command for command in _all(window) if command[0] != PALETTE)
     entries = [Entry(name, run, keys_in_words(keys)) for name, keys, run in commands]
+    for label in window.settings.findChildren(Label):
+        if label.property("look") == "section":
+            entries.append(Entry(label.text(), partial(_show_setting, window, label), "setting"))
     for assistant in state.assistants.all:
         entries.append(Entry(assistant.name, partial(state.assistants.start, assistant), "project"))
     for ref in state.library.choices():
@@ -157,6 +165,11 @@ def _open_palette(window: MainWindow) -> None:
     window.command_palette.pop_up(PALETTE_TOP)
 
 
+def _show_setting(window: MainWindow, heading: Label) -> None:
+    window.show_page(window.settings)
+    window.settings.ensureWidgetVisible(heading, 0, window.settings.height() // 2)
+
+
 def _search(window: MainWindow) -> None:
     window.panes.show_sidebar(True)
     window.sidebar.query.setFocus()
@@ -164,5 +177,7 @@ def _search(window: MainWindow) -> None:
 
 
 def _show_shortcuts(window: MainWindow) -> None:
-    lines = shortcut_lines((name, keys) for name, keys, _ in _all(window))
-    ReportDialog("Shortcuts", "Tab reaches every control.", lines, window).show()
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for title, group in _groups(window):
+        groups.setdefault(title or "General", []).extend((name, keys) for name, keys, _ in group)
+    ShortcutsDialog(groups, window).show()

@@ -1,26 +1,25 @@
 """Help, the list of shortcuts, and About."""
 
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from PySide6 import __version__ as qt_version
 from PySide6.QtGui import QKeySequence, QShowEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QDialog, QWidget
 
 from tokenglass import __version__
 from tokenglass.core.assets import asset
 from tokenglass.ui.markdown.view import MarkdownView
-from tokenglass.ui.widgets.controls import Page, message_box
+from tokenglass.ui.widgets.controls import Label, Page, ScrollPane, message_box
+from tokenglass.ui.widgets.dialogs import resize_within_screen
+from tokenglass.ui.widgets.layouts import column, row
 from tokenglass.ui.widgets.theme import app_icon
 
-OTHER_KEYS = [
-    ("Send", "Return"),
-    ("Add a line", "Shift+Return"),
-    ("In the chat list: rename", "F2"),
-    ("In the chat list: pin or unpin", "Ctrl+P"),
-    ("In the chat list: delete", "Del"),
-    ("Among tokens: the next one", "Right"),
-]
+OTHER_KEYS = {
+    "Writing": [("Send", "Return"), ("Add a line", "Shift+Return")],
+    "In the chat list": [("Rename", "F2"), ("Pin or unpin", "Ctrl+P"), ("Delete", "Del")],
+    "Among a reply's tokens": [("The next one", "Right"), ("The one before", "Left")],
+}
 
 
 def keys_in_words(keys: str) -> str:
@@ -29,11 +28,21 @@ def keys_in_words(keys: str) -> str:
     return QKeySequence.listFromString(keys)[0].toString(native) if keys else ""
 
 
-def shortcut_lines(commands: Iterable[tuple[str, str]]) -> str:
-    listed = (*commands, *OTHER_KEYS)
-    return "\n".join(
-        f"{keys_in_words(keys):<16}{name.rstrip('…')}" for name, keys in listed if keys
-    )
+class ShortcutsDialog(QDialog):
+    def __init__(self, groups: Mapping[str, Iterable[tuple[str, str]]], parent: QWidget) -> None:
+        """Each group has its commands' names and keys."""
+        super().__init__(parent)
+        self.setWindowTitle("Shortcuts")
+        resize_within_screen(self, 520, 620)
+        lines = column(spacing=5, margins=(20, 8, 20, 18))
+        for title, commands in {**OTHER_KEYS, **groups}.items():
+            lines.addSpacing(10)
+            lines.addWidget(Label(title, "section"))
+            for name, keys in (command for command in commands if command[1]):
+                key = Label(keys_in_words(keys), "badge")
+                lines.addLayout(row(Label(name.rstrip("…"), "plain"), None, key))
+        self.setLayout(column(ScrollPane(lines, "Shortcuts")))
+        self.finished.connect(self.deleteLater)
 
 
 class HelpPage(Page):

@@ -33,7 +33,7 @@ class Panes(QSplitter):
         self._right: QWidget | None = panel  # that belongs beside what the middle shows
         self._document_width = DOCUMENT_WIDTH
         self._is_roomy = False
-        self._prefers_sidebar = False
+        self._prefers_sidebar = True
         self.is_panel_wide = False
         chat.setMinimumWidth(LEAST_CHAT)
         for pane in (sidebar, chat, panel, document):

@@ -50,14 +50,15 @@ class SearchResults(QListWidget):
         self.itemSelectionChanged.connect(self._choose)
         self.itemClicked.connect(self._choose)  # the selected hit may no longer be on show
 
-    def show_hits(self, hits: list[Hit]) -> None:
+    def show_hits(self, hits: list[Hit], query: str) -> None:
         self.clear()
         self.hits = hits
         for hit in hits:
             item = QListWidgetItem(f"{hit.title}\n{hit.excerpt or 'In the title'}", self)
             item.setToolTip(plain_tooltip(item.text()))
         if not hits:
-            QListWidgetItem("No results\nTry fewer words.", self).setFlags(Qt.ItemFlag.NoItemFlags)
+            advice = "Try fewer words." if query.split()[1:] else "Try another word."
+            QListWidgetItem(f"No results\n{advice}", self).setFlags(Qt.ItemFlag.NoItemFlags)
 
     def _choose(self) -> None:
         if selected := self.selectedItems():

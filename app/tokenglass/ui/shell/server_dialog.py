@@ -1,14 +1,13 @@
 """The form that adds an MCP server."""
 
-from pathlib import Path
-
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
 
 from tokenglass.core.errors import TokenglassError
 from tokenglass.tools.config import with_added
 from tokenglass.ui.state.tools import ToolsState
 from tokenglass.ui.widgets.controls import Choice, Label, form, say
 from tokenglass.ui.widgets.dialogs import FormDialog
+from tokenglass.ui.widgets.files import choose_folder
 
 ABOUT = (
     "Pick a server, or paste the command, address or JSON from its instructions. A command runs on "
@@ -51,7 +50,7 @@ class ServerDialog(FormDialog):
     def _fill_in(self) -> None:
         command = KNOWN[self.known.currentText()]
         if FOLDER in command:
-            folder = QFileDialog.getExistingDirectory(self, "Choose its folder", str(Path.home()))
+            folder = str(choose_folder(self, "Choose its folder") or "")
             quote = "'" if '"' in folder else '"'
             command = command.replace(FOLDER, quote + folder + quote) if folder else ""
         self.pasted.setPlainText(command)

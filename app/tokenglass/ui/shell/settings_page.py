@@ -46,6 +46,7 @@ class SettingsPage(Page):
         self.storage = storage
         super().__init__(
             "Settings",
+            Label("Theme and text size", "section"),
             form(self.theme, self.zoom),
             Label("System prompt for new chats", "section"),
             self.system_prompt,

@@ -47,6 +47,13 @@ class SidePanel(QFrame):
         inspector.widen.toggled.connect(self._give_inspector_all)
         self._share()
 
+    def set_blank(self, is_blank: bool) -> None:
+        """A chat with no messages has nothing to inspect, and its system prompt takes that room."""
+        if is_blank != self.inspector.isHidden():
+            self.inspector.setHidden(is_blank)
+            self.decoding.show_system_prompt(is_blank)
+            self._share()
+
     def _give_inspector_all(self, is_wide: bool) -> None:
         self.inspector.fold.setChecked(True)
         self.decoding.heading.setChecked(not is_wide and self.height() >= LOW)
@@ -71,6 +78,7 @@ class SidePanel(QFrame):
         inspector = self.inspector.fold.isChecked()
         self._preferences.show_decoding = decoding
         self._preferences.show_inspector = inspector or self._was_folded_for_room
+        inspector = inspector and not self.inspector.isHidden()
         self._layout.setStretch(0, 1000 * (decoding or inspector))
         wanted = self.decoding.fit_beside(inspector)
         top = (

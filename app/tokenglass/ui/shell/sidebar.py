@@ -11,7 +11,7 @@ from tokenglass.ui.shell.chat_rows import ChatRows, rows_of
 from tokenglass.ui.shell.search_results import SearchResults
 from tokenglass.ui.state.assistants import Assistants
 from tokenglass.ui.state.chat_list import ChatList
-from tokenglass.ui.widgets.controls import Button, Label, restyle_as
+from tokenglass.ui.widgets.controls import Button, Label, forget_pointer, restyle_as
 from tokenglass.ui.widgets.dialogs import ask_name
 from tokenglass.ui.widgets.layouts import column, framed, row, stack_if
 from tokenglass.ui.widgets.menus import add_choice
@@ -61,6 +61,8 @@ class Sidebar(QFrame):
         self.settings = Button("Settings", "gear", "row", "Settings")
         more = Button("Menu", "list", "row", "Menu")
         more.clicked.connect(lambda: menu.popup(more.mapToGlobal(more.rect().topRight())))
+        menu.aboutToHide.connect(partial(forget_pointer, more))
+        menu.aboutToHide.connect(more.update)
         self._page_buttons = self.assistants, self.models, self.tools, self.bin, self.settings, more
         self._pages = column(*self._page_buttons, spacing=0)
         top = row(self.new_chat, self.temporary, spacing=6)
@@ -150,7 +152,7 @@ class Sidebar(QFrame):
     def _search(self) -> None:
         self._typing.stop()
         query = self.query.text().strip()
-        self.results.show_hits(self._state.search(query))
+        self.results.show_hits(self._state.search(query), query)
         self.results.setVisible(bool(query))
         self.chats.setVisible(not query)
 
@@ -190,6 +192,7 @@ class Sidebar(QFrame):
         self._shown_id = current.id
         self.chats.mark_busy(state.busy_ids, state.asking_ids)
         self.pin.setText("Unpin" if current.pinned else "Pin")
+        self.bin.setVisible(bool(state.in_bin()))
         self._count_selected()
 
     def _count_selected(self) -> None:

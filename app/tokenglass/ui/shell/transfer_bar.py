@@ -2,19 +2,18 @@
 
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog
-
 from tokenglass.store.exporting import file_name_for, format_for
 from tokenglass.store.importing import Imported
 from tokenglass.ui.shell.bars import ProgressStrip
 from tokenglass.ui.state.transfers import Render, Transfers
+from tokenglass.ui.widgets.files import choose_files, choose_folder, choose_new_file
 from tokenglass.ui.widgets.reports import ReportDialog
 
 EXPORTS = {
-    "Markdown, the branch on show (*.md)": ".md",
-    "Web page, the branch on show (*.html)": ".html",
-    "PDF, the branch on show (*.pdf)": ".pdf",
-    "JSON, with every branch (*.json)": ".json",
+    "Markdown (*.md)": ".md",
+    "Web page (*.html)": ".html",
+    "PDF (*.pdf)": ".pdf",
+    "JSON, with every version of each message (*.json)": ".json",
 }
 
 
@@ -28,13 +27,12 @@ class TransferBar(ProgressStrip):
 
     def choose_import(self) -> None:
         kinds = "Chats (*.json *.jsonl *.zip *.db);;All files (*)"
-        files, _ = QFileDialog.getOpenFileNames(self, "Import chats", str(Path.home()), kinds)
-        if files:
-            self._transfers.import_files([Path(file) for file in files])
+        if files := choose_files(self, "Import chats", kinds):
+            self._transfers.import_files(files)
 
     def choose_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Import chats", str(Path.home())):
-            self._transfers.import_files([Path(folder)])
+        if folder := choose_folder(self, "Import chats"):
+            self._transfers.import_files([folder])
 
     def choose_export(self, chat_ids: list[str] | None) -> None:
         """Export these chats, or with None all."""
@@ -42,15 +40,9 @@ class TransferBar(ProgressStrip):
             return
         everything = chat_ids is None
         name = file_name_for(chats[0].title) if len(chats) == 1 else "Tokenglass chats"
-        dialog = QFileDialog(self, "Export", str(Path.home() / name))
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        kinds = [*EXPORTS][:: -1 if everything else 1]
-        dialog.setNameFilters(kinds)
-        dialog.setDefaultSuffix(EXPORTS[kinds[0]])
-        dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(EXPORTS[kind]))
-        if dialog.exec():
-            self.export([chat.id for chat in chats], Path(dialog.selectedFiles()[0]))
-        dialog.deleteLater()
+        kinds = dict([*EXPORTS.items()][:: -1 if everything else 1])
+        if file := choose_new_file(self, "Export", name, kinds):
+            self.export([chat.id for chat in chats], file)
 
     def export(self, chat_ids: list[str], file: Path) -> None:
         from tokenglass.ui.sharing.page import as_html

@@ -49,6 +49,7 @@ from tokenglass.ui.state.app import AppState
 from tokenglass.ui.widgets.controls import Page, confirm
 from tokenglass.ui.widgets.dialogs import resize_within_screen
 from tokenglass.ui.widgets.layouts import centred, column, framed
+from tokenglass.ui.widgets.overlay import Overlay
 from tokenglass.ui.widgets.picker import Picker
 from tokenglass.ui.widgets.reports import ReportDialog
 from tokenglass.ui.widgets.theme import Theme, app_icon
@@ -219,9 +220,7 @@ class MainWindow(QWidget):
         self.loading = LoadingBar(state.model)
         self.banner = Banner(state.notices)
         self.undo_bar = UndoBar(state.chat_list)
-        self.welcome = WelcomePage(
-            state.model, state.library.advice, lambda: self.show_page(self.models)
-        )
+        self.welcome = WelcomePage(state.library, lambda: self.show_page(self.models))
         self.empty_chat = EmptyChat(state.conversation, state.assistants)
         self.transcript = Transcript(
             state.conversation,
@@ -288,6 +287,7 @@ class MainWindow(QWidget):
         self.compare.finished.connect(lambda: self.show_page(None))
         self.header.model.clicked.connect(self.model_picker.open)
         self.sidebar.chat_wanted.connect(lambda: self.show_page(None))
+        self.sidebar.chats.typed.connect(self._type_on)
         self.sidebar.results.chosen.connect(self._open_hit)
         self.sidebar.project_wanted.connect(self.edit_assistant)
         self.sidebar.export_wanted.connect(self.transfers.choose_export)
@@ -329,13 +329,19 @@ class MainWindow(QWidget):
         below = framed(column(self.notes, self.composer, spacing=4))
         self._below = framed(centred(below, (24, 2, 24, 14)))
         progress = self.loading, self.reading, self.indexing, self.transfers
-        bars = *progress, self.banner, self.undo_bar, self.find_bar
-        middle = column(self.header, *bars, self.pages, self._below, self.strip, spacing=0)
-        middle.setStretchFactor(self.pages, 1)
+        stage = framed(column(self.pages))
+        Overlay(stage, *progress, self.banner, self.undo_bar)
+        middle = column(self.header, self.find_bar, stage, self._below, self.strip, spacing=0)
+        middle.setStretchFactor(stage, 1)
         self.panes = Panes(
             self.sidebar, framed(middle), self.side_panel, self.document, self._preferences
         )
         self.setLayout(column(self.panes))
+
+    def _type_on(self, text: str) -> None:
+        """What is typed while the list of chats has the focus is meant for the message."""
+        self.write_message()
+        self.composer.box.insertPlainText(text)
 
     def _open_hit(self, hit: Hit) -> None:
         self.state.chat_list.open(hit.chat_id)
@@ -377,7 +383,10 @@ class MainWindow(QWidget):
         chat = self.transcript if conversation.chat.messages else blank
         self.pages.setCurrentWidget(self._page or chat)
         self._below.setVisible(not self._page)
-        self.strip.setVisible(self._preferences.show_strip and self._page in (None, self.compare))
+        has_figures = chat is not self.welcome and self._page in (None, self.compare)
+        self.strip.setVisible(self._preferences.show_strip and has_figures)
+        self.side_panel.set_blank(chat is not self.transcript)
+        self.header.show_tokens.setVisible(chat is self.transcript and not self._page)
         right = self.document if self.state.viewer.opened else self.side_panel
         self.panes.set_right(None if self._page else right, is_roomy=self._page is self.compare)
         self.header.show_tokens.setChecked(self._preferences.show_tokens)

@@ -34,6 +34,7 @@ class Advice(QObject):
         self._tasks = tasks
         self._measuring: CancelFlag | None = None  # kept once it has ended well
         self.machine = machine_at_a_glance()
+        self.is_settled = False  # the machine has been measured, or can't be for now
         self.failed: list[str] = []  # models from Hugging Face, the latest last
         model.load_began.connect(self._stop_measuring)
         model.load_failed.connect(self._on_load_failed)
@@ -63,19 +64,27 @@ class Advice(QObject):
             self._measuring = self._tasks.start(
                 lambda _, cancel: measured_machine(cancel), self._on_measured, self._on_stopped
             )
+        elif not self._measuring:
+            self._settle()
+
+    def _settle(self) -> None:
+        if not self.is_settled:
+            self.is_settled = True
+            self.changed.emit()
 
     def _stop_measuring(self) -> None:
         if self._measuring:
             self._measuring.set()
 
     def _on_measured(self, machine: Machine) -> None:
-        self.machine = machine
+        self.machine, self.is_settled = machine, True
         self.measured.emit()
         self.changed.emit()
 
     def _on_stopped(self, problem: str) -> None:
         if not problem:
             self._measuring = None
+        self._settle()
 
     def _on_load_failed(self, options: ModelOptions) -> None:
         name = options.model

@@ -147,6 +147,19 @@ class Conversation(QObject):
             trial.wanted = model or trial.wanted
         self.comparison_wanted.emit(reply, trial.message)
 
+    def follow_up(self, reply: ChatMessage, text: str) -> ChatMessage | None:
+        """Ask a question after a reply, of the model and with the settings that wrote it."""
+        if self.pending:
+            return None
+        generation, trial = reply.generation, None
+        settings = generation.settings[-1][1] if generation and generation.settings else None
+        with self._chats.changing() as session:
+            trial = session.follow_up(reply, text, settings or self._decoding.value)
+            trial.is_trial = True
+            if generation and generation.model_ref:
+                trial.wanted = generation.model_ref
+        return trial.message if trial else None
+
     def replies_like(self, reply: ChatMessage) -> list[ChatMessage]:
         return [each for each in self.chat.versions(reply) if each.role == "assistant"]
 
@@ -190,6 +203,15 @@ class Conversation(QObject):
             vocabulary = model.info.vocabulary if model else ""
             continued = branching.continue_reply(session, reply, self._decoding.value, vocabulary)
             continued.wanted = wanted
+
+    @property
+    def leaves_out_pictures(self) -> bool:
+        return self.chat.id in self._chats.session.without_pictures
+
+    def leave_out_pictures(self) -> None:
+        """Let a model that can't see go on with this chat."""
+        with self._chats.changing() as session:
+            session.without_pictures.add(self.chat.id)
 
     def keep(self) -> None:
         """Make a temporary chat an ordinary one."""

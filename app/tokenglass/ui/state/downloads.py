@@ -1,5 +1,6 @@
 """Downloads that run while the user chats."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from threading import Event as CancelFlag
@@ -8,10 +9,11 @@ from PySide6.QtCore import QObject, Signal
 
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.events import LoadProgress
+from tokenglass.core.settings import ModelRef
 from tokenglass.core.units import format_bytes
 from tokenglass.models.hub_cache import HubName
 from tokenglass.models.unfinished import begun_bytes, discard_download
-from tokenglass.ui.state.notices import Notices
+from tokenglass.ui.state.notices import Notices, Offer
 from tokenglass.ui.state.tasks import Tasks
 
 
@@ -29,8 +31,11 @@ class Downloads(QObject):
     finished = Signal()
     failed = Signal(object)  # with its name
 
-    def __init__(self, tasks: Tasks, notices: Notices, parent: QObject) -> None:
+    def __init__(
+        self, tasks: Tasks, notices: Notices, load: Callable[[ModelRef], None], parent: QObject
+    ) -> None:
         super().__init__(parent)
+        self._load = load
         self._tasks = tasks
         self._notices = notices
         self.all: dict[HubName, Download] = {}
@@ -77,7 +82,10 @@ class Downloads(QObject):
 
     def _on_done(self, name: HubName, _: None) -> None:
         del self.all[name]
-        self._notices.report_news(f"{name} has been downloaded. Load it under Models.")
+        ref = ModelRef(str(name))
+        self._notices.report_news(
+            f"{ref.name} is ready.", Offer("Use it", partial(self._load, ref))
+        )
         self.finished.emit()
         self.changed.emit()
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from threading import Event as CancelFlag
 
-from PySide6.QtCore import QBuffer, QObject, Signal
+from PySide6.QtCore import QBuffer, QObject, Qt, Signal
 from PySide6.QtGui import QImage, QImageWriter
 
 from tokenglass.core.backend import ProgressCallback
@@ -22,6 +22,7 @@ from tokenglass.core.messages import (
     only_documents,
 )
 from tokenglass.core.pictures import read_picture
+from tokenglass.store.records import Chat
 from tokenglass.ui.state.attaching import Outcome, read_all, read_pictures
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.conversation import Conversation
@@ -60,7 +61,9 @@ class Draft(QObject):
         self._tasks = tasks
         self._notices = notices
         self._readings: set[CancelFlag] = set()
+        self._queued_in: Chat | None = None
         conversation.changed.connect(self.changed)
+        conversation.changed.connect(self._send_if_queued, Qt.ConnectionType.QueuedConnection)
         conversation.pictures_unseen.connect(self._send_pictures_as_text)
         decoding.model_changed.connect(self.model_changed)
 
@@ -125,11 +128,31 @@ class Draft(QObject):
     def set_thinking(self, thinking: bool) -> None:
         self._decoding.set(replace(self._decoding.value, thinking=thinking))
 
+    @property
+    def is_queued(self) -> bool:
+        return self._queued_in is self._conversation.chat
+
     def send(self) -> None:
-        if not self.reading:
+        """During a reply it stays in the box, and is sent if that reply ends well."""
+        if self.waits_for_reply and (self.text.strip() or self.attachments):
+            self._queued_in = self._conversation.chat
+            self.changed.emit()
+        elif not self.reading:
             self._conversation.send(self.text)
 
+    def unqueue(self) -> None:
+        self._queued_in = None
+        self.changed.emit()
+
+    def _send_if_queued(self) -> None:
+        if self.is_queued and not self.waits_for_reply:
+            last = self._conversation.last("assistant")
+            self.unqueue()
+            if last and last.generation and last.generation.status in ("stop", "length"):
+                self.send()
+
     def stop_reply(self) -> None:
+        self.unqueue()
         self._conversation.stop()
 
     def refuse(self, reason: str) -> None:

@@ -8,6 +8,9 @@ from PySide6.QtCore import QObject, Signal
 from tokenglass.backends.host import ModelHost
 from tokenglass.core.heavy_imports import importing
 from tokenglass.core.settings import ModelOptions, ModelRef
+from tokenglass.core.units import format_bytes
+from tokenglass.models.addresses import download_for, hub_name
+from tokenglass.models.catalogue import CatalogueEntry, catalogue
 from tokenglass.models.discovery import models_on_disk
 from tokenglass.models.hub_cache import HubName
 from tokenglass.models.unfinished import unfinished_downloads
@@ -34,7 +37,8 @@ class Library(QObject):
         self._tasks = tasks
         self._notices = notices
         self.removing: set[str] = set()
-        self.downloads = Downloads(tasks, notices, self)
+        self.is_looking_up = False  # a model that the user has asked to get
+        self.downloads = Downloads(tasks, notices, self.load, self)
         self.advice = Advice(model, self.downloads, host, tasks, self)
         self.facts: dict[str, ModelFacts] = {}  # by name
         self.advice.measured.connect(self.read_facts)
@@ -54,6 +58,24 @@ class Library(QObject):
 
     def load(self, ref: ModelRef) -> None:
         self._model.choose(ref)
+
+    def get(self, entry: CatalogueEntry) -> None:
+        """Load a model of the catalogue, and download it first if need be."""
+
+        def load(name: HubName | str) -> None:
+            self.is_looking_up = False
+            if isinstance(name, HubName):
+                self.load(ModelRef(str(name)))
+                if entry.gguf and not (name.file or name.cached()):
+                    self._notices.report_news(
+                        f"The small file of {entry.name} can't be had, so its original is being "
+                        f"downloaded: {format_bytes(entry.download_bytes)}."
+                    )
+            self.changed.emit()
+
+        self.is_looking_up = True
+        self.changed.emit()
+        self._tasks.start(lambda *_: download_for(entry), load, load)
 
     def unload(self, ref: ModelRef) -> None:
         self._model.unload(ref)
@@ -117,12 +139,13 @@ class Library(QObject):
 
         self._tasks.start(find, done, failed)
 
-    def preview(self, name: HubName, show: "Callable[[Preview | str], None]") -> None:
+    def preview(self, name: str, show: "Callable[[Preview | str], None]") -> None:
         """Look a model up before its download. A failure is shown as its message."""
 
         def look_up(*_: object) -> "Preview":
             from tokenglass.models.preview import preview
 
-            return preview(name, may_choose=True)
+            entry = next((each for each in catalogue() if each.gguf == name), None)
+            return preview(download_for(entry) if entry else hub_name(name), may_choose=True)
 
         self._tasks.start(look_up, show, show)

@@ -18,6 +18,7 @@ from tokenglass.core.settings import ModelOptions, ModelRef
 from tokenglass.models.discovery import is_on_disk
 from tokenglass.store.preferences import Preferences
 from tokenglass.ui.state.notices import Notices
+from tokenglass.ui.state.overall_progress import OverallProgress
 from tokenglass.ui.state.throttle import Throttle
 from tokenglass.ui.state.worker import Worker, with_local
 
@@ -53,6 +54,7 @@ class ModelState(QObject):
         self._infos: dict[Model, ModelInfo] = {}  # of all that are loaded
         self.model: Model | None = None  # the current one, unless that is still loading
         self.loading: LoadProgress | None = None
+        self._overall = OverallProgress()
         self._choice: _Choice | None = None  # that is loaded or loading
         self._before: _Choice | None = None  # to go back to if the load fails
         self._load: Job[Model] | None = None
@@ -146,7 +148,8 @@ class ModelState(QObject):
             self._on_loaded(present)
             return
         self.model = None
-        self.loading = LoadProgress("Loading")
+        self._overall = OverallProgress()
+        self.loading = self._overall.follow(LoadProgress("Loading"))
         job.future.add_done_callback(self._worker.relayed(partial(self._on_load_ended, job)))
         self.load_began.emit()
         self.changed.emit()
@@ -253,7 +256,7 @@ class ModelState(QObject):
     def _on_progress(self, event: Event) -> None:
         is_present = self._load and self.loading and event.request_id == self._load.id
         if is_present and isinstance(event, Progress):
-            self.loading = event.progress
+            self.loading = self._overall.follow(event.progress)
             self._progress.request()
 
     def _on_load_ended(self, job: Job[Model], load: Future[Model]) -> None:

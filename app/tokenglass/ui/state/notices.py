@@ -1,11 +1,21 @@
 """The problems and news that the banner shows."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from PySide6.QtCore import QObject, Signal
+
+
+class Offer(NamedTuple):
+    """The button of a notice."""
+
+    label: str
+    act: Callable[[], object]
 
 
 class Notices(QObject):
     problem = Signal(str)
-    news = Signal(str)
+    news = Signal(str, object)  # with any Offer
     withdrawn = Signal(str)
 
     def __init__(self, parent: QObject) -> None:
@@ -19,8 +29,8 @@ class Notices(QObject):
         if message:
             self.problem.emit(message)
 
-    def report_news(self, message: str) -> None:
+    def report_news(self, message: str, offer: Offer | None = None) -> None:
         """Show good news until the user's next try."""
         self.report_mistake("")
         self.last_mistake = message
-        self.news.emit(message)
+        self.news.emit(message, offer)

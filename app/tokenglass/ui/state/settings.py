@@ -47,6 +47,9 @@ class SettingsState(QObject):
         self._preferences.zoom = zoom
         self.restyled.emit(is_resized)
 
+    def set_theme(self, theme: ThemeName) -> None:
+        self.restyle(theme, self.zoom)
+
     def step_zoom(self, step: int) -> None:
         """Go to the next larger or smaller size. 0 goes back to the usual one."""
         place = min(max(ZOOMS.index(self.zoom) + step, 0), len(ZOOMS) - 1)
