@@ -71,6 +71,7 @@ class Counting:
     def step(self, owner, tokens=1, fault=None):
         cache = SimpleNamespace(token_ids=[], rewind=lambda length: length)
         span = SimpleNamespace(token_ids=[0] * tokens, cache=cache, owner=owner, fault=fault)
+        span.wants_states = False
         return forward(self, span)
 
     def close(self):

@@ -13,7 +13,7 @@ from tokenglass.core.messages import Message
 PUBLIC_KEYS = {
     *("text", "reasoning", "token_ids", "finish_reason", "prompt_tokens", "reused_tokens"),
     *("ttft_s", "prefill_tok_s", "decode_tok_s", "kv_tokens", "kv_bytes"),
-    *("runner", "device", "weights"),
+    *("runner", "device", "weights", "drafted_tokens", "accepted_tokens"),
 }
 
 

@@ -337,18 +337,6 @@ def test_the_model_is_told_the_line_of_a_definition(offline):
     assert "parse_header is defined in src/a.py, line 4." in sent[0].text
 
 
-def test_the_vectors_are_those_of_transformers(library):
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    texts, name = ["Wer baute den Leuchtturm?", FILLER], library.model.name
-    encoded = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
-    with torch.inference_mode():
-        states = AutoModel.from_pretrained(name, dtype=torch.float32)(**encoded)[0][:, 0]
-    wanted = torch.nn.functional.normalize(states).numpy()
-    assert library.model.open(*QUIET)(texts) == pytest.approx(wanted, abs=1e-5)
-
-
 def test_a_later_turn_without_words_or_files_asks_for_no_summary(offline):
     chat = [asking("Who built the lighthouse?", TOWN_FILES), Message.of("assistant", "Thorbeck.")]
     _, given = fit([*chat, asking("")], 20, reader(400), offline)

@@ -13,7 +13,8 @@ from tests.support.replies import (
     read,
 )
 from tests.support.tiny import relative_error, save_fast
-from tokenglass.engine.speculation import PromptLookup
+from tokenglass.engine.payoff import Odds, Payoff
+from tokenglass.engine.speculation import Guess, PromptLookup
 
 OPEN = {"cpu": open_runner, "ggml": open_ggml_runner}
 NAMES = ("qwen3_5_moe", "gemma4", "lfm3", "gpt_oss")
@@ -76,9 +77,10 @@ def test_drafts_never_change_a_reply(folder, monkeypatch, kv):
     def mostly_right(self, most):
         self.start = getattr(self, "start", len(self._tokens) - 1)
         ahead = expected[len(self._tokens) - self.start :][:most]
-        return [token if noise.random() < 0.7 else 7 for token in ahead]
+        return [Guess(each if noise.random() < 0.7 else 7, Odds("any", 0.9)) for each in ahead]
 
-    monkeypatch.setattr(PromptLookup, "draft", mostly_right)
+    monkeypatch.setattr(PromptLookup, "guesses", mostly_right)
+    backend._engine._payoff = Payoff(uses_clock=False)
     answer = ask(backend, "Hi", max_tokens=60)
     assert answer.token_ids == expected
     assert 0 < answer.stats.accepted_tokens < answer.stats.drafted_tokens

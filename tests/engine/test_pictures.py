@@ -65,16 +65,18 @@ def test_each_family_equals_transformers_on_every_runner(tmp_path, name):
     run_alone(general.know_pictures(pictures))
     inside = next(picture_runs(token_ids))[3]
 
-    def logits_of(runner):
+    def logits_of(runner, sight=engine.sight):
         if runner is not general.model.runner:
-            runner.embed_pictures = engine.sight.embed
+            runner.embed_pictures = sight.embed
         cache = runner.new_cache()
         read(runner, token_ids[:inside], cache)  # a caller may cut anywhere
         logits = [read(runner, token_ids[inside:-9], cache, rows=9)]
         return torch.cat(logits + [read(runner, [each], cache) for each in token_ids[-9:]])
 
     torch.testing.assert_close(logits_of(general.model.runner), expected[-18:], atol=1e-3, rtol=0)
-    assert relative_error(logits_of(open_ggml_runner(tmp_path)), expected[-18:]) < 0.005
+    assert (
+        relative_error(logits_of(open_ggml_runner(tmp_path), general.sight), expected[-18:]) < 0.005
+    )
     assert backend.info.runner == "cpu" and not backend.info.why_blind
     rounded_alike = logits_of(open_ggml_runner(tmp_path, "q8"))
     assert usual_error(logits_of(engine.model.runner), rounded_alike) < 0.06

@@ -158,7 +158,7 @@ def test_what_does_not_fit_runs_on_our_cpu_kernels(
     room = int(share * whole.placement.gpu_weight_bytes)
     monkeypatch.setattr(Device, "free_memory", lambda _: besides + room)
     runner = open_ggml_runner(tmp_path, "q8", GGML_CPU._replace(kind="discrete"))
-    offloaded = runner.executor._weights.offloaded
+    offloaded = runner.executor.weights.offloaded
     assert first in offloaded and never not in offloaded
     assert runner.placement.gpu_weight_bytes <= room and "main memory" in runner.placement.notes[0]
     assert_near(prefill_draft_and_steps(runner), prefill_draft_and_steps(whole), 0.1)

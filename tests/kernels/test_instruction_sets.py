@@ -75,6 +75,8 @@ def test_the_tile_product_is_right_on_each_set_that_runs_here(isa, bits):
 
     random, blocks, code_bytes = np.random.default_rng(0), 3, CODE_BYTES[bits]
     tile = random.integers(-127, 128, (blocks, BLOCK_BYTES[bits]), np.int8).view(np.uint8)
+    if bits == 7:
+        tile &= 127
     scales = random.random((blocks, 32 if bits == 6 else 16)).astype(np.float16).view(np.uint8)
     tile[:, code_bytes : code_bytes + scales.shape[1]] = scales
     codes = random.integers(-127, 128, (8, blocks, 32), np.int8)

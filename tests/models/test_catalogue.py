@@ -9,6 +9,7 @@ from tokenglass.cli.main import main
 from tokenglass.core.errors import Cancelled
 from tokenglass.core.settings import ModelOptions
 from tokenglass.models import fit, machine
+from tokenglass.models.addresses import Address
 from tokenglass.models.catalogue import catalogue
 from tokenglass.models.hub_cache import HubName
 from tokenglass.models.machine import Machine, measured_machine
@@ -30,6 +31,9 @@ def test_an_entry_agrees_with_itself(each):
     assert shape.in_head <= shape.in_tables < shape.parameters
     assert shape.in_head + shape.active_in_mxfp4 < shape.active <= shape.parameters
     assert 0.6 < each.download_bytes / shape.parameters < 2.3
+    assert not each.gguf or (
+        Address.parse(each.gguf) and 0.5 < each.gguf_bytes / shape.parameters < 0.9
+    )
     assert set(each.abilities) <= {"reasoning", "tools", "pictures", "audio"}
     assert (each.licence == "Apache-2.0") == (not each.licence_limit)
     assert each.run_on_real_weights == each.name.startswith(("SmolLM", "granite"))
@@ -47,11 +51,11 @@ def test_only_a_sparse_model_states_its_active_parameters(part, facts):
     assert entry(part).facts == facts
 
 
-def test_the_list_states_limits_and_what_is_untested(hub, capsys):
+def test_the_list_states_limits_and_names_ready_files(hub, capsys):
     assert main(["models"]) == 0
     told = capsys.readouterr().out
     assert told.count("commercial use only below US$10 million") == 2
-    assert told.count("Tested in") == 5 and told.count("Untested") == len(catalogue()) - 5
+    assert "6.4 GiB  unsloth/Qwen3.5-9B-GGUF:UD-Q4_K_XL" in told
     assert "Also made for audio, which Tokenglass doesn't offer" in told
 
 
@@ -67,12 +71,12 @@ def test_the_forecast_agrees_with_the_estimate_from_a_real_config(smol_folder, m
 
 def test_experts_count_in_full_for_memory_and_only_when_chosen_for_speed():
     expected = forecast(entry("gpt-oss"), Machine(32 * GIB, bandwidth=60e9))
-    assert str(expected) == "Estimate: 12.6 GiB of memory, 17 tokens a second."
+    assert (round(expected.memory_bytes / GIB), round(expected.tok_s)) == (12, 21)
 
 
 def test_a_speed_is_shown_only_from_a_measurement_of_a_model_that_fits():
-    assert str(forecast(entry("360M"), Machine(8 * GIB))) == "Estimate: 1.3 GiB of memory."
-    assert str(forecast(entry("35B"), LAPTOP)).endswith("in 4 bits, too much for this machine.")
+    assert not forecast(entry("360M"), Machine(8 * GIB)).in_brief
+    assert forecast(entry("35B"), LAPTOP).in_brief.endswith("too large for this computer")
 
 
 @pytest.mark.parametrize(
@@ -81,14 +85,14 @@ def test_a_speed_is_shown_only_from_a_measurement_of_a_model_that_fits():
         (Machine(1 * GIB), "135M", "135M"),
         (Machine(4 * GIB, bandwidth=10e9), "360M", "360M"),
         (Machine(8 * GIB, bandwidth=8e9), "granite", "granite"),
-        (Machine(8 * GIB), "MiniCPM5", "1.7B"),
-        (LAPTOP, "3.5-4B", "SmolLM3"),
-        (Machine(64 * GIB, bandwidth=15e9), "granite", "granite"),
-        (Machine(64 * GIB, bandwidth=60e9), "gpt-oss", "SmolLM3"),
-        (Machine(512 * GIB, bandwidth=400e9), "3.5-9B", "SmolLM3"),
+        (Machine(8 * GIB), "MiniCPM5", "SmolLM3"),
+        (LAPTOP, "3.5-9B", "SmolLM3"),
+        (Machine(64 * GIB, bandwidth=15e9), "MiniCPM5", "1.7B"),
+        (Machine(64 * GIB, bandwidth=60e9), "26B-A4B", "SmolLM3"),
+        (Machine(512 * GIB, bandwidth=400e9), "3.8-27B", "SmolLM3"),
         (Machine(64 * GIB, gpu_memory=6 * GIB), "3.5-4B", "SmolLM3"),
-        (Machine(16 * GIB, gpu_memory=24 * GIB), "3.5-9B", "SmolLM3"),
-        (Machine(16 * GIB, has_apple_gpu=True), "Qwen3.5-4B", "SmolLM3"),
+        (Machine(16 * GIB, gpu_memory=24 * GIB), "3.8-27B", "SmolLM3"),
+        (Machine(16 * GIB, has_apple_gpu=True), "3.5-9B", "SmolLM3"),
     ],
 )
 def test_the_recommendation_follows_memory_and_bandwidth(given, first, tested):
@@ -99,7 +103,7 @@ def test_each_failure_leads_to_a_smaller_tested_model(hub):
     failed = [entry("3.5-4B").hub_id]
     while offer := substitute(LAPTOP, failed):
         failed.append(offer.hub_id)
-    order = ("SmolLM3", "1.7B", "granite", "360M", "135M")
+    order = ("SmolLM3", "1.7B", "360M", "135M")
     assert failed[1:] == [entry(part).hub_id for part in order]
 
 
@@ -108,14 +112,15 @@ def test_a_tested_model_on_disk_is_offered_before_any_download(monkeypatch):
     assert substitute(LAPTOP, ["owner/model"]) == entry("360M")
 
 
-def test_measuring_can_be_stopped_and_is_left_out_when_memory_is_short(monkeypatch):
+def test_it_is_measured_once_unless_stopped_or_short_of_memory(monkeypatch, tmp_path):
+    monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path))
     monkeypatch.setattr(machine, "machine_at_a_glance", lambda: Machine(GIB))
     monkeypatch.setattr(machine, "expected_card", lambda: None)
     monkeypatch.setattr(machine, "SWEEP_BYTES", 2**20)
     cancel = Event()
-    assert measured_machine(cancel).bandwidth > 0
     cancel.set()
     with pytest.raises(Cancelled):
         measured_machine(cancel)
+    assert measured_machine(Event()).bandwidth == measured_machine(cancel).bandwidth > 0
     monkeypatch.setattr(machine, "available_memory", lambda: 2**20)
     assert measured_machine(cancel) == Machine(GIB)

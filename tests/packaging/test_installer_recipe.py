@@ -1,4 +1,4 @@
-"""The installer's recipe, with all but the slow freezing of the program run for real."""
+"""The installer's recipe, with all but the slow compiling and freezing run for real."""
 
 import runpy
 import shutil
@@ -32,6 +32,7 @@ def recipe(tmp_path_factory, qapp):
     given = {"SPECPATH": str(PACKAGING), "workpath": build / "work" / "tokenglass"}
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(PACKAGING)
+        patch.setattr("machine_code.compile_kernels", lambda folder: [])  # it takes a minute
         ran = runpy.run_path(PACKAGING / "tokenglass.spec", given | steps | {"Analysis": analysis})
         asked.collected = [Path(destination) for destination, *_ in ran["datas"]]
         yield asked

@@ -24,6 +24,12 @@ class Hub(BaseHTTPRequestHandler):
             self.answer(json.dumps(user).encode(), 200 if known else 401)
         elif "/owner/" not in self.path or "misspelt" in self.path:
             self.answer(b"", 404, {"X-Error-Code": "RepoNotFound"})
+        elif "private" in self.path:
+            self.answer(
+                b"", 403, {"X-Error-Message": "Enable access to it in your token's settings."}
+            )
+        elif server.busy and server.busy.pop(0):
+            self.answer(b"", 429, {"Retry-After": "0"})
         elif self.path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in server.files]
             about = {
@@ -91,6 +97,7 @@ def serving(model_folder, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.requests, server.weight_starts, server.drops = [], [], []
     server.knows_ranges, server.garbles, server.flowing = True, False, threading.Event()
+    server.busy = []  # whether each of the next requests is put off
     server.flowing.set()
     server.listed = [{"id": "owner/model", "downloads": 7, "pipeline_tag": "text-generation"}]
     monkeypatch.setattr("tokenglass.models.other_apps.SYSTEM_ROOT", tmp_path)

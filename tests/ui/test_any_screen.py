@@ -68,14 +68,14 @@ def test_every_page_and_dialog_fits_and_names_its_controls(launch, tiny_folder, 
     assert window.size().toTuple() == size
 
 
-def test_panes_give_way_resize_hide_and_are_remembered(launch):
-    app = launch()
+def test_panes_give_way_resize_hide_and_are_remembered(app, launch):
     window = app.window
+    app.ask("Hi")
     window.resize(720, 520)
-    app.wait(lambda: not window.sidebar.isVisible())
-    assert window.side_panel.isVisible() and window.strip.line.isVisible()
-    app.press("Ctrl+B")
-    assert window.sidebar.isVisible() and not window.side_panel.isVisible()
+    app.wait(lambda: not window.side_panel.isVisible())
+    assert window.sidebar.isVisible() and window.strip.line.isVisible()
+    app.press("Ctrl+D")
+    assert window.side_panel.isVisible() and not window.sidebar.isVisible()
     window.resize(1400, 800)
     app.wait(window.side_panel.isVisible)
     assert window.inspector.fold.isChecked() and not window.strip.line.isVisible()

@@ -16,7 +16,7 @@ def choose_token(app, place):
 
 
 def cache_tab(app):
-    app.click(app.window.inspector.tabs["Cache"])
+    app.window.inspector.open_tab("Cache")
     return app.window.inspector
 
 
@@ -65,8 +65,8 @@ def test_beams_stream_and_any_finished_one_can_be_kept(app, launch):
     app.click(app.window.panel.beam)
     assert not app.window.panel.sliders["top_k"].isVisible()
     app.window.panel.sliders["beams"].box.setValue(3)
-    app.click(app.window.inspector.tabs["Beams"])
     best = app.ask("Name a fruit.")
+    app.click(app.window.inspector.tabs["Beams"])
     assert app.view.body.toPlainText() == best.text.strip()
     app.close()
 
@@ -140,8 +140,9 @@ def test_compression_is_measured_chosen_and_remembered(app):
     assert app.state.preferences.model.kv == "q4"
 
 
-def test_what_if_for_llama(launch):
-    view = cache_tab(launch()).what_if
+def test_what_if_for_llama(app):
+    app.ask("Hi")
+    view = cache_tab(app).what_if
     view.model.setCurrentText("Llama-3.1-8B")
     assert view.result.text() == "512 MiB" and "2,048 MiB" in view.grouping.text()
     assert "32 layers × 8 KV heads × 128 values × 2 bytes × 4,096 tokens" in view.formula.text()
@@ -149,8 +150,9 @@ def test_what_if_for_llama(launch):
     assert view.result.text() == "16.0 GiB"
 
 
-def test_the_inspector_stays_folded_away(launch):
-    app = launch()
+def test_the_inspector_stays_folded_away(app, launch):
+    assert not app.window.inspector.isVisible() and app.window.panel.system_prompt.isVisible()
+    app.ask("Hi")
     app.click(app.window.inspector.fold)
     app.wait(lambda: not app.state.preferences.show_inspector)
     app.close()

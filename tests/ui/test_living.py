@@ -16,6 +16,8 @@ from tokenglass.models.unfinished import begun_bytes, staging_folder
 from tokenglass.store.database import ChatStore
 from tokenglass.store.records import Chat, ChatMessage
 from tokenglass.ui.library.download_dialog import DownloadDialog
+from tokenglass.ui.shell.help import ShortcutsDialog
+from tokenglass.ui.widgets.controls import Label
 from tokenglass.ui.widgets.reports import ReportDialog
 
 
@@ -173,8 +175,9 @@ def test_presets_prompts_and_zoom_are_remembered(launch, home, monkeypatch):
     pick(panel.preset_menu, "Precise")
     app.press("Ctrl+=")
     app.press("Ctrl+/")
-    assert "Ctrl+K" in app.window.findChild(ReportDialog).report.toPlainText()
-    app.window.findChild(ReportDialog).close()
+    shortcuts = app.window.findChild(ShortcutsDialog)
+    assert "Ctrl+K" in [each.text() for each in shortcuts.findChildren(Label)]
+    shortcuts.close()
     app.close()
     app = launch()
     app.state.chat_list.open(chat.id)

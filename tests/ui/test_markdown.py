@@ -87,7 +87,9 @@ def test_code_is_coloured_and_copied_exactly(shown):
     code = "def f():\n\treturn '<b>'  # 🦩\n\nf()"
     view = shown(f"```python\n{code}\n```\n\n```nonsense\nsecond\n```", step=3)
     assert {run.colour for run in view._writer.units[2].runs} >= {"keyword", "string", "muted"}
-    for button, expected in zip((each.copy for each in view.code_buttons), (code, "second"), strict=True):
+    for button, expected in zip(
+        (each.copy for each in view.code_buttons), (code, "second"), strict=True
+    ):
         button.click()
         assert QApplication.clipboard().text() == expected
 

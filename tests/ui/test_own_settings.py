@@ -208,7 +208,7 @@ def test_regenerate_with_compares_and_the_chat_changes_only_if_told(app, tiny_fo
     dialog.confirm.click()
     app.finish()
     left, right = window.compare.sides
-    app.wait(lambda: "token 1: “G" in right.parting.text())
+    app.wait(lambda: "first differ at “G" in right.parting.text())
     assert window.compare.isVisible() and left.reply is first and "5 tokens" in right.figures.text()
     assert (
         app.chat.setup.model.name == tiny_folder.name and app.state.decoding.value.max_tokens == 12

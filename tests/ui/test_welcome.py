@@ -25,17 +25,16 @@ def measurable(monkeypatch):
     may_end.set()
 
 
-def test_a_recommendation_shows_at_once_and_follows_the_measurement(measurable, hub, launch):
+def test_the_offers_show_once_the_machine_is_measured(measurable, hub, launch):
     app = launch()
     welcome = app.window.welcome
     first, second, _ = welcome.cards
-    assert first.title.text() == "MiniCPM5-2B · Recommended here"
-    assert "tokens a second" not in first.about.text() and "GB/s" not in welcome.basis.text()
+    assert not (first.isVisible() or app.window.strip.isVisible())
     measurable.set()
-    app.wait(lambda: "60 GB/s" in welcome.basis.text())
-    assert first.title.text() == "Qwen3.5-4B · Recommended here"
-    assert all(part in first.about.text() for part in ("Untested", "Estimate", "10 tokens a"))
-    assert second.title.text() == "SmolLM3-3B" and "Tested" in second.about.text()
+    app.wait(first.isVisible)
+    assert (first.title.text(), first.praise.text()) == ("Qwen3.5-9B", "Recommended")
+    assert "6.4 GiB download · an estimated 9 tokens" in first.about.text()
+    assert second.title.text() == "SmolLM3-3B"
 
 
 def test_a_failed_download_brings_a_tested_model_to_the_top(measurable, hub, launch):
@@ -43,12 +42,12 @@ def test_a_failed_download_brings_a_tested_model_to_the_top(measurable, hub, lau
     app = launch()
     welcome = app.window.welcome
     first = welcome.cards[0]
-    app.wait(lambda: "GB/s" in welcome.basis.text())
-    for failing, instead in (("Qwen3.5-4B", "SmolLM3-3B"), ("SmolLM3-3B", "SmolLM2-1.7B-Instruct")):
+    app.wait(first.isVisible)
+    for failing, instead in (("Qwen3.5-9B", "SmolLM3-3B"), ("SmolLM3-3B", "SmolLM2-1.7B-Instruct")):
         app.click(first.button)
-        app.wait(lambda failing=failing: failing in app.problems)
-        assert welcome.lead.text().startswith(f"{failing} couldn't be downloaded.")
-        assert first.title.text() == f"{instead} · Try this" and first.isVisible()
+        app.wait(lambda failing=failing: welcome.lead.text().startswith(f"{failing} couldn't be"))
+        assert failing in app.problems
+        assert first.title.text() == instead and first.isVisible()
 
 
 def test_a_bad_folder_is_no_failed_download(measurable, launch, tmp_path):
@@ -56,7 +55,7 @@ def test_a_bad_folder_is_no_failed_download(measurable, launch, tmp_path):
     app = launch()
     app.state.model.load(ModelOptions(model=str(tmp_path)))
     app.wait(lambda: app.problems)
-    assert "Recommended here" in app.window.welcome.cards[0].title.text()
+    app.wait(lambda: app.window.welcome.cards[0].praise.text() == "Recommended")
 
 
 def test_the_models_page_offers_a_tested_model_until_a_download_ends_well(measurable, hub, launch):
@@ -64,15 +63,17 @@ def test_the_models_page_offers_a_tested_model_until_a_download_ends_well(measur
     app = launch()
     page = app.window.models
     app.click(app.window.sidebar.models)
-    assert "US$10 million" in page.offered.cards["LiquidAI/LFM2.5-8B-A1B"].about.text()
+    assert "US$10 million" in page.offered.cards["LiquidAI/LFM2.5-8B-A1B-GGUF:Q4_K_M"].about.text()
     assert not page.instead.isVisible()
     hub.garbles = True
     page.downloads.start(HubName("owner/model"))
-    app.wait(lambda: list(page.instead.cards) == ["HuggingFaceTB/SmolLM3-3B"])
+    app.wait(lambda: list(page.instead.cards) == ["ggml-org/SmolLM3-3B-GGUF:Q4_K_M"])
     hub.garbles = False
     app.click(page.fetching.cards["owner/model"].buttons["Resume"])
     app.wait(lambda: "owner/model" in page.here.cards)
     assert not page.instead.isVisible()
+    app.click(app.window.banner.offer)
+    app.wait(lambda: app.state.model.info)
 
 
 def test_the_page_fits_the_smallest_window_after_a_long_name_fails(measurable, hub, launch):

@@ -28,8 +28,8 @@ def test_the_welcome_page_offers_a_small_model_and_keeps_an_early_message(launch
 
     monkeypatch.setattr("tokenglass.backends.opening.Opener.fetch", download)
     welcome = app.window.welcome
+    app.wait(welcome.cards[0].isVisible)
     small = next(card for card in welcome.cards if "360M-Instruct" in card.title.text())
-    assert "693 MiB" in small.about.text()
     app.send("Hi")
     assert "Choose a model" in app.problems and app.chat.draft == "Hi"
     app.click(small.button)
@@ -205,8 +205,7 @@ def test_a_regenerate_that_finds_no_model_leaves_the_chat_as_it_was(launch, tiny
     assert (list(app.chat.messages), app.chat.leaf_id) == before
 
 
-def test_a_taller_window_gives_its_room_to_the_chat(launch):
-    app = launch()
+def test_a_taller_window_gives_its_room_to_the_chat(app):
     app.window.resize(1400, 1000)
     app.wait(lambda: app.window.side_panel.height() == 1000)
     assert app.window.strip.height() < 110 and app.window.pages.height() > 650

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tokenglass.core.memory import SHARE_OF_MEMORY
-from tokenglass.core.units import format_bytes
 from tokenglass.models.addresses import downloaded
 from tokenglass.models.catalogue import CatalogueEntry, CatalogueShape, catalogue
 from tokenglass.models.machine import Machine
@@ -36,17 +35,7 @@ class Forecast(NamedTuple):
         """What a newcomer needs to know, to follow the size of the download."""
         if not self.fits:
             return " · too large for this computer"
-        return f" · writes about {format_speed(self.tok_s)} tokens a second" if self.tok_s else ""
-
-    def __str__(self) -> str:
-        text = f"Estimate: {format_bytes(self.memory_bytes)} of memory"
-        if self.weights in ("q6", "q4"):
-            text += f" in {self.weights[1]} bits"
-        if not self.fits:
-            return f"{text}, too much for this machine."
-        if self.tok_s is None:
-            return f"{text}."
-        return f"{text}, {format_speed(self.tok_s)} tokens a second."
+        return f" · an estimated {format_speed(self.tok_s)} tokens a second" if self.tok_s else ""
 
 
 def expected_speed(step_bytes: float, bandwidth: float) -> float:

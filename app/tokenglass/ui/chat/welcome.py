@@ -105,4 +105,4 @@ def _after_failure(failed: HubName) -> str:
 def _basis(machine: Machine) -> str:
     if machine.gpu_memory:
         return f"Chosen for your {machine.gpu_name}, with {format_bytes(machine.gpu_memory)}."
-    return f"Chosen for your {format_bytes(machine.memory)} of memory. Speeds are estimates."
+    return f"Chosen for your {format_bytes(machine.memory)} of memory."

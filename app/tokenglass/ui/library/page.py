@@ -42,9 +42,7 @@ class ModelsPage(Page):
         self.fetching = CardList("Downloads")
         self.instead = CardList("Try this instead")
         self.here = CardList("On this computer")
-        self.offered = CardList(
-            "To download, from the simplest to the most capable. Speeds are estimates"
-        )
+        self.offered = CardList("To download, the simplest first")
         self.remote = remote
         self.add_server = Button("Connect to a server…", "cloud", "quiet")
         super().__init__(
@@ -120,7 +118,8 @@ class ModelsPage(Page):
         advice = self._library.advice
         praise = "Recommended. " * (advice.is_settled and entry == advice.recommended)
         size = f"{format_bytes(entry.offered_bytes)} download"
-        return f"{praise}{entry.summary}\n{size}{forecast(entry, advice.machine).in_brief}"
+        limit = f" Its licence allows {entry.licence_limit}." * bool(entry.licence_limit)
+        return f"{praise}{entry.summary}{limit}\n{size}{forecast(entry, advice.machine).in_brief}"
 
     def _local_card(self, local: LocalModel) -> Card:
         if local.model in self._library.removing:

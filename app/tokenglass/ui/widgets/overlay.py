@@ -16,7 +16,8 @@ class Overlay(QWidget):
         self._layout = column(*notices, spacing=6)
         self._layout.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
         self.setLayout(self._layout)
-        under.installEventFilter(self)
+        for widget in (under, *notices):
+            widget.installEventFilter(self)
 
     def event(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.LayoutRequest:
@@ -24,7 +25,8 @@ class Overlay(QWidget):
         return super().event(event)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Resize:
+        is_resized = watched is self._under and event.type() == QEvent.Type.Resize
+        if is_resized or event.type() == QEvent.Type.ShowToParent:
             self._place()
         return False
 
