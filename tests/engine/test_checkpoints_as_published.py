@@ -1,4 +1,4 @@
-"""Safetensors as makers publish them: beside a picture encoder, in FP8, or in MXFP4."""
+"""Safetensors as makers publish them: beside a picture encoder, or in narrow formats."""
 
 import json
 import random
@@ -81,6 +81,30 @@ def test_fp8_weights_with_one_scale_or_one_for_each_block(tmp_path, block):
     )
     with pytest.raises(ModelError, match=scale):
         open_backend(tmp_path)
+
+
+def test_inkling_beside_its_encoder_with_experts_in_nvfp4_and_mxfp8(tmp_path):
+    text = tiny_fast("inkling2_loop").config
+    eyes = {"model_type": "inkling2_vision", "text_hidden_size": 64, "num_attention_heads": 2}
+    config = transformers.Inkling2LoopConfig(text_config=text, vision_config=SMALL_EYES | eyes)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path)
+    byte_tokenizer().save_pretrained(tmp_path)
+    tensors = {key: each.clone() for key, each in load_file(tmp_path / "model.safetensors").items()}
+    for key in [key for key in tensors if ".experts." in key]:
+        experts, rows, columns = tensors[key].shape
+        if ".layers.3." in key:
+            tensors[key] = torch.randn(experts, rows, columns).to(torch.float8_e4m3fn)
+            scales = torch.randint(122, 125, (experts, rows, columns // 32), dtype=torch.uint8)
+        else:
+            tensors[key] = torch.randint(256, (experts, rows, columns // 2), dtype=torch.uint8)
+            scales = (400 * torch.rand(experts, rows, columns // 16)).to(torch.float8_e4m3fn)
+            tensors[f"{key}_amax"] = 0.3 + torch.rand(experts) / 4
+            tensors[f"{key}_outer_scale_denominator"] = torch.tensor([2688.0])
+        tensors[f"{key}_scale"] = scales
+    save_file(tensors, tmp_path / "model.safetensors")
+    model = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path, dtype=torch.float32)
+    assert relative_error(plain_logits(tmp_path, TOKENS), expected_of(model)) < 1e-4
+    assert open_backend(tmp_path).info.runner == "cpu"
 
 
 def test_mxfp4_experts_stay_exact_in_four_bits(tmp_path):

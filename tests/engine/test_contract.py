@@ -38,6 +38,7 @@ FAST = (
     "gemma4",
     "lfm3",
     "gpt_oss",
+    "inkling2_loop in blocks",
 )
 CASES = [("transformers", "original", name) for name in FAMILIES]
 CASES += [("cpu", weights, name) for weights in ("q8", "q4") for name in FAST]

@@ -1,4 +1,5 @@
 import random
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -72,9 +73,11 @@ def test_each_family_matches_the_model_that_it_was_written_from(name, tmp_path):
         assert relative_error(logits_of(open_runner(file, dtype="float32")), expected) < 1e-3
 
 
-@pytest.mark.parametrize("name", [name for name in IN_THE_FORMAT if name not in ("phi3", "lfm3")])
+@pytest.mark.parametrize(
+    "name", [each for each in IN_THE_FORMAT if not re.match("phi3$|lfm3|inkling", each)]
+)
 def test_llama_cpp_reads_the_same_model_from_these_files(name, tmp_path):
-    """Checks our reading of the format. llama.cpp ignores Phi-3's window; LFM3 is too new."""
+    """Checks our reading of the format. llama.cpp ignores Phi-3's window; others are too new."""
     model = tiny_fast(name, **VOCABULARY)
     file = write_gguf(tmp_path / "model.gguf", model, TOKENIZER)
     lengths, letter = [5, 40, 100], TOKENIZER.convert_tokens_to_ids("a")

@@ -17,7 +17,7 @@ from tokenglass.engine.payoff import Odds, Payoff
 from tokenglass.engine.speculation import Guess, PromptLookup
 
 OPEN = {"cpu": open_runner, "ggml": open_ggml_runner}
-NAMES = ("qwen3_5_moe", "gemma4", "lfm3", "gpt_oss")
+NAMES = ("qwen3_5_moe", "gemma4", "lfm3", "gpt_oss", "inkling2_loop in blocks")
 TOKENS = random.Random(0).choices(range(4, 260), k=1500)
 LONG_TEXT = "The ferry leaves at noon. " * 6
 
@@ -50,7 +50,7 @@ def test_only_full_layers_grow_and_old_checkpoints_still_serve(runner):
             cache.checkpoint()
     assert relative_error(logits, read(runner, TOKENS)) < most
     for layer, early, late in zip(runner.cache_shape.layers, sizes[0], sizes[-1], strict=True):
-        assert late == (15 * early if layer.kind == "full" else early)
+        assert late == early + (14 * (early - layer.state_bytes) if layer.kind == "full" else 0)
         assert bool(late) == (layer.kind != "shared")
     assert cache.rewind(700) == 300
     assert relative_error(read(runner, [5, 6], cache), read(runner, [*TOKENS[:300], 5, 6])) < most

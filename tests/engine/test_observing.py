@@ -26,6 +26,7 @@ NAMES = (
     "gpt_oss",
 )
 CASES = [(kind, name) for name in NAMES for kind in ("cpu", "ggml", "transformers")]
+CASES += [(kind, "inkling2_loop") for kind in ("cpu", "ggml")]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=" ".join)
@@ -97,11 +98,21 @@ def test_the_lens_and_the_experts_are_those_of_transformers(pair):
         for name, module in model.named_modules()
         if name.endswith(".experts")
     ]
+    mixed = []  # with attention residuals, the head reads a mixture of the blocks
+
+    def mix(layer, given, result):
+        partial, blocks = given[:2]
+        if layer.is_block_boundary:
+            blocks = torch.cat([blocks, partial.unsqueeze(-2)], -2)
+        mixed.append(model.model.final_input(blocks, result)[0])
+
+    if hasattr(model.model, "final_input"):
+        hooks += [layer.register_forward_hook(mix) for layer in model.model.layers]
     output = model(torch.tensor([TOKENS]), output_hidden_states=True)
     for hook in hooks:
         hook.remove()
     norm = getattr(model.model, "norm", None) or model.model.embedding_norm
-    early = model.lm_head(norm(torch.cat(output.hidden_states[1:-1])[:, -1]))
+    early = model.lm_head(norm(torch.cat(mixed[:-1] or output.hidden_states[1:-1])[:, -1]))
     early = early / getattr(model.config, "logits_scaling", 1)
     if cap := getattr(model.config, "final_logit_softcapping", None):
         early = cap * torch.tanh(early / cap)

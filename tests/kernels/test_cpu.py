@@ -10,7 +10,14 @@ from tests.support.kernels import assert_close, noise, packed, padded
 from tokenglass.core.kv import FIRST_EXACT, PACKINGS
 from tokenglass.formats.hessian import rounding_for
 from tokenglass.kernels import reference, turboquant
-from tokenglass.kernels.cpu.attention_space import AttentionContext, AttentionSpace, Heads, in_pages
+from tokenglass.kernels.cpu.attention_space import (
+    AttentionContext,
+    AttentionSpace,
+    Extras,
+    Heads,
+    by_nearness,
+    in_pages,
+)
 from tokenglass.kernels.cpu.constants import GROUP
 from tokenglass.kernels.cpu.program import aligned, float_rows, quantised_rows
 from tokenglass.kernels.cpu.rounding import Rounding
@@ -141,15 +148,18 @@ def test_gate(run, seed, rows, width, size, gelu):
     rotary_dim=st.sampled_from([0, 6, 16]),
     normed=st.booleans(),
     kv=st.sampled_from([None, *PACKINGS]),
+    extent=st.just(0) | st.integers(1, 150),
 )
 def test_attention(
-    run, seed, kv_heads, group, size, splits, chunks, window, rotary_dim, normed, kv
+    run, seed, kv_heads, group, size, splits, chunks, window, rotary_dim, normed, kv, extent
 ):
     tokens, heads = sum(chunks), kv_heads * group
     q, k, v = (
         noise(seed + n, tokens, count, size) for n, count in enumerate((heads, kv_heads, kv_heads))
     )
     angles, norm = noise(seed + 3, tokens, rotary_dim).clamp(-1, 1), 1 + noise(seed + 4, size) / 4
+    relative, sinks = noise(seed + 6, tokens, heads, 16), noise(seed + 7, tokens, heads)
+    biases = noise(seed + 8, extent, 16) / 4
     context = AttentionContext(tables=1)
     space = AttentionSpace(Heads(heads, kv_heads, size, splits), 100, context)
     packing, means = PACKINGS.get(kv), noise(seed + 5, kv_heads, size)
@@ -176,6 +186,9 @@ def test_attention(
             "packing": packing,
             "key_means": means.numpy(),
         }
+        if extent:
+            own, weights = (padded(x[start : start + rows].flatten(1)) for x in (sinks, relative))
+            options["extras"] = Extras(own, relative=(weights, by_nearness(biases.numpy())))
         run(lambda p, r=result, x=projected, o=options: space.add_to(p, r, x, table=0, **o))
         results.append(result)
         start += rows
@@ -186,8 +199,10 @@ def test_attention(
     if rotary_dim:
         q, k, means = (reference.rotate(x, angles[:tokens]) for x in (q, k, means))
     exact = k.half().float(), v.half().float()
+    bias = (sinks, relative @ biases.T) if extent else ()
     if not packing:
-        assert_close(results.numpy(), reference.attention(q, *exact, 0.2, window).flatten(1), 1e-3)
+        expected = reference.attention(q, *exact, 0.2, window, *bias).flatten(1)
+        assert_close(results.numpy(), expected, 1e-3)
         return
 
     def through(x):
@@ -198,7 +213,8 @@ def test_attention(
         places = torch.arange(end)[:, None, None]
         is_exact = (places < FIRST_EXACT) | (places >= end - packing.latest)
         seen = (torch.where(is_exact, a[:end], b[:end]) for a, b in zip(exact, coded, strict=True))
-        expected = reference.attention(q[end - 1 : end], *seen, 0.2, window).flatten()
+        own = (each[end - 1 : end] for each in bias)
+        expected = reference.attention(q[end - 1 : end], *seen, 0.2, window, *own).flatten()
         # A value on the edge between two codes can go either way.
         assert (results[end - 1, : len(expected)] - expected).abs().mean() < 5e-4
 

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import gguf
 import numpy as np
 
+from tests.support import gguf_inkling
 from tests.support.gguf_families import converted_tensors, family_metadata, usual_metadata
 
 Type = gguf.GGMLQuantizationType
+SMALL = "conv.weight", "conv1d.weight", "_clip.weight", "_query.weight", "rel_bias.weight"
 ARCHITECTURES = {
     "mistral": "llama",
     "mixtral": "llama",
@@ -20,6 +22,7 @@ ARCHITECTURES = {
     "lfm2_moe": "lfm2moe",
     "gpt_oss": "gpt-oss",
     "ministral3": "mistral3",
+    "inkling2_loop_text": "inkling2_loop",
 }
 
 
@@ -29,9 +32,12 @@ def write_gguf(file, model, tokenizer, kind=Type.F32, edit=None, **writer_option
     config = SimpleNamespace(**model.config.to_dict())
     head_size = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
     writer = gguf.GGUFWriter(file, architecture, **writer_options)
-    stated = usual_metadata(config, head_size) | family_metadata(architecture, config, model)
-    tensors = dict(converted_tensors(architecture, config, model, head_size))
-    _add_rope(stated, tensors, model)
+    if architecture == "inkling2_loop":
+        stated, tensors = gguf_inkling.metadata(config), dict(gguf_inkling.tensors(config, model))
+    else:
+        stated = usual_metadata(config, head_size) | family_metadata(architecture, config, model)
+        tensors = dict(converted_tensors(architecture, config, model, head_size))
+        _add_rope(stated, tensors, model)
     if edit:
         edit(stated, tensors)
     for key, value in stated.items():
@@ -40,9 +46,7 @@ def write_gguf(file, model, tokenizer, kind=Type.F32, edit=None, **writer_option
         add[type(value)](key if key.startswith("general.") else f"{architecture}.{key}", value)
     _add_tokenizer(writer, tokenizer)
     for key, values in tensors.items():
-        is_small = (
-            values.ndim == 1 or key.endswith(("conv.weight", "conv1d.weight")) or "gate_inp" in key
-        )
+        is_small = values.ndim == 1 or key.endswith(SMALL) or "gate_inp" in key
         stored = Type.F32 if is_small or key.endswith("bias") else kind
         writer.add_tensor(key, gguf.quantize(values.copy(), stored), raw_dtype=stored)
     writer.write_header_to_file()

@@ -37,5 +37,6 @@ class RoundingOps(PlainOps):
 
     def multiply(self, x, matrix, expert=None):
         stays_float = matrix in ("router", "shared_gate", "head_gate", "delta_beta", "delta_step")
+        stays_float |= "own" in matrix.split("_")
         x = x if stays_float else reference.quantise_activations(x)
         return super().multiply(x, matrix, expert)

@@ -81,6 +81,33 @@ MINISTRAL = SCALED | {
     "mscale_all_dim": 1.0,
     "llama_4_scaling_beta": 0.2,
 }
+INKLING = {  # its second and third layers run three times
+    "num_hidden_layers": 4,
+    "layer_types": ["hybrid_sliding", "hybrid", "hybrid_sliding", "hybrid"],
+    "n_layers_per_attn_res_block": 1,
+    "loop_layer_index_start": 1,
+    "loop_layer_index_end": 3,
+    "loop_num_passes": 3,
+    "loop_gate_rank": 32,
+    "head_dim": 32,
+    "swa_head_dim": 16,
+    "swa_num_attention_heads": 6,
+    "swa_num_key_value_heads": 2,
+    "sliding_window_size": 9,
+    "rel_extent": 70,
+    "log_scaling_n_floor": 8,
+    "log_scaling_alpha": 0.3,
+    "qk_l2_clip_threshold": 2.0,
+    "rel_l2_clip_threshold": 2.0,
+    "mlp_gate_softcap": 0.8,
+    "mlp_up_softcap": 1.0,
+    "final_logit_softcapping": 4.0,
+    "intermediate_size": 32,
+    "n_routed_experts": 4,
+    "num_experts_per_tok": 3,
+    "route_scale": 1.5,
+    "initializer_range": 0.06,
+}
 FAST_FAMILIES = {  # what the fast runners serve: a family, and changes to its config
     "llama": ("llama", {}),
     "llama with odd sizes": (
@@ -201,6 +228,18 @@ FAST_FAMILIES = {  # what the fast runners serve: a family, and changes to its c
             "sliding_window": 70,
         },
     ),
+    "inkling2_loop": ("inkling2_loop_text", INKLING),
+    "inkling2_loop in blocks": (
+        "inkling2_loop_text",
+        INKLING
+        | {
+            "n_layers_per_attn_res_block": 2,
+            "loop_layer_index_start": 2,
+            "loop_layer_index_end": 4,
+            "loop_num_passes": 2,
+            "conv_kernel_size": 3,
+        },
+    ),
     "ministral3": ("ministral3", {"head_dim": 16, "rope_parameters": MINISTRAL}),
     "ministral3 sliding": (
         "ministral3",
@@ -214,9 +253,14 @@ def tiny_fast(name, **more):
     family, changes = FAST_FAMILIES[name]
     if family == "gemma4_text":
         more["vocab_size_per_layer_input"] = more.get("vocab_size", SHAPE["vocab_size"])
+    if family == "inkling2_loop_text":  # its files pad the tables
+        more["unpadded_vocab_size"] = more.get("vocab_size", SHAPE["vocab_size"])
+        more["vocab_size"] = more["unpadded_vocab_size"] + 28
     model = tiny_model(family, **{"initializer_range": 0.12} | copy.deepcopy(changes) | more)
     for key, weight in model.state_dict().items():
-        if weight.ndim == 1 or key.endswith("_bias"):
+        if weight.ndim == 1 or key.endswith(
+            ("_bias", ".query", ".scale", ".proj", "static_weight")
+        ):
             weight += 0.3 * torch.randn_like(weight)
         if key.endswith("A_log"):  # or the state would forget all within a token
             weight -= 4

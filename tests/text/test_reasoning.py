@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.inkling import INKLING, INKLING_TOKENS
 from tests.support.replies import as_messages, ask, chat_format
 from tests.support.scripted import scripted_engine
 from tests.support.tiny import CHATML, byte_tokenizer, sentencepiece_tokenizer
@@ -43,6 +44,7 @@ FORMATS = {
     ),
     "mistral": (IN_PARTS, "[THINK] [/THINK]"),
     "harmony": (HARMONY, "<|start|> <|channel|> <|message|> <|end|> <|return|> <|call|>"),
+    "inkling": (INKLING, INKLING_TOKENS),
 }
 NEXT = "<|end|><|start|>assistant"
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|channel|>final<|message|>"
@@ -54,6 +56,7 @@ REPLIES = {
     "gemma": "<|channel>thought\nHmm.<channel|>Blue.",
     "mistral": "[THINK]Hmm.[/THINK]Blue.",
     "harmony": f"{ANALYSIS}Hmm.{NEXT}{FINAL}Blue.",
+    "inkling": "<|content_thinking|>Hmm.<|end_message|><|message_model|><|content_text|>Blue.",
 }
 each_format = pytest.mark.parametrize("name", FORMATS)
 

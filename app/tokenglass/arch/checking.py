@@ -3,6 +3,7 @@
 The CPU kernels would read outside their memory, and ggml would abort.
 """
 
+from collections.abc import Sequence
 from typing import cast
 
 from tokenglass.arch.forward import forward
@@ -43,9 +44,17 @@ class ShapeOps(LayerScope):
     def side_by_side(self, x: int, y: int) -> int:
         return x + y
 
-    def norm(self, x: int, weights: str, scale: float = 1.0) -> int:
-        self.require(x % self._shape(weights)[0] == 0, f"gives {x} values to {weights}")
+    def lasting(self, x: int) -> int:
         return x
+
+    def norm(self, x: int, weights: str | None, scale: float = 1.0) -> int:
+        if weights:
+            self.require(x % self._shape(weights)[0] == 0, f"gives {x} values to {weights}")
+        return x
+
+    def clip(self, x: int, size: int, longest: float, weights: str | None = None) -> int:
+        self.require(x % size == 0 and longest > 0, f"clips runs of {size} values to {longest}")
+        return self._same(x, self._shape(weights)[0] if weights else x)
 
     def project(self, x: int, *matrices: str, scale: float = 1.0) -> list[int]:
         for name in matrices:
@@ -77,7 +86,7 @@ class ShapeOps(LayerScope):
         return x
 
     def attend(
-        self, heads: AttentionHeads, queries: int, keys: int | None, values: int | None
+        self, heads: AttentionHeads, queries: int, keys: int | None, values: int | None, *bias: int
     ) -> int:
         size = heads.head_size
         self.require(heads.heads % heads.kv_heads == 0, "can't share its KV heads evenly")
@@ -88,9 +97,18 @@ class ShapeOps(LayerScope):
             owner = self.spec.layers[heads.kv_from].attention
             is_alike = owner and vars(owner) | {"kv_from": heads.kv_from} == vars(heads)
             self.require(is_alike, "differs from the layer whose cache it reads")
+        if heads.relative:
+            self._same(heads.heads * heads.relative.size, bias[0])
+            self._same(heads.heads, bias[1])
+            self._shape("distance_biases")
+        if heads.position_scale:
+            self.require(heads.position_scale.length > 0, "scales its queries by no length")
         for name in ("keys", "values"):
             self._keeps(Slot(name, (heads.kv_heads, size), per_token=True), heads.kv_from)
         return self._same(queries, heads.heads * size)
+
+    def attend_depth(self, sources: Sequence[int], *queries: str) -> list[int]:
+        return [self._same(*sources, self._shape(query)[0]) for query in queries]
 
     def convolve(
         self,
@@ -99,9 +117,12 @@ class ShapeOps(LayerScope):
         silu: bool = False,
         before: int | None = None,
         after: int | None = None,
+        own_taps: int | None = None,
     ) -> int:
         channels, count = self._shape(taps)
         self._keeps(Slot(taps, (count - 1, channels)))
+        if own_taps:
+            self.require(channels * count % own_taps == 0, f"can't share {own_taps} taps evenly")
         return self._same(channels, x, before or x, after or x)
 
     def delta_rule(self, heads: DeltaHeads, qkv: int, gate: int, betas: int, steps: int) -> int:
@@ -131,7 +152,7 @@ class ShapeOps(LayerScope):
 
     def _keeps(self, slot: Slot, owner: int | None = None) -> None:
         layer = self.spec.layers[(self.layer or 0) if owner is None else owner]
-        self.require(slot in layer.mixer.state(), f"lacks the state {slot.name} {slot.shape}")
+        self.require(slot in layer.state(), f"lacks the state {slot.name} {slot.shape}")
 
 
 class _OnlyOpsOf:

@@ -1,7 +1,7 @@
 """What a model family must state. Each file in families/ has one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,14 @@ Order = NDArray[np.int64]
 class GgufFacts(NamedTuple):
     stated: Mapping[str, Any]  # the file's metadata, without the architecture before its keys
     shapes: Mapping[str, tuple[int, ...]]  # of its tensors, under its own names
+
+
+class Rearranged(NamedTuple):
+    """A small weight that a model's files hold in another arrangement than the pass needs."""
+
+    tensor: str
+    shape: tuple[int, ...]  # as stored, but for dimensions of size 1
+    arrange: Callable[[Floats], Floats]
 
 
 class Family(ABC):
@@ -50,9 +58,13 @@ class Family(ABC):
     def describe(self, config: ModelConfig) -> ModelSpec:
         """Build the spec, or raise Unsupported."""
 
-    def run_length(self, name: str, layer: LayerSpec) -> int:
+    def run_length(self, name: str, tensor: str, layer: LayerSpec) -> int:
         """Return the length of the runs of rows in which two matrices of a module alternate."""
         return 0
+
+    def rearranged(self, name: str, index: int, spec: ModelSpec) -> list[Rearranged]:
+        """List where one of a layer's floats may be, if `layer_modules` can't say so."""
+        return []
 
     def adds_one(self, name: str) -> bool:
         is_norm = name.startswith(("before_", "after_")) or name in ("norm", "q_norm", "k_norm")

@@ -1,7 +1,9 @@
 """The forward pass of every family, on every fast runner."""
 
-from functools import reduce
+from functools import partial, reduce
 
+from tokenglass.arch.layers.attention_residual import Blocks
+from tokenglass.arch.layers.relative_attention import RelativeAttention
 from tokenglass.arch.ops import Ops, T
 from tokenglass.arch.spec import LayerSpec, ModelSpec
 
@@ -12,7 +14,13 @@ def forward(spec: ModelSpec, ops: Ops[T], logit_rows: int, all_states: bool = Fa
     With `all_states`, the other rows also go through all layers, for the tap "states".
     """
     ops.enter(None, spec.head.epsilon)
-    stream = ops.with_pictures(ops.embed("embedding", spec.embedding.scale))
+    stream = ops.embed("embedding", spec.embedding.scale)
+    if spec.embedding.is_normed:
+        stream = ops.norm(stream, "embedding_norm")
+    stream = ops.with_pictures(stream)
+    if spec.layers[0].residual:
+        stream = _through_blocks(spec, ops, stream)
+        return logits_of(spec, ops, stream, logit_rows) if logit_rows else None
     if spec.is_draft_head:
         states = ops.norm(ops.given("states", spec.embedding.hidden), "before_join_state")
         both = ops.side_by_side(ops.norm(stream, "before_join_token"), states)
@@ -38,9 +46,9 @@ def forward(spec: ModelSpec, ops: Ops[T], logit_rows: int, all_states: bool = Fa
 
 def replay(spec: ModelSpec, ops: Ops[T]) -> None:
     """Add tokens to the recurrent layers' state alone, from what an earlier pass kept of them."""
-    for index, mixer in spec.recurrent_mixers.items():
-        ops.enter(index, spec.layers[index].norms.epsilon)
-        mixer.recur(ops, *(ops.given(name, width) for name, width in mixer.inputs.items()))
+    for index, each in spec.recurrences:
+        ops.enter(index, spec.layers[index].norms.epsilon, spec.stored_as(index))
+        each.recur(ops, *(ops.given(name, width) for name, width in each.inputs.items()))
 
 
 def logits_of(spec: ModelSpec, ops: Ops[T], stream: T, last_rows: int = 0) -> T:
@@ -52,6 +60,22 @@ def logits_of(spec: ModelSpec, ops: Ops[T], stream: T, last_rows: int = 0) -> T:
     states = ops.last_rows(states, last_rows) if last_rows else states
     (logits,) = ops.project(states, head.matrix, scale=head.logit_scale)
     return ops.softcap(logits, head.softcap) if head.softcap else logits
+
+
+def _through_blocks(spec: ModelSpec, ops: Ops[T], embedded: T) -> T:
+    """Run the layers of a model with attention residuals. All of each one adds to its state."""
+
+    def feed_forward(layer: LayerSpec, x: T) -> T:
+        return reduce(ops.add, layer.ffn.forward(ops, x, x, spec.embedding.hidden))
+
+    blocks = Blocks([embedded])
+    for index, layer in enumerate(spec.layers):
+        assert layer.residual and isinstance(layer.mixer, RelativeAttention)
+        ops.enter(index, layer.norms.epsilon, layer.stored_as)
+        layer.residual.forward(ops, blocks, layer.mixer, partial(feed_forward, layer))
+        if ops.is_tapped("stream"):
+            ops.tap("stream", blocks.output(ops))
+    return blocks.output(ops)
 
 
 def _mix(layer: LayerSpec, ops: Ops[T], stream: T) -> T:

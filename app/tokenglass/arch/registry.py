@@ -9,9 +9,8 @@ from tokenglass.arch import families
 from tokenglass.arch.checking import ShapeOps, check_pass
 from tokenglass.arch.config import ModelConfig
 from tokenglass.arch.family import Family
-from tokenglass.arch.spec import ModelSpec, Unsupported
+from tokenglass.arch.spec import MAX_LAYERS, ModelSpec, Unsupported
 
-MAX_LAYERS = 1000
 READABLE_QUANTISATIONS = ("fp8", "mxfp4")  # of safetensors
 
 

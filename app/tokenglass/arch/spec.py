@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from tokenglass.arch.layers.attention_residual import AttentionResidual
 from tokenglass.arch.layers.experts import Experts
-from tokenglass.arch.layers.recurrent import Recurrent
+from tokenglass.arch.layers.recurrent import Recurrence, Recurrent
+from tokenglass.arch.layers.relative_attention import RelativeAttention
 from tokenglass.arch.ops import Activation, AttentionHeads, Ops, Shapes, Slot, T
 from tokenglass.arch.rope import Rope
 from tokenglass.core.errors import ModelError
 from tokenglass.core.kv import CacheShape, LayerKind, LayerShape
 
+MAX_LAYERS = 1000
 STATE_VALUE_BYTES = 4  # a slot that is not per token is float32
 
 
@@ -73,14 +76,27 @@ class LayerSpec:
     residual_scale: float = 1.0  # multiplies a block's result before it joins the residual stream
     input_size: int = 0  # of the layer's own embedding of the token, which a third block mixes in
     scales_output: bool = False  # a learned number multiplies the residual stream at the end
+    residual: AttentionResidual | None = None  # in place of the residual stream
+    # The number of its weights, in a model where layers that run again share them.
+    stored_as: int | None = None
 
     @property
     def attention(self) -> AttentionHeads | None:
         return self.mixer if isinstance(self.mixer, AttentionHeads) else None
 
+    def state(self) -> tuple[Slot, ...]:
+        smoothings = self.residual.smoothings if self.residual else ()
+        return *self.mixer.state(), *(slot for each in smoothings for slot in each.state())
+
+    @property
+    def recurrences(self) -> tuple[Recurrence, ...]:
+        if isinstance(self.mixer, RelativeAttention) and self.residual:
+            return *self.mixer.smoothings, *self.residual.smoothings
+        return (self.mixer,) if isinstance(self.mixer, Recurrent) else ()
+
     @property
     def cache_shape(self) -> LayerShape:
-        slots = self.mixer.state()
+        slots = self.state()
         fixed = sum(math.prod(slot.shape) for slot in slots if not slot.per_token)
         per_token = sum(math.prod(slot.shape) for slot in slots if slot.per_token)
         state_bytes = STATE_VALUE_BYTES * fixed
@@ -99,7 +115,7 @@ class LayerSpec:
         if self.input_size:
             shapes["input_gate"] = self.input_size, hidden
             shapes["input_out"] = hidden, self.input_size
-        return shapes
+        return shapes | self.residual.matrices() if self.residual else shapes
 
     def floats(self, hidden: int) -> Shapes:
         shapes = dict.fromkeys(self.norms.names, (hidden, 1))
@@ -108,7 +124,12 @@ class LayerSpec:
             shapes["after_input"] = hidden, 1
         if self.scales_output:
             shapes["output_scale"] = 1, 1
-        return shapes
+        return shapes | self.residual.floats() if self.residual else shapes
+
+    def shapes(self, hidden: int) -> Shapes:
+        """List all of its weights but the biases. Experts count as one."""
+        of_experts = self.experts.expert_matrices(hidden) if self.experts else {}
+        return self.floats(hidden) | self.matrices(hidden) | of_experts
 
     def parameters(self, hidden: int, active_only: bool = False) -> int:
         total = _count(self.matrices(hidden))
@@ -127,6 +148,8 @@ class Embedding:
     vocabulary: int
     hidden: int
     scale: float = 1.0
+    is_normed: bool = False  # by "embedding_norm"
+    stored_rows: int = 0  # of the tables, if the files pad them beyond the vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +177,15 @@ class ModelSpec:
     # It reads each token beside another model's state before that token, and has its tables.
     is_draft_head: bool = False
 
+    @cached_property
+    def stored_layers(self) -> dict[int, LayerSpec]:
+        """Return a layer for each number of weights: the last to use them, which uses them all."""
+        return {self.stored_as(index): layer for index, layer in enumerate(self.layers)}
+
+    def stored_as(self, index: int) -> int:
+        """Return the number of a layer's weights."""
+        return index if (number := self.layers[index].stored_as) is None else number
+
     @property
     def table_parameters(self) -> int:
         """Count the weights of the embeddings and the head."""
@@ -170,7 +202,7 @@ class ModelSpec:
         """Count the weights of all matrices."""
         hidden = self.embedding.hidden
         layer_inputs = self.layer_input_size * (self.embedding.vocabulary + hidden)
-        in_layers = sum(layer.parameters(hidden) for layer in self.layers)
+        in_layers = sum(layer.parameters(hidden) for layer in self.stored_layers.values())
         return self.table_parameters + layer_inputs + in_layers
 
     @property
@@ -194,18 +226,15 @@ class ModelSpec:
 
     @cached_property
     def is_recurrent(self) -> bool:
-        return any(not slot.per_token for layer in self.layers for slot in layer.mixer.state())
+        return any(not slot.per_token for layer in self.layers for slot in layer.state())
 
     @cached_property
-    def recurrent_mixers(self) -> dict[int, Recurrent]:
-        """Return them by layer; or none, if some other layer has a state that they don't cover."""
-        mixers: dict[int, object] = {
-            index: layer.mixer
-            for index, layer in enumerate(self.layers)
-            if not all(slot.per_token for slot in layer.mixer.state())
-        }
-        found = {index: each for index, each in mixers.items() if isinstance(each, Recurrent)}
-        return found if len(found) == len(mixers) else {}
+    def recurrences(self) -> list[tuple[int, Recurrence]]:
+        """List them with their layers; or none, if some layer has a state that they don't cover."""
+        for layer in self.layers:
+            if not (layer.recurrences or all(slot.per_token for slot in layer.state())):
+                return []
+        return [(at, each) for at, layer in enumerate(self.layers) for each in layer.recurrences]
 
     @cached_property
     def keeps_every_token(self) -> bool:
@@ -214,7 +243,7 @@ class ModelSpec:
     @cached_property
     def last_caching_layer(self) -> int:
         """Return the last layer that writes to the cache. Later ones matter only to the logits."""
-        return max(index for index, layer in enumerate(self.layers) if layer.mixer.state())
+        return max(index for index, layer in enumerate(self.layers) if layer.state())
 
     @cached_property
     def reads_pictures_whole(self) -> bool:
@@ -225,6 +254,8 @@ class ModelSpec:
         vocabulary, hidden = self.embedding.vocabulary, self.embedding.hidden
         shapes = dict.fromkeys(("embedding", self.head.matrix), (vocabulary, hidden))
         shapes["norm"] = hidden, 1
+        if self.embedding.is_normed:
+            shapes["embedding_norm"] = hidden, 1
         if self.is_draft_head:
             shapes["before_join_token"] = shapes["before_join_state"] = hidden, 1
             shapes["join"] = hidden, 2 * hidden
@@ -232,10 +263,8 @@ class ModelSpec:
             shapes["layer_embedding"] = vocabulary, size
             shapes["layer_projection"] = size, hidden
             shapes["layer_projection_norm"] = self.layers[0].input_size, 1
-        for index, layer in enumerate(self.layers):
-            own = layer.floats(hidden) | layer.matrices(hidden)
-            own |= layer.experts.expert_matrices(hidden) if layer.experts else {}
-            shapes |= {f"{index}.{name}": shape for name, shape in own.items()}
+        for index, layer in self.stored_layers.items():
+            shapes |= {f"{index}.{name}": shape for name, shape in layer.shapes(hidden).items()}
         return shapes
 
     def cache_shape(self, value_bytes: int) -> CacheShape:

@@ -20,12 +20,15 @@ TEXT_PREFIXES = {
     "model.language_model.": "model.",
     "language_model.": "",
     "model.text_model.": "model.",
+    "model.llm.": "model.",
 }
 PROCESSOR_TEMPLATE = "chat_template.json"
 FP8_SCALE = "_scale_inv"  # follows the name of its weights
 MXFP4_CODES = "_blocks"
 MXFP4_SCALES = "_scales"
-# Both values of each byte.
+# Inkling's experts. In NVFP4 they have all three beside them, and in MXFP8 only the first.
+BLOCK_SCALES, LARGEST, DIVISOR = "_scale", "_amax", "_outer_scale_denominator"
+# Both values of each byte, doubled.
 MXFP4_PAIRS = np.array([(FP4_VALUES[n & 15], FP4_VALUES[n >> 4]) for n in range(256)], np.float32)
 
 
@@ -42,8 +45,8 @@ class FolderReader:
         for file in files:
             with open_tensors(file) as stored:
                 for key in stored.offset_keys():
-                    self.shapes[_text_name(key)] = tuple(stored.get_slice(key).get_shape())
-                    self._places[_text_name(key)] = file, key
+                    self.shapes[text_name(key)] = tuple(stored.get_slice(key).get_shape())
+                    self._places[text_name(key)] = file, key
         self._mxfp4: dict[str, str] = {}  # each one's module, by the name that it is shown under
         for key in [key for key in self.shapes if key.endswith(MXFP4_CODES)]:
             module = key.removesuffix(MXFP4_CODES)
@@ -51,6 +54,9 @@ class FolderReader:
                 *outer, blocks, pairs = self.shapes.pop(key)
                 self.shapes[f"{module}.weight"] = (*outer, 2 * blocks * pairs)
                 self._mxfp4[f"{module}.weight"] = module
+        for key, shape in self.shapes.items():
+            if key + LARGEST in self.shapes:  # it has two values in a byte
+                self.shapes[key] = *shape[:-1], 2 * shape[-1]
         quantisation = getattr(self.config, "quantization_config", None) or {}
         self._fp8_block = quantisation.get("weight_block_size")
 
@@ -80,6 +86,8 @@ class FolderReader:
             blocks = MXFP4_PAIRS[codes].reshape(*scales.shape, -1) * scales[..., None]
             return np.reshape(blocks, (len(codes), -1))
         stored = self._slice(rows)
+        if rows.tensor.endswith("_weight") and rows.tensor + BLOCK_SCALES in self._places:
+            return self._in_scaled_blocks(rows, stored)
         values = stored.to(torch.float32)
         if stored.itemsize == 1:
             values *= self._fp8_scales(rows, values.shape[1])
@@ -100,13 +108,28 @@ class FolderReader:
             found = found.T if rows.transposed else found
             return found.clone(memory_format=torch.contiguous_format)
 
+    def _in_scaled_blocks(self, rows: Rows, stored: torch.Tensor) -> Floats:
+        """Decode rows of an expert in NVFP4 or MXFP8."""
+        scales = self._slice(rows._replace(tensor=rows.tensor + BLOCK_SCALES)).float()
+        if stored.dtype == torch.uint8:
+            largest, divisor = (self._whole(rows.tensor + each) for each in (LARGEST, DIVISOR))
+            values = torch.from_numpy(MXFP4_PAIRS[stored.numpy()])
+            scales *= largest[rows.expert] / divisor / 2
+        else:
+            values, scales = stored.float(), torch.exp2(scales - 127)
+        return (values.view(*scales.shape, -1) * scales[..., None]).flatten(1).numpy()
+
+    def _whole(self, tensor: str) -> torch.Tensor:
+        if tensor not in self._places:
+            raise missing_weights_error(self.name, tensor)
+        file, key = self._places[tensor]
+        with open_tensors(file) as stored:
+            values: torch.Tensor = stored.get_tensor(key).to(torch.float32, copy=True)
+        return values
+
     def _fp8_scales(self, rows: Rows, columns: int) -> torch.Tensor:
         """Return each weight's scale. A file has one for a matrix, or for each block of it."""
-        if rows.tensor + FP8_SCALE not in self._places:
-            raise missing_weights_error(self.name, rows.tensor + FP8_SCALE)
-        file, key = self._places[rows.tensor + FP8_SCALE]
-        with open_tensors(file) as stored:
-            scales: torch.Tensor = stored.get_tensor(key).to(torch.float32, copy=True)
+        scales = self._whole(rows.tensor + FP8_SCALE)
         scales = scales if rows.expert is None else scales[rows.expert]
         if scales.numel() == 1:
             return scales.reshape(1, 1)
@@ -121,7 +144,8 @@ def is_text_tensor(key: str) -> bool:
     return key.startswith((*TEXT_PREFIXES, "lm_head.", "mtp."))
 
 
-def _text_name(key: str) -> str:
+def text_name(key: str) -> str:
+    """Return the name that a tensor would have in a model that only reads text."""
     for prefix, replacement in TEXT_PREFIXES.items():
         if key.startswith(prefix):
             return replacement + key.removeprefix(prefix)

@@ -71,6 +71,7 @@ _BY_NAMES = {
     "minicpm5": PreTokenizer((THREE_DIGITS, _words_and(r"\p{N}+")), keeps_words=True),
     "tekken pixtral": PreTokenizer((TEKKEN,), keeps_words=True, adds_bos=True),
     "gpt-4o llama4 kanana2 talkie minimax-m2": PreTokenizer((GPT4O,)),
+    "inkling2": PreTokenizer((GPT4O,), keeps_words=True),
     "falcon": PreTokenizer((r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}")),
     "bloom poro-chat gpt3-finnish": PreTokenizer((BLOOM,)),
     "viking": PreTokenizer((BLOOM, DIGIT)),

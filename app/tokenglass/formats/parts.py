@@ -30,6 +30,8 @@ class Part:
     run: int = field(default=0, repr=False)
     transposed: bool = field(default=False, repr=False)
     share_read: float = field(default=1.0, repr=False)  # by one token
+    stored_shape: tuple[int, ...] = field(default=(), repr=False)  # if its tensor has another
+    arrange: Callable[[Floats], Floats] | None = field(default=None, repr=False, compare=False)
 
     @property
     def count(self) -> int:
@@ -49,6 +51,10 @@ class Part:
         return self.count * matrix_bytes(self.bits, self.rows, self.columns)
 
     def read(self, reader: RowReader, start: int, end: int, expert: int = 0) -> Floats:
+        if self.arrange:
+            whole = reader.read(Rows(self.tensor, 0, reader.shapes[self.tensor][0]))
+            arranged = self.arrange(whole.reshape(self.stored_shape)).reshape(self.shape)
+            return np.ascontiguousarray(arranged[start:end])
         rows: Floats = self.select(reader.read, start, end, expert)
         return rows + np.float32(self.addend) if self.addend else rows
 

@@ -22,9 +22,10 @@ VALUES_AT_A_TIME = 2**20
 LEAST_IMPORTANCE = 0.1
 # For a matrix, the norms that may come before it, the likeliest first.
 FED_BY: dict[str, tuple[str, ...]] = dict.fromkeys(
-    ("q", "k", "v", "attention_gate", "delta_qkv", "delta_gate"), ("before_attention",)
+    ("q", "attention_gate", "delta_qkv", "delta_gate"), ("before_attention",)
 )
 FED_BY |= dict.fromkeys(("conv_before", "conv_after", "conv_in"), FED_BY["q"])
+FED_BY |= {name: (f"before_{name}", "before_attention") for name in "kv"}
 FED_BY |= dict.fromkeys(("gate", "up"), ("before_mlp",))
 FED_BY |= dict.fromkeys(("experts_gate", "experts_up"), ("before_experts", "before_mlp"))
 
@@ -111,9 +112,12 @@ class Writing:
         self._write = write
         self._written: set[tuple[str, int]] = set()
 
+    def has(self, part: Part, expert: int) -> bool:
+        return (part.name, expert) in self._written
+
     def pieces(self, part: Part, expert: int, rounding: Rounding | None = None) -> Iterator[Bytes]:
         """Yield its pieces as they are written."""
-        assert (part.name, expert) not in self._written
+        assert not self.has(part, expert)
         self._written.add((part.name, expert))
         offset = expert * part.size // part.count
         for piece in self.quantiser.pieces(part, expert, rounding):
@@ -127,7 +131,7 @@ class Writing:
     def write_the_rest(self) -> None:
         for part in self.quantiser.parts.values():
             for expert in range(part.count):
-                if (part.name, expert) not in self._written:
+                if not self.has(part, expert):
                     self.write(part, expert)
 
 

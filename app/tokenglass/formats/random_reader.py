@@ -7,8 +7,10 @@ import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, models
+from transformers.core_model_loading import revert_weight_conversion
 
 from tokenglass.core.model_files import RANDOM_SHAPES
+from tokenglass.formats.folder_reader import text_name
 from tokenglass.formats.reader import Rows
 from tokenglass.kernels.layout import Floats
 
@@ -31,9 +33,10 @@ class RandomReader:
         self._random = np.random.default_rng(0)
         self._values = SPREAD * self._random.standard_normal(DISTINCT_VALUES, np.float32)
         with torch.device("meta"):
-            tensors = transformers.AutoModelForCausalLM.from_config(self.config).state_dict()
-        self.shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-        if self.config.tie_word_embeddings:
+            model = transformers.AutoModelForCausalLM.from_config(self.config)
+            tensors = revert_weight_conversion(model, model.state_dict())  # as files have them
+        self.shapes = {text_name(name): tuple(tensor.shape) for name, tensor in tensors.items()}
+        if getattr(self.config, "tie_word_embeddings", False):
             self.shapes.pop("lm_head.weight", None)
 
     def tokenizer(self) -> Any:

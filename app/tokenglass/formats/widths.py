@@ -11,6 +11,8 @@ def matrix_bits(form: str, name: str, layer: LayerSpec, depth: float) -> int:
     In q4, a fifth bit goes where it lowers the KL divergence most for its bytes: to the values,
     to keys that several heads share, and to the MLP's last matrix.
     """
+    if name == "relative" or "_message_" in name:  # they are small, and steer much
+        return 8
     if form == "q6" and name == "down" and depth < 1 / 3:
         return 8  # one of these gets the first token's huge activations, which magnify any error
     if form != "q4":

@@ -49,6 +49,7 @@ BLOCK = 32
 PAGE = 64
 STREAMS = 16
 HALF_MAX = 65504.0  # the largest float16
+LENGTH_EPSILON = 1e-6  # added to a sum of squares, so that no vector is divided by 0
 FINEST_SCALE = 2.0**-24  # the smallest
 Q8_CODE_BYTES = TILE * BLOCK
 Q4_CODE_BYTES = TILE * BLOCK // 2

@@ -3,7 +3,16 @@
 import torch
 import torch.nn.functional as F
 
-from tokenglass.kernels.layout import BLOCK, BLOCK_BYTES, CODE_BYTES, FP4, TILE, Matrix, round_up
+from tokenglass.kernels.layout import (
+    BLOCK,
+    BLOCK_BYTES,
+    CODE_BYTES,
+    FP4,
+    LENGTH_EPSILON,
+    TILE,
+    Matrix,
+    round_up,
+)
 
 DELTA_CHUNK = 64
 
@@ -83,8 +92,8 @@ def route(
 
 
 def convolve(x: torch.Tensor, taps: torch.Tensor) -> torch.Tensor:
-    """Convolve a sequence [tokens, channels] with [channels, taps]."""
-    count = taps.shape[1]
+    """Convolve a sequence [tokens, channels] with [channels, taps], which may differ by token."""
+    count = taps.shape[-1]
     return (F.pad(x, (0, 0, count - 1, 0)).unfold(0, count, 1) * taps).sum(-1)
 
 
@@ -113,7 +122,7 @@ def _delta_chunk(state: torch.Tensor, *chunk: torch.Tensor) -> torch.Tensor:
 
 
 def unit_length(x: torch.Tensor) -> torch.Tensor:
-    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6)
+    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + LENGTH_EPSILON)
 
 
 def rotate(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
@@ -131,15 +140,22 @@ def attention(
     scale: float,
     window: int,
     sinks: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Attend. All are [tokens, heads, size]; the queries are those of the last tokens."""
+    """Attend. All are [tokens, heads, size]; the queries are those of the last tokens.
+
+    `sinks` are [heads] or [queries, heads], and `bias` is [queries, heads, distance].
+    """
     positions = torch.arange(len(keys))
     age = positions[-len(queries) :, None] - positions
     group = queries.shape[1] // keys.shape[1]
     keys, values = (part.repeat_interleave(group, 1) for part in (keys, values))
     scores = torch.einsum("rhd,thd->hrt", queries, keys) * scale
+    if bias is not None:
+        distances = age.clamp(0, bias.shape[2]).expand_as(scores)
+        scores = scores + F.pad(bias, (0, 1)).transpose(0, 1).gather(2, distances)
     scores = scores.masked_fill((age < 0) | (age >= window), -torch.inf)
     total = scores.logsumexp(-1, keepdim=True)
     if sinks is not None:
-        total = torch.logaddexp(total, sinks[:, None, None])
+        total = torch.logaddexp(total, torch.atleast_2d(sinks).T[..., None])
     return torch.einsum("hrt,thd->rhd", (scores - total).exp(), values)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from tokenglass.arch.checking import check_pass
 from tokenglass.arch.config import ModelConfig
-from tokenglass.arch.registry import MAX_LAYERS, READABLE_QUANTISATIONS, describe
-from tokenglass.arch.spec import ModelSpec, Unsupported
+from tokenglass.arch.registry import READABLE_QUANTISATIONS, describe
+from tokenglass.arch.spec import MAX_LAYERS, ModelSpec, Unsupported
 from tokenglass.core.kv import PACKINGS, CacheShape, LayerShape
 from tokenglass.core.memory import (
     SHARE_FOR_FLOAT32,

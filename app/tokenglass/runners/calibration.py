@@ -86,6 +86,9 @@ class _CalibratingOps(PlainOps):
         if part.name == self._head:
             self._writing.write(part, 0, self._rounding(x))
             return x.new_zeros(1, 1)  # nothing needs the logits
+        if self._writing.has(part, expert or 0):  # its layer runs again
+            weights = self._quantiser.read(part, 0, part.rows, expert or 0)
+            return F.linear(x, torch.from_numpy(weights))
         data = np.concatenate([*self._writing.pieces(part, expert or 0, self._rounding(x))])
         return _product(self._quantiser.pool, Matrix(part.bits, part.rows, part.columns, data), x)
 
@@ -96,10 +99,11 @@ class _CalibratingOps(PlainOps):
         return torch.from_numpy(np.concatenate(rows))[places] * scale
 
     def softmax_attention(
-        self, heads: AttentionHeads, queries: Tensor, keys: Tensor, values: Tensor
+        self, heads: AttentionHeads, queries: Tensor, keys: Tensor, values: Tensor, *bias: Tensor
     ) -> Tensor:
-        stretches = zip(*(each.split(STRETCH) for each in (queries, keys, values)), strict=True)
-        if heads.sinks:
+        by_token = queries, keys, values, *bias
+        stretches = zip(*(each.split(STRETCH) for each in by_token), strict=True)
+        if heads.sinks or bias:
             return torch.cat([PlainOps.softmax_attention(self, heads, *each) for each in stretches])
         attend = partial(
             F.scaled_dot_product_attention, is_causal=True, scale=heads.scale, enable_gqa=True

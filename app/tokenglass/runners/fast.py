@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from tokenglass.arch.ops import TapPlace
 from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.backend import ProgressCallback
 from tokenglass.core.errors import Cancelled, GpuFailure, ModelError
@@ -22,7 +23,6 @@ from tokenglass.runners.codec import Codec
 from tokenglass.runners.observing import (
     Output,
     Tapped,
-    TapPlace,
     Watch,
     attention_layers,
     attention_weights,
@@ -96,7 +96,7 @@ class FastRunner:
         self.ropes = spec.layer_ropes
         self.attention_layers = attention_layers(spec)
         self._recurrent_inputs: frozenset[TapPlace] = frozenset(
-            (name, layer) for layer, mixer in spec.recurrent_mixers.items() for name in mixer.inputs
+            (name, layer) for layer, each in spec.recurrences for name in each.inputs
         )
         self._use(executor)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.arch.ops import Tap
+from tokenglass.arch.ops import Tap, TapPlace
 from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.insight import Head
 from tokenglass.kernels.layout import Floats
@@ -16,7 +16,6 @@ from tokenglass.runners.cache import KVCache
 MOST_OBSERVED = 128  # tokens in one pass; a sliding layer still has all that they attended to
 NO_ATTENTION = np.zeros((0, 0, 0), np.float32)
 ChosenExperts = tuple[tuple[int, float], ...]  # each with its weight
-TapPlace = tuple[Tap, int | None]  # with its layer
 Tapped = Mapping[TapPlace, NDArray[Any]]  # each [rows, …]
 
 
@@ -36,7 +35,8 @@ class Watch:
         """List what a fast runner must keep of its pass."""
         names: tuple[Tap, ...] = ("stream", "experts", "expert_weights") if self.layers else ()
         places: set[TapPlace] = {(name, layer) for name in names for layer in range(layer_count)}
-        return frozenset(places | {("queries", head.layer) for head in self.heads})
+        names = "queries", "relative", "own_sinks"
+        return frozenset(places | {(name, head.layer) for name in names for head in self.heads})
 
 
 class Output(NamedTuple):
@@ -91,12 +91,34 @@ def attention_weights(
         scores = np.einsum("rd,td->rt", queries[:, head.head], keys[0])
         positions = np.arange(seen.start, end)
         age = np.arange(end - rows, end)[:, None] - positions
+        sinks = vector(f"{head.layer}.sinks")[head.head] if attention.sinks else -np.inf
+        if attention.relative:
+            sinks = tapped["own_sinks", head.layer][-rows:, head.head, None]
+            scores += _relative_bias(spec, head, tapped, age, end, vector)
         hidden = (positions >= watch.hidden.start) & (positions < watch.hidden.stop)
         scores[(age < 0) | (age >= window) | hidden] = -np.inf
         highest = scores.max(1, keepdims=True)
         shares = np.exp(scores - highest)
-        total = shares.sum(1, keepdims=True)
-        if attention.sinks:
-            total += np.exp(vector(f"{head.layer}.sinks")[head.head] - highest)
+        total = shares.sum(1, keepdims=True) + np.exp(sinks - highest)
         found[number, :, seen.start :] = shares / total
     return found
+
+
+def _relative_bias(
+    spec: ModelSpec,
+    head: Head,
+    tapped: Tapped,
+    ages: NDArray[Any],
+    end: int,
+    vector: Callable[[str], Floats],
+) -> Floats:
+    """Return what a head adds to the scores of keys with these ages, for the rows up to `end`."""
+    attention, rows = spec.layers[head.layer].attention, len(ages)
+    assert attention and attention.relative
+    size, extent = attention.relative
+    weights = tapped["relative", head.layer][-rows:].reshape(rows, -1, size)[:, head.head]
+    if attention.position_scale:
+        weights = weights * attention.position_scale.factors(np.arange(end - rows, end))[:, None]
+    biases = vector(f"{spec.stored_as(head.layer)}.distance_biases").reshape(extent, size)
+    by_age = np.einsum("rs,as->ra", weights, np.pad(biases, ((0, 1), (0, 0))))
+    return np.take_along_axis(by_age, ages.clip(0, extent), 1)

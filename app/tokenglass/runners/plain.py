@@ -5,6 +5,7 @@ It runs one sequence from its start, in float32, and keeps no state.
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from tokenglass.arch.ops import Activation, AttentionHeads, DeltaHeads, LayerScope, Routing, Tap
 from tokenglass.arch.spec import ModelSpec
 from tokenglass.kernels import reference
+from tokenglass.kernels.layout import LENGTH_EPSILON
 
 
 class PlainOps(LayerScope):
@@ -30,11 +32,14 @@ class PlainOps(LayerScope):
         return F.linear(x, weights if expert is None else weights[expert])
 
     def softmax_attention(
-        self, heads: AttentionHeads, queries: Tensor, keys: Tensor, values: Tensor
+        self, heads: AttentionHeads, queries: Tensor, keys: Tensor, values: Tensor, *bias: Tensor
     ) -> Tensor:
         sinks = self._weights("sinks") if heads.sinks else None
+        by_distance = None
+        if bias:
+            by_distance, sinks = bias[0] @ self._weights("distance_biases").T, bias[1]
         window = heads.window or len(keys)
-        return reference.attention(queries, keys, values, heads.scale, window, sinks)
+        return reference.attention(queries, keys, values, heads.scale, window, sinks, by_distance)
 
     def embed(self, table: str, scale: float) -> Tensor:
         return self._weights(table)[self.token_ids] * scale
@@ -49,10 +54,17 @@ class PlainOps(LayerScope):
     def side_by_side(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.cat([x, y], dim=1)
 
-    def norm(self, x: Tensor, weights: str, scale: float = 1.0) -> Tensor:
-        vector = self._weights(weights)
+    def lasting(self, x: Tensor) -> Tensor:
+        return x
+
+    def norm(self, x: Tensor, weights: str | None, scale: float = 1.0) -> Tensor:
+        vector = self._weights(weights) if weights else torch.ones(x.shape[1])
         runs = x.unflatten(-1, (-1, len(vector)))
         return F.rms_norm(runs, vector.shape, vector * scale, self.epsilon).flatten(-2)
+
+    def clip(self, x: Tensor, size: int, longest: float, weights: str | None = None) -> Tensor:
+        runs = (x * self._weights(weights) if weights else x).unflatten(1, (-1, size))
+        return (runs / (runs.norm(dim=2, keepdim=True) / longest).clamp(min=1)).flatten(1)
 
     def project(self, x: Tensor, *matrices: str, scale: float = 1.0) -> list[Tensor]:
         return [self._linear(x, name) * scale for name in matrices]
@@ -63,6 +75,11 @@ class PlainOps(LayerScope):
     def gate(self, gate: Tensor, up: Tensor, activation: Activation) -> Tensor:
         if activation.kind == "clamped":
             return reference.clamped_gated(gate, up, activation.slope, activation.limit)
+        if activation.kind == "capped":
+            up = self.softcap(up, activation.up_limit)
+            return self.softcap(gate, activation.limit) * gate.sigmoid() * up
+        if activation.kind == "tanh":
+            return up * gate.tanh()
         if activation.kind == "sigmoid":
             return up * gate.sigmoid()
         return reference.gated(gate, up, gelu=activation.kind == "gelu")
@@ -83,7 +100,12 @@ class PlainOps(LayerScope):
         return x[-count:]
 
     def attend(
-        self, heads: AttentionHeads, queries: Tensor, keys: Tensor | None, values: Tensor | None
+        self,
+        heads: AttentionHeads,
+        queries: Tensor,
+        keys: Tensor | None,
+        values: Tensor | None,
+        *bias: Tensor,
     ) -> Tensor:
         size, end = heads.head_size, len(self.token_ids)
 
@@ -103,11 +125,19 @@ class PlainOps(LayerScope):
             if self.layer in self._read_later:
                 self._kept[self.layer] = keys, values
         queries = rotated(queries, "q_norm")
-        if heads.position_scale:
-            beta, length = heads.position_scale
-            positions = torch.arange(end - len(queries), end)[:, None, None]
-            queries = queries * (1 + beta * (positions // length).log1p())
-        return self.softmax_attention(heads, queries, keys, values).flatten(1)
+        factors = torch.ones(1)
+        if scale := heads.position_scale:
+            positions = np.arange(end - len(queries), end)[:, None, None]
+            factors = torch.from_numpy(scale.factors(positions))
+        if bias:
+            bias = bias[0].unflatten(1, (heads.heads, -1)) * factors, bias[1]
+        return self.softmax_attention(heads, queries * factors, keys, values, *bias).flatten(1)
+
+    def attend_depth(self, sources: Sequence[Tensor], *queries: str) -> list[Tensor]:
+        width = sources[0].shape[1]
+        normed = F.rms_norm(torch.stack(list(sources), 1), (width,), eps=LENGTH_EPSILON)
+        shares = ((normed @ self._weights(query) * width**-0.5).softmax(1) for query in queries)
+        return [torch.einsum("rs,rsd->rd", each, normed) for each in shares]
 
     def convolve(
         self,
@@ -116,8 +146,13 @@ class PlainOps(LayerScope):
         silu: bool = False,
         before: Tensor | None = None,
         after: Tensor | None = None,
+        own_taps: Tensor | None = None,
     ) -> Tensor:
-        x = reference.convolve(x if before is None else x * before, self._weights(taps))
+        weights = self._weights(taps)
+        if own_taps is not None:
+            own = own_taps.unflatten(1, (weights.shape[1], -1)).mT
+            weights = weights + own.repeat_interleave(len(weights) // own.shape[1], 1)
+        x = reference.convolve(x if before is None else x * before, weights)
         if (bias := self._optional(f"{taps}_bias")) is not None:
             x = x + bias
         x = F.silu(x) if silu else x

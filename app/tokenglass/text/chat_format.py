@@ -99,7 +99,8 @@ class ChatFormat:
         if first is not None and token_ids[:1] != [first]:
             token_ids.insert(0, first)
         # A reply that is begun as an answer could no longer be a call.
-        return token_ids + self._encode_pieces(self._reasoning.prompt_end(thinking or bool(tools)))
+        end = self._reasoning.prompt_end(token_ids, thinking or bool(tools))
+        return token_ids + self._encode_pieces(end)
 
     def constraint(self, request: Request, prompt_ids: Sequence[int]) -> "Constraint | None":
         """Any call is held to its tool's schema, as far as that can be compiled."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokenglass.core.errors import ModelError, PromptError
 from tokenglass.core.tools import ANY_OBJECT, Schema, Tool, ToolOffer, as_json
 from tokenglass.text.calls.base import CallFormat
-from tokenglass.text.lark import ANY_TEXT, Lark, one_of
+from tokenglass.text.lark import ANY_TEXT, Framing, Lark, one_of
 
 MAX_GRAMMAR_CHARACTERS = 500_000
 
@@ -61,7 +61,7 @@ class Grammars:
         self,
         schema: Schema | None,
         offer: ToolOffer,
-        reasoning_rules: Callable[[Lark], tuple[str, str, str]],
+        reasoning_rules: Callable[[Lark], Framing],
         rules: str = "",
     ) -> Constraint:
         """Raise PromptError, naming the cause, for a schema that can't be enforced.
@@ -84,18 +84,20 @@ class Grammars:
         self,
         schema: Schema | None,
         offer: ToolOffer,
-        reasoning_rules: Callable[[Lark], tuple[str, str, str]],
+        reasoning_rules: Callable[[Lark], Framing],
         rules: str,
     ) -> Constraint:
         lark = Lark(self._markers)
-        reasoning, unclosed, heading = reasoning_rules(lark)
+        framing = reasoning_rules(lark)
         body = ""
         if offer.tools:
             body = lark.rule(self._calls.body_rule(lark, offer.callable, offer.parallel))
-        answer = f"{heading} answer" if rules else self._answer(lark, heading, schema, offer, body)
-        start = f"{reasoning} {answer}"
-        if body and unclosed and self._calls.opener in self._markers:
-            start += f" | {unclosed} {lark.marker(self._calls.opener)} {body}"
+        answer = f"{framing.heading} answer {framing.ending}"
+        if not rules:
+            answer = self._answer(lark, framing, schema, offer, body)
+        start = f"{framing.reasoning} {answer}"
+        if body and framing.unclosed and self._calls.opener in self._markers:
+            start += f" | {framing.unclosed} {lark.marker(self._calls.opener)} {body}"
         source = f"{lark.source(start)}\n{rules}"
         if len(source) > MAX_GRAMMAR_CHARACTERS:
             raise PromptError(f"Schemas can have {MAX_GRAMMAR_CHARACTERS:,} characters in all.")
@@ -116,14 +118,14 @@ class Grammars:
             raise PromptError("The schema can't be enforced: its $ref leads to no value.")
 
     def _answer(
-        self, lark: Lark, heading: str, schema: Schema | None, offer: ToolOffer, body: str
+        self, lark: Lark, framing: Framing, schema: Schema | None, offer: ToolOffer, body: str
     ) -> str:
-        opener = self._calls.opener
+        opener, heading, ending = self._calls.opener, framing.heading, framing.ending
         choices = [f"{lark.marker(opener)} {body}"] if body else []
         if offer.required:
             return choices[0]
         if schema is not None:
-            return one_of(*choices, f"{heading} {lark.json(schema)}")
+            return one_of(*choices, f"{heading} {lark.json(schema)} {ending}")
         # A reply in words must not begin as a call without an opener does.
         words = r"/\s*[^\s{\[](?s:.*)/" if self._calls.may_be_bare else ANY_TEXT
         # Small models also spell their opener out, and the parser takes that for a call too.
@@ -135,7 +137,9 @@ class Grammars:
             calls = one_of(*(self._calls.bare_rule(lark, tool) for tool in offer.callable))
             closer = lark.marker(self._calls.closer)
             choices.append(f"{lark.text_through_spelled(opening, words)} {calls} {closer}")
-        return one_of(*choices, f"{heading} {words}")
+        if body and framing.before_calls:
+            choices.append(f"{heading} {words} {ending} {framing.before_calls} {body}")
+        return one_of(*choices, f"{heading} {words} {ending}")
 
     def _is_refused(self, tool: Tool) -> bool:
         lark = Lark(self._markers)

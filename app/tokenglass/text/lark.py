@@ -1,7 +1,7 @@
 """Builds a grammar in llguidance's Lark syntax."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenglass.core.tools import Schema, as_json
 
@@ -10,6 +10,16 @@ GAP = "/[ \\n]{0,2}/"
 # Unlimited white space would let a model at a high temperature write it for ever.
 JSON_SPACE = r"\x20|\n[\x20\t]{0,40}"
 LARGEST_BOUND = 9 * 10**18
+
+
+class Framing(NamedTuple):
+    """The rules for what a model writes around its answer."""
+
+    reasoning: str = ""
+    unclosed: str = ""  # reasoning that a call's opener may end
+    heading: str = ""  # before an answer in words
+    ending: str = ""  # after one
+    before_calls: str = ""  # if set, this opens a message of calls after that ending
 
 
 def one_of(*choices: str) -> str:

@@ -3,16 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from tokenglass.text.lark import ANY_TEXT, GAP, Lark
+from tokenglass.text.lark import ANY_TEXT, GAP, Framing, Lark
 from tokenglass.text.splitters import (
     CHANNEL,
     END,
+    END_MESSAGE,
+    INVOKE,
     MESSAGE,
+    MODEL,
     RESPONSE_CLOSE,
     RESPONSE_OPEN,
     START,
+    TEXT,
     THINK,
+    THINKING,
     HarmonySplitter,
+    InklingSplitter,
     Tags,
     TagSplitter,
 )
@@ -23,6 +29,7 @@ GEMMA = Tags("<|channel>", "<channel|>", label="thought", after_opener="\n")
 MISTRAL = Tags("[THINK]", "[/THINK]")
 SEED = Tags("<seed:think>", "</seed:think>")
 ALL_TAGS = (GEMMA, MISTRAL, SEED, THINK)
+INKLING_MARKS = MODEL, THINKING, TEXT, INVOKE, END_MESSAGE
 PROMPT_TAIL = 8  # tokens, enough to tell how a prompt leaves the reply
 
 Pieces = list[int | str]  # token ids, and plain text
@@ -37,7 +44,7 @@ class ReasoningFormat(Protocol):
     def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
         """Return what tells the template whether the model is to reason."""
 
-    def prompt_end(self, thinking: bool) -> Pieces:
+    def prompt_end(self, prompt_ids: Sequence[int], thinking: bool) -> Pieces:
         """Return what follows the template's text."""
 
     def splitter(self, prompt_ids: Sequence[int], has_tools: bool = False) -> Splitter: ...
@@ -48,14 +55,15 @@ class ReasoningFormat(Protocol):
     def closing(self) -> Pieces:
         """Return what ends the reasoning, and opens the answer."""
 
-    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str, str]:
-        """Return the rules for reasoning, for unclosed reasoning, and for what opens words."""
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> Framing: ...
 
 
 def reasoning_format(tokenizer: Tokenizer) -> ReasoningFormat:
     template = tokenizer.info.chat_template
     if START in template and (ids := single_tokens(tokenizer, (START, CHANNEL, MESSAGE, END))):
         return Harmony(tokenizer, ids)
+    if MODEL in template and (ids := single_tokens(tokenizer, INKLING_MARKS)):
+        return Inkling(tokenizer, ids)
     # A vocabulary may have inherited tags that its model doesn't use, so the template comes first.
     written = (tags for tags in ALL_TAGS if tags.opener in template or tags.closer in template)
     known = (tags for tags in ALL_TAGS if single_tokens(tokenizer, (tags.opener, tags.closer)))
@@ -90,7 +98,7 @@ class Tagged:
         gap = RESPONSE_OPEN if self._wraps_answer else tags.after_closer
         return [tags.after_opener, self._ids.get(tags.closer, tags.closer), gap]
 
-    def prompt_end(self, thinking: bool) -> Pieces:
+    def prompt_end(self, prompt_ids: Sequence[int], thinking: bool) -> Pieces:
         return []
 
     def splitter(self, prompt_ids: Sequence[int], has_tools: bool = False) -> Splitter:
@@ -112,19 +120,16 @@ class Tagged:
             pieces += [self._ids.get(tags.closer, tags.closer), gap, text]
         return pieces
 
-    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str, str]:
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> Framing:
         tags = self._tags
         rest = f"{lark.text_through(tags.closer)} {GAP}"
         if self._is_left_open(prompt_ids):
-            return rest, f"{ANY_TEXT}?", ""
+            return Framing(rest, unclosed=f"{ANY_TEXT}?")
         may_reason = thinking and (self._ids or tags.closer in self._tokenizer.info.chat_template)
         if not may_reason:
-            return "", "", ""
-        return (
-            f"({lark.marker(tags.opener)} {rest})?",
-            f"{lark.marker(tags.opener)} {ANY_TEXT}?",
-            "",
-        )
+            return Framing()
+        opener = lark.marker(tags.opener)
+        return Framing(f"({opener} {rest})?", unclosed=f"{opener} {ANY_TEXT}?")
 
     def _is_left_open(self, prompt_ids: Sequence[int]) -> bool:
         opening = self._tags.opener + self._tags.label
@@ -155,7 +160,7 @@ class Harmony:
     def closing(self) -> Pieces:
         return [self._ids[END], self._ids[START], "assistant", *self._header("final")]
 
-    def prompt_end(self, thinking: bool) -> Pieces:
+    def prompt_end(self, prompt_ids: Sequence[int], thinking: bool) -> Pieces:
         return [] if thinking else self._header("final")
 
     def splitter(self, prompt_ids: Sequence[int], has_tools: bool = False) -> Splitter:
@@ -175,12 +180,12 @@ class Harmony:
             pieces.append(written)
         return pieces
 
-    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> tuple[str, str, str]:
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> Framing:
         if self._open_channel(prompt_ids):
-            return "", "", ""
+            return Framing()
         header = f'{lark.marker(CHANNEL)} "{{}}" {lark.marker(MESSAGE)}'
         rest = f'{lark.text_through(END)} {lark.marker(START)} "assistant"'
-        return f"({header.format('analysis')} {rest})?", "", header.format("final")
+        return Framing(f"({header.format('analysis')} {rest})?", heading=header.format("final"))
 
     def _header(self, channel: str) -> Pieces:
         return [self._ids[CHANNEL], channel, self._ids[MESSAGE]]
@@ -190,6 +195,52 @@ class Harmony:
             return None
         tail = self._tokenizer.decode(prompt_ids[-2 * PROMPT_TAIL : -1])
         return tail.rpartition(CHANNEL)[2].strip()
+
+
+class Inkling:
+    """Inkling's format. Some of its templates open the model's first message, and some don't."""
+
+    can_switch = True
+
+    def __init__(self, tokenizer: Tokenizer, ids: Mapping[str, int]) -> None:
+        self._tokenizer = tokenizer
+        self._ids = ids
+        self.marks: Mapping[int, str] = {token_id: token for token, token_id in ids.items()}
+
+    def stop_ids(self, declared: set[int]) -> set[int]:
+        end = single_tokens(self._tokenizer, ["<|content_model_end_sampling|>"])
+        return declared.union(end.values()) - {self._ids[END_MESSAGE]}
+
+    def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
+        effort = effort if thinking else "none"
+        return {"reasoning_effort": effort} if effort else {}
+
+    def closing(self) -> Pieces:
+        return [self._ids[each] for each in (END_MESSAGE, MODEL, TEXT)]
+
+    def prompt_end(self, prompt_ids: Sequence[int], thinking: bool) -> Pieces:
+        pieces: Pieces = [] if self._ends_with(prompt_ids, MODEL) else [self._ids[MODEL]]
+        return pieces if thinking else [*pieces, self._ids[TEXT]]
+
+    def splitter(self, prompt_ids: Sequence[int], has_tools: bool = False) -> Splitter:
+        return InklingSplitter(self._ends_with(prompt_ids, TEXT), has_tools)
+
+    def reply_start(self, prompt_ids: Sequence[int], text: str, reasoning: str) -> Pieces:
+        is_in_text = self._ends_with(prompt_ids, TEXT)
+        if not reasoning:
+            return [text] if is_in_text or not text else [self._ids[TEXT], text]
+        pieces: Pieces = [self._ids[END_MESSAGE], self._ids[MODEL]] if is_in_text else []
+        return [*pieces, self._ids[THINKING], reasoning, *([*self.closing(), text] if text else [])]
+
+    def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> Framing:
+        ending, opener = lark.marker(END_MESSAGE), lark.marker(MODEL)
+        if self._ends_with(prompt_ids, TEXT):
+            return Framing(ending=ending)
+        thought = f"{lark.marker(THINKING)} {lark.text_through(END_MESSAGE)} {opener}"
+        return Framing(f"({thought})?", "", lark.marker(TEXT), ending, before_calls=opener)
+
+    def _ends_with(self, prompt_ids: Sequence[int], token: str) -> bool:
+        return list(prompt_ids[-1:]) == [self._ids[token]]
 
 
 def single_tokens(tokenizer: Tokenizer, tokens: Iterable[str]) -> dict[str, int]:

@@ -22,6 +22,9 @@ THINK = Tags("<think>", "</think>", after_opener="\n", after_closer="\n\n", is_p
 RESPONSE_OPEN, RESPONSE_CLOSE = "<response>", "</response>"
 START, CHANNEL, MESSAGE, END = "<|start|>", "<|channel|>", "<|message|>", "<|end|>"
 RECIPIENT = "to="
+# Inkling's: a message has an opener, a tool's name if it is a call, its kind, and an end.
+MODEL, END_MESSAGE = "<|message_model|>", "<|end_message|>"
+THINKING, TEXT, INVOKE = "<|content_thinking|>", "<|content_text|>", "<|content_invoke_tool_json|>"
 
 
 class PlainText:
@@ -181,14 +184,9 @@ class HarmonySplitter:
         header = self._header or ""
         self._is_sure = True
         if token == MESSAGE and self._passes_calls and RECIPIENT in header:
-            self._is_answer = True
-            self._header = None
-            self._gap = ""
-            return TextDelta(CHANNEL + header + MESSAGE)
+            return self._begin_call(CHANNEL + header + MESSAGE)
         if token == MESSAGE:
-            self._is_answer = "analysis" not in header and RECIPIENT not in header
-            self._gap = "\n\n" if self._is_answer in self._begun else ""
-            self._header = None
+            self._begin(is_answer="analysis" not in header and RECIPIENT not in header)
         else:
             self._header = header + " " if token == CHANNEL else ""
         return TextDelta()
@@ -212,6 +210,34 @@ class HarmonySplitter:
 
     def flush(self) -> TextDelta:
         return TextDelta("" if self._is_sure else self._header or "")
+
+    def _begin(self, is_answer: bool) -> None:
+        self._is_answer = is_answer
+        self._gap = "\n\n" if is_answer in self._begun else ""
+        self._header = None
+
+    def _begin_call(self, opener: str) -> TextDelta:
+        self._begin(is_answer=True)
+        self._gap = ""
+        return TextDelta(opener)
+
+
+class InklingSplitter(HarmonySplitter):
+    """Reads Inkling's replies: several messages, each with a token that tells its kind."""
+
+    def __init__(self, is_in_text: bool, passes_calls: bool) -> None:
+        super().__init__(passes_calls=passes_calls)
+        self.mark(TEXT if is_in_text else MODEL)
+
+    def mark(self, token: str) -> TextDelta:
+        self._is_sure = True
+        if token == INVOKE and self._passes_calls:
+            return self._begin_call(INVOKE)
+        if token in (THINKING, TEXT, INVOKE):
+            self._begin(is_answer=token == TEXT)
+        else:
+            self._header = ""
+        return TextDelta()
 
 
 class ServerSplitter:

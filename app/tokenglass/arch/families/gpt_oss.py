@@ -53,7 +53,7 @@ class GptOss(Llama):
             count=config["num_local_experts"], active=config["num_experts_per_tok"], expert=expert
         )
 
-    def run_length(self, name: str, layer: LayerSpec) -> int:
+    def run_length(self, name: str, tensor: str, layer: LayerSpec) -> int:
         return 1 if name in ("experts_gate", "experts_up") else 0
 
     def config_from_gguf(self, values: Values, facts: GgufFacts) -> Values:

@@ -100,7 +100,7 @@ class Qwen35(Qwen3):
         share = config.get("rope_parameters", {}).get("partial_rotary_factor", 0.25)
         return config.rope(int(head_size * share))
 
-    def run_length(self, name: str, layer: LayerSpec) -> int:
+    def run_length(self, name: str, tensor: str, layer: LayerSpec) -> int:
         is_paired = name in ("q", "attention_gate")  # each head's query, then its gate
         return layer.attention.head_size if layer.attention and is_paired else 0
 

@@ -1,16 +1,26 @@
 """What all mixers share whose state every token rewrites."""
 
 from abc import ABC, abstractmethod
+from typing import Protocol
 
 from tokenglass.arch.ops import Ops, T
 
 
-class Recurrent(ABC):
-    """Projects its input, runs the results through its state, and projects what comes out.
+class Recurrence(Protocol):
+    """The part of a layer that touches such a state. It reads no large matrix.
 
-    Only the middle part touches the state, and it reads no large matrix. So a wrong draft is taken
-    back by running that part again, on the kept inputs of the tokens that were right.
+    A wrong draft is taken back by running it again, on the inputs of the tokens that were right.
     """
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        """Their taps, with the width of each."""
+
+    def recur(self, ops: Ops[T], *projected: T) -> T: ...
+
+
+class Recurrent(ABC):
+    """Projects its input, runs the results through its state, and projects what comes out."""
 
     output: str  # the name of the last matrix
 

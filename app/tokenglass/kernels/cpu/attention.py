@@ -16,7 +16,6 @@ from tokenglass.kernels.cpu.constants import (
     HIDDEN_TO,
     LANES,
     PICTURE_END,
-    POSITION_SCALES,
     POSITIONS,
     ROWS_PER_TASK,
 )
@@ -125,16 +124,37 @@ def normalise_and_rotate(op: Operation, x: Pointer, norm: int, row: int) -> None
 
 
 @kernel
+def position_factor(op: Operation, position: int) -> float:
+    if not op.position_factors:
+        return 1.0
+    entry = min(position // op.positions_per_factor, op.last_factor)
+    return float(floats(op.position_factors)[entry])
+
+
+@kernel
+def add_bias(op: Operation, scores: Pointer, row: int, head: int, first: int) -> None:
+    """Add a query's relative bias to its scores for a page's worth of positions from `first`."""
+    position = position_of(op, row)
+    nearness = PAGE + op.extent - 1 - (position - first)
+    if nearness < 0 or position < first:
+        return
+    weights = at(floats(op.relative), row * op.relative_stride + head * op.relative_size)
+    factor = position_factor(op, position)
+    for i in range(0, PAGE, LANES):
+        sums = splat(0.0)
+        for n in range(op.relative_size):
+            biases = load(floats(op.biases), n * (op.extent + 2 * PAGE) + nearness + i)
+            sums = fma(biases, weights[n], sums)
+        store(scores, i, fma(sums, factor, load(scores, i)))
+
+
+@kernel
 def place(op: Operation, task: int) -> None:
     size, group, narrowed = op.head_size, op.heads // op.kv_heads, as_halves(scratch())
     for kv_head in share(op.kv_heads, op, task):
         for row in range(op.rows):
             position, start = position_of(op, row), row * op.key_stride + kv_head * size
-            scale = op.scale
-            if op.position_factors:
-                scale *= floats(op.position_factors)[
-                    min(position // op.positions_per_factor, POSITION_SCALES - 1)
-                ]
+            scale = op.scale * position_factor(op, position)
             for member in range(group):
                 query = at(
                     floats(op.projected), row * op.stride + (kv_head * group + member) * size
@@ -227,6 +247,10 @@ def attend(op: Operation, task: int) -> None:
                 newest = position + (first + query) // group - page * PAGE
                 oldest = newest - op.window + 1
                 newest = max(newest, picture_end - 1 - page * PAGE)
+                if op.relative:
+                    row, member = divmod(first + query, group)
+                    head = kv_head * group + member
+                    add_bias(op, at(scores, query * PAGE), first_row + row, head, page * PAGE)
                 for slot in range(hidden_from, hidden_to):
                     scores[query * PAGE + slot] = HIDDEN
                 weigh(at(scores, query * PAGE), at(out, query * stride), size, oldest, newest)
@@ -257,7 +281,7 @@ def finish_head(op: Operation, partial: Pointer, row: int, head: int) -> None:
     size = op.head_size
     weight = splat(partial[size + 1])
     if op.sinks:
-        weight += exp(splat(floats(op.sinks)[head] - partial[size]))
+        weight += exp(splat(floats(op.sinks)[row * op.sink_stride + head] - partial[size]))
     out = at(floats(op.target), row * op.stride + head * size)
     for i in range(0, size, LANES):
         store(out, i, load(partial, i) / weight)

@@ -17,7 +17,6 @@ from tokenglass.kernels.cpu.constants import (
     LANES,
     MAX_SEQUENCES,
     PICTURE_END,
-    POSITION_SCALES,
     POSITIONS,
     ROWS_PER_TASK,
 )
@@ -38,14 +37,20 @@ class Heads:
 class Extras:
     """What only some models' attention has; see arch/ops.py."""
 
-    sinks: Floats | None = None
+    sinks: Floats | None = None  # one for each head, or a row of them for each token
     value_norm: bool = False
     keys_as_values: bool = False
-    position_scale: tuple[float, int] | None = None
+    position_scale: tuple[Floats, int] | None = None  # factors, and the positions that share one
     pictures_bidirectional: bool = False
+    relative: tuple[Floats, Floats] | None = None  # the tokens' rows, and biases `by_nearness`
 
 
 NO_EXTRAS = Extras()
+
+
+def by_nearness(biases: Floats) -> Floats:
+    """Arrange [distance, size] as [size, positions in order], between two pages of zeros."""
+    return np.ascontiguousarray(np.pad(biases[::-1].T, ((0, 0), (PAGE, PAGE))))
 
 
 def in_pages(angles: Floats, head_size: int) -> Array:
@@ -175,9 +180,20 @@ class AttentionSpace:
                 expanded=self._expanded,
             )
         if extras.position_scale:
-            beta, length = extras.position_scale
-            factors = 1 + beta * np.log1p(np.arange(POSITION_SCALES, dtype=np.float32))
-            record = record._replace(position_factors=factors, positions_per_factor=length)
+            factors, step = extras.position_scale
+            record = record._replace(
+                position_factors=factors, positions_per_factor=step, last_factor=len(factors) - 1
+            )
+        if extras.relative and extras.sinks is not None:
+            relative, biases = extras.relative
+            record = record._replace(
+                sink_stride=extras.sinks.shape[1],
+                relative=relative,
+                relative_stride=relative.shape[1],
+                relative_size=len(biases),
+                biases=biases,
+                extent=biases.shape[1] - 2 * PAGE,
+            )
         by_split = shape.splits * shape.kv_heads
         program.add(Kind.PLACE, min(shape.kv_heads, program.most_tasks), record)
         if packing:

@@ -19,7 +19,6 @@ PREFETCH_BYTES = 8192
 ROWS_PER_TASK = 16  # of attention
 MAX_SEQUENCES = 8
 LARGEST_HEAD = 512
-POSITION_SCALES = 1024  # entries in a table of them
 
 # An attention operation's `context`. Its rows follow each other in one sequence, or, if it is
 # `batched`, belong to a sequence each. These three have an entry for each sequence.

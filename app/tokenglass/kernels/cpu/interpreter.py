@@ -35,6 +35,8 @@ from tokenglass.kernels.cpu.program import Kind, Operation
 from tokenglass.kernels.cpu.recurrent import convolve, delta_rule
 from tokenglass.kernels.cpu.rowwise import (
     add_rows,
+    attend_depth,
+    clip,
     copy_columns,
     gate,
     gate_heads,
@@ -80,6 +82,8 @@ as_header = _row_as(tasks.Header)
 as_embed = _row_as(tasks.Embed)
 as_normalise = _row_as(tasks.Normalise)
 as_layer_norm = _row_as(tasks.LayerNorm)
+as_clip = _row_as(tasks.Clip)
+as_attend_depth = _row_as(tasks.AttendDepth)
 as_quantise = _row_as(tasks.Quantise)
 as_add = _row_as(tasks.Add)
 as_copy_columns = _row_as(tasks.CopyColumns)
@@ -217,6 +221,10 @@ def take_tasks(job: Pointer, ways_to_wait: int) -> None:
             copy_columns(as_copy_columns(row), task)
         elif op.kind == Kind.LAYER_NORM:
             layer_norm(as_layer_norm(row), task)
+        elif op.kind == Kind.CLIP:
+            clip(as_clip(row), task)
+        elif op.kind == Kind.ATTEND_DEPTH:
+            attend_depth(as_attend_depth(row), task)
         elif op.kind == Kind.RESCALE:
             rescale(as_rescale(row), task)
         elif op.kind == Kind.PACK_TOKENS:

@@ -9,6 +9,7 @@ the same bits however it is read.
 from tokenglass.core.kv import FIRST_EXACT, SPARE_EXACT
 from tokenglass.kernels.cpu.attention import (
     HIDDEN,
+    add_bias,
     apply_rope,
     clear,
     finish_head,
@@ -136,6 +137,10 @@ def attend_rows(op: Operation, task: int, first_row: int, rows: int) -> None:
             product(scores, PAGE, x, size, angles, PAGE, size, count, angles)
             for query in range(count):
                 own = position + (first + query) // group
+                if op.relative:
+                    row, member = divmod(first + query, group)
+                    head = kv_head * group + member
+                    add_bias(op, at(scores, query * PAGE), first_row + row, head, page * PAGE)
                 oldest = max(own - op.window + 1, FIRST_EXACT) - page * PAGE
                 newest = first_exact(op, first_row, own) - 1 - page * PAGE
                 weigh(at(scores, query * PAGE), at(out, query * stride), size, oldest, newest)
@@ -160,10 +165,11 @@ def exact_token(op: Operation, ring: Pointer, position: int) -> Pointer:
 
 @kernel
 def attend_exact(
-    op: Operation, query: Pointer, ring: Pointer, start: int, end: int, partial: Pointer
+    op: Operation, row: int, head: int, ring: Pointer, start: int, end: int, partial: Pointer
 ) -> None:
     """Add a page's worth of the ring's tokens, or fewer, to a partial result."""
-    size, scores = op.head_size, scratch()
+    size, group, scores = op.head_size, op.heads // op.kv_heads, scratch()
+    query = at(floats(op.queries), ((head // group * op.rows + row) * group + head % group) * size)
     for i in range(0, PAGE, LANES):
         store(scores, i, HIDDEN)
     for position in range(start, end):
@@ -171,6 +177,8 @@ def attend_exact(
         for i in range(0, size, LANES):
             sums = fma(load(query, i), load(key, i), sums)
         scores[position - start] = total(sums)
+    if op.relative:
+        add_bias(op, scores, row, head, start)
     weigh(scores, partial, size, 0, end - start - 1)
     for position in range(start, end):
         value, weight = at(exact_token(op, ring, position), size), scores[position - start]
@@ -192,12 +200,11 @@ def merge_packed(op: Operation, task: int) -> None:
                 store(newest, i, load(floats(op.keys), start + i))
                 store(newest, size + i, load(floats(op.values), start + i))
             for member in range(group):
-                number = (kv_head * op.rows + row) * group + member
-                join_splits(op, number, joined)
+                head = kv_head * group + member
+                join_splits(op, (kv_head * op.rows + row) * group + member, joined)
                 rotate(op, partial, joined, 1)
                 partial[size], partial[size + 1] = joined[size], joined[size + 1]
-                query = at(floats(op.queries), number * size)
-                attend_exact(op, query, ring, oldest, min(position + 1, FIRST_EXACT), partial)
+                attend_exact(op, row, head, ring, oldest, min(position + 1, FIRST_EXACT), partial)
                 latest = max(first_exact(op, row, position), oldest)
-                attend_exact(op, query, ring, latest, position + 1, partial)
-                finish_head(op, partial, row, kv_head * group + member)
+                attend_exact(op, row, head, ring, latest, position + 1, partial)
+                finish_head(op, partial, row, head)

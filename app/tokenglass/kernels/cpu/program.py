@@ -1,6 +1,7 @@
 """A program is a table of operations on raw memory, each cut into tasks for any thread to take."""
 
 import math
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import Any
 
@@ -25,6 +26,8 @@ class Kind(IntEnum):
     EMBED = auto()
     NORMALISE = auto()
     LAYER_NORM = auto()
+    CLIP = auto()
+    ATTEND_DEPTH = auto()
     QUANTISE = auto()
     ADD = auto()
     COPY_COLUMNS = auto()
@@ -122,6 +125,21 @@ class Program:
         record = tasks.LayerNorm(x, weights, bias, target, rows, stride, width, epsilon)
         self.add_by_row(Kind.LAYER_NORM, record)
 
+    def clip(self, x: Floats, width: int, run: int, longest: float, weights: Floats | None) -> None:
+        rows, stride = x.shape
+        self.add_by_row(Kind.CLIP, tasks.Clip(weights, x, rows, stride, width, run, longest))
+
+    def attend_depth(
+        self, target: Floats, sources: Sequence[Floats], query: Floats, beside: bool
+    ) -> None:
+        """The caller keeps the sources alive."""
+        (rows, stride), width = target.shape, len(query)
+        assert all(each.shape == target.shape for each in sources)
+        addresses = np.array([each.ctypes.data for each in sources], np.int64)
+        query = np.pad(query, (0, stride - width)) if stride > width else query
+        record = tasks.AttendDepth(addresses, query, target, len(sources), rows, stride, width)
+        self.add(Kind.ATTEND_DEPTH, min(rows, self.most_tasks), record, beside)
+
     def quantise(self, target: Array, x: Floats) -> None:
         """Round x to 8 bits. If the target has twice the rows, every second holds the remainder."""
         rows, stride = x.shape
@@ -149,11 +167,12 @@ class Program:
         activation: tasks.Activation,
         slope: float = 1.0,
         limit: float = 0.0,
+        up_limit: float = 0.0,
     ) -> None:
         """Multiply `up`, which may be some columns of wider rows, by the activation of `gate`."""
         (rows, stride), up_stride = gate.shape, up.strides[0] // up.itemsize
-        record = tasks.Gate(gate, up, target, rows, stride, up_stride, activation, slope, limit)
-        self.add_by_row(Kind.GATE, record)
+        form = activation, slope, limit, up_limit
+        self.add_by_row(Kind.GATE, tasks.Gate(gate, up, target, rows, stride, up_stride, *form))
 
     def gate_heads(self, x: Floats, scores: Floats, heads: int, head_size: int) -> None:
         """Multiply each head's part of x by the sigmoid of its score."""

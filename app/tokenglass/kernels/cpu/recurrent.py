@@ -28,15 +28,22 @@ from tokenglass.kernels.cpu.vectors import (
     store,
     total,
 )
+from tokenglass.kernels.layout import LENGTH_EPSILON
 
-L2_EPSILON = 1e-6
+
+@kernel
+def tap_weights(op: Operation, row: int, tap: int, channel: int) -> Vector:
+    """Return a tap's weights for a vector of channels. The oldest token's tap is the first."""
+    weights = load(floats(op.weights), tap * op.channels + channel)
+    if op.own_taps:
+        part = channel * op.parts // op.channels
+        weights += floats(op.own_taps)[row * op.own_stride + tap * op.parts + part]
+    return weights
 
 
 @kernel
 def convolve(op: Operation, task: int) -> None:
     """Convolve the target's channels in place."""
-    weights = floats(op.weights)  # [taps][channels], the oldest token's first
-    newest = (op.taps - 1) * op.channels
     for row in range(op.rows):
         state = floats(layer_table(op, row)[STATE])
         x = at(floats(op.target), row * op.stride)
@@ -45,11 +52,11 @@ def convolve(op: Operation, task: int) -> None:
             later = load(x, i)
             if op.before:
                 later *= load(floats(op.before), row * op.stride + i)
-            result = fma(later, load(weights, newest + i), load(floats(op.bias), i))
-            for place in range(newest - op.channels + i, -1, -op.channels):
-                earlier = load(state, place)
-                store(state, place, later)
-                result = fma(earlier, load(weights, place), result)
+            result = fma(later, tap_weights(op, row, op.taps - 1, i), load(floats(op.bias), i))
+            for tap in range(op.taps - 2, -1, -1):
+                earlier = load(state, tap * op.channels + i)
+                store(state, tap * op.channels + i, later)
+                result = fma(earlier, tap_weights(op, row, tap, i), result)
                 later = earlier
             if op.silu:
                 result *= sigmoid(result)
@@ -74,7 +81,7 @@ def inverse_length(x: Pointer, size: int) -> float:
     squares = splat(0.0)
     for i in range(0, size, LANES):
         squares = fma(load(x, i), load(x, i), squares)
-    return 1 / math.sqrt(total(squares) + L2_EPSILON)
+    return 1 / math.sqrt(total(squares) + LENGTH_EPSILON)
 
 
 @kernel

@@ -17,6 +17,7 @@ from tokenglass.kernels.cpu.tasks import Activation
 from tokenglass.kernels.cpu.vectors import (
     Pointer,
     Vector,
+    addresses,
     at,
     exp,
     first_lane,
@@ -29,12 +30,13 @@ from tokenglass.kernels.cpu.vectors import (
     magnitude,
     nearest,
     octets,
+    scratch,
     smaller,
     splat,
     store,
     total,
 )
-from tokenglass.kernels.layout import BLOCK
+from tokenglass.kernels.layout import BLOCK, LENGTH_EPSILON
 
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
@@ -107,6 +109,12 @@ def sigmoid(x: Vector) -> Vector:
 
 
 @kernel
+def softcap(x: Vector, limit: float) -> Vector:
+    """Return limit * tanh(x / limit), from a sigmoid."""
+    return fma(sigmoid(x * (2 / limit)), 2 * limit, -limit)
+
+
+@kernel
 def gate(op: Operation, task: int) -> None:
     """Multiply `ups` by an activation. SiLU and GELU's tanh form are both x times a sigmoid."""
     linear = -op.slope
@@ -121,10 +129,15 @@ def gate(op: Operation, task: int) -> None:
         for i in range(0, op.stride, LANES):
             x = load(gates, i)
             up = load(ups, i)
+            if op.activation == Activation.TANH:
+                store(out, i, softcap(x, 1.0) * up)
+                continue
             if op.activation == Activation.CLAMPED:
                 x = smaller(x, op.limit)
                 up = larger(smaller(up, op.limit), -op.limit) + 1.0
-            if op.activation != Activation.SIGMOID:
+            if op.activation == Activation.CAPPED:
+                up = softcap(x, op.limit) * softcap(up, op.up_limit)
+            elif op.activation != Activation.SIGMOID:
                 up = x * up
             store(out, i, up / (exp(x * fma(x * x, cubic, linear)) + 1.0))
 
@@ -162,9 +175,7 @@ def rescale(op: Operation, task: int) -> None:
     x = floats(op.target)
     for vector in share(op.vectors, op, task):
         values = load(x, vector * LANES) * op.scale
-        if op.limit:  # tanh, from a sigmoid
-            values = fma(sigmoid(values * (2 / op.limit)), 2 * op.limit, -op.limit)
-        store(x, vector * LANES, values)
+        store(x, vector * LANES, softcap(values, op.limit) if op.limit else values)
 
 
 @kernel
@@ -175,6 +186,46 @@ def dot(x: Pointer, y: Pointer, count: int) -> float:
         even = fma(load(x, i), load(y, i), even)
         odd = fma(load(x, i + LANES), load(y, i + LANES), odd)
     return float(total(even + odd))
+
+
+@kernel
+def clip(op: Operation, task: int) -> None:
+    """Multiply rows by the weights, if any, and shorten each run of values that is too long."""
+    for row in share(op.rows, op, task):
+        x = at(floats(op.target), row * op.stride)
+        for start in range(0, op.width, op.run):
+            squares = splat(0.0)
+            for i in range(start, start + op.run, LANES):
+                if op.weights:
+                    store(x, i, load(x, i) * load(floats(op.weights), i))
+                squares = fma(load(x, i), load(x, i), squares)
+            length = math.sqrt(total(squares))
+            if length > op.longest:
+                for i in range(start, start + op.run, LANES):
+                    store(x, i, load(x, i) * (op.longest / length))
+
+
+@kernel
+def attend_depth(op: Operation, task: int) -> None:
+    """Average the normalised sources, weighted by a softmax of their products with the query."""
+    scales, shares = scratch(), scratch()
+    for row in share(op.rows, op, task):
+        start, highest, weight = row * op.stride, -math.inf, 0.0
+        for n in range(op.source_count):
+            x = at(floats(addresses(op.sources)[n]), start)
+            scales[n] = 1 / math.sqrt(dot(x, x, op.stride) / op.width + LENGTH_EPSILON)
+            shares[n] = dot(x, floats(op.query), op.stride) * scales[n] / math.sqrt(op.width)
+            highest = max(highest, shares[n])
+        for n in range(op.source_count):
+            shares[n] = first_lane(exp(splat(shares[n] - highest)))
+            weight += shares[n]
+        for n in range(op.source_count):
+            shares[n] *= scales[n] / weight
+        for i in range(start, start + op.stride, LANES):
+            sums = splat(0.0)
+            for n in range(op.source_count):
+                sums = fma(load(floats(addresses(op.sources)[n]), i), shares[n], sums)
+            store(floats(op.target), i, sums)
 
 
 @kernel

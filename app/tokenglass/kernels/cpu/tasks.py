@@ -19,6 +19,8 @@ class Activation(IntEnum):
     GELU = 2
     CLAMPED = 3
     SIGMOID = 4
+    CAPPED = 5
+    TANH = 6
 
 
 class Header(NamedTuple):
@@ -63,6 +65,26 @@ class LayerNorm(NamedTuple):
     epsilon: float
 
 
+class Clip(NamedTuple):
+    weights: Address
+    target: Address
+    rows: int
+    stride: int
+    width: int
+    run: int
+    longest: float
+
+
+class AttendDepth(NamedTuple):
+    sources: Address  # their addresses
+    query: Address
+    target: Address
+    source_count: int
+    rows: int
+    stride: int
+    width: int
+
+
 class Quantise(NamedTuple):
     source: Address
     target: Address
@@ -103,6 +125,7 @@ class Gate(NamedTuple):
     activation: Activation
     slope: float
     limit: float
+    up_limit: float
 
 
 class GateHeads(NamedTuple):
@@ -176,6 +199,14 @@ class Attend(NamedTuple):
     bidirectional: bool  # within a picture
     position_factors: Address = None
     positions_per_factor: int = 0
+    last_factor: int = 0
+    # For a relative bias:
+    sink_stride: int = 0
+    relative: Address = None
+    relative_stride: int = 0
+    relative_size: int = 0
+    biases: Address = None  # as `by_nearness` arranges them
+    extent: int = 0
     # For a compressed cache:
     bits: int = 0
     latest: int = 0
@@ -199,6 +230,9 @@ class Convolve(NamedTuple):
     channels: int
     taps: int
     silu: bool
+    own_taps: Address = None
+    own_stride: int = 0
+    parts: int = 0  # of the channels, which each have their own taps
 
 
 class DeltaRule(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from tokenglass.arch.forward import forward, logits_of, replay
+from tokenglass.arch.ops import TapPlace
 from tokenglass.arch.rope import Rope
 from tokenglass.arch.spec import ModelSpec
 from tokenglass.core.errors import Cancelled
@@ -23,7 +24,7 @@ from tokenglass.runners.cpu.ops import Buffer, CpuOps
 from tokenglass.runners.cpu.storage import PagedStorage, distinct_bytes
 from tokenglass.runners.cpu.workspace import Workspace
 from tokenglass.runners.fast import STATES, Step
-from tokenglass.runners.observing import Tapped, TapPlace
+from tokenglass.runners.observing import Tapped
 from tokenglass.runners.pictures import rope_positions
 
 PROGRAMS_KEPT = 32

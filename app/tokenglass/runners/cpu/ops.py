@@ -1,14 +1,24 @@
 """The forward pass's operations, recorded as a program for the CPU kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.arch.checking import ShapeOps
-from tokenglass.arch.ops import Activation, AttentionHeads, DeltaHeads, LayerScope, Routing, Tap
+from tokenglass.arch.ops import (
+    Activation,
+    AttentionHeads,
+    DeltaHeads,
+    LayerScope,
+    PositionScale,
+    Routing,
+    Tap,
+    TapPlace,
+)
 from tokenglass.kernels.cpu import tasks
 from tokenglass.kernels.cpu.attention_space import Extras
 from tokenglass.kernels.cpu.constants import LANES, LARGEST_HEAD, MAX_EXPERTS
@@ -16,9 +26,9 @@ from tokenglass.kernels.cpu.program import Array, Kind, Program, float_rows
 from tokenglass.kernels.layout import BLOCK, Floats, Matrix
 from tokenglass.runners.codec import Codec
 from tokenglass.runners.cpu.workspace import Workspace
-from tokenglass.runners.observing import TapPlace
 
 NO_WINDOW = 2**40
+SCALED_POSITIONS = 2**21  # later ones get the last factor
 # Writes a result to these rows. If told to add, it adds the result times a scale instead.
 Write = Callable[[Floats, bool, float], None]
 
@@ -52,7 +62,7 @@ class CpuOps(LayerScope):
         self._rows = rows
         self._batched = batched
         self._codec = codec
-        self._taps = taps
+        self.taps = taps
         self._program = Program(space.threads)
         self._buffers = space.buffers()
         # The latest result is written only when the next op comes, since `add` can take it over.
@@ -74,8 +84,8 @@ class CpuOps(LayerScope):
         """Return unused rows; with `each`, that many for each of `rows`."""
         return Buffer(self._buffers.floats(rows, width, each), width)
 
-    def enter(self, layer: int | None, epsilon: float) -> None:
-        super().enter(layer, epsilon)
+    def enter(self, layer: int | None, epsilon: float, stored_as: int | None = None) -> None:
+        super().enter(layer, epsilon, stored_as)
         if layer:
             self.layer_starts.append(self.program.tasks)
         self._buffers.enter(layer)
@@ -102,8 +112,16 @@ class CpuOps(LayerScope):
         self.program.copy_columns(result.rows, x.width, y.rows)
         return result
 
-    def norm(self, x: Buffer, weights: str, scale: float = 1.0) -> Buffer:
-        vector, epsilon = self._space.vector(self.named(weights)), self.epsilon
+    def lasting(self, x: Buffer) -> Buffer:
+        rows = self._buffers.lasting(len(x.rows), x.width)
+        self.program.copy_columns(rows, 0, x.rows)
+        return Buffer(rows, x.width)
+
+    def norm(self, x: Buffer, weights: str | None, scale: float = 1.0) -> Buffer:
+        epsilon = self.epsilon
+        vector: Floats = (
+            self._space.vector(self.named(weights)) if weights else np.ones(x.width, np.float32)
+        )
         run = x.rows.shape[1] if len(vector) == x.width else len(vector)
 
         def write(target: Floats, adds: bool, more: float) -> None:
@@ -112,6 +130,11 @@ class CpuOps(LayerScope):
             self._program.normalise(*pair, scaled, epsilon, adds)
 
         return self._defer(self.new(len(x.rows), x.width), write)
+
+    def clip(self, x: Buffer, size: int, longest: float, weights: str | None = None) -> Buffer:
+        vector = self._optional(weights) if weights else None
+        self.program.clip(x.rows, x.width, size, longest, vector)
+        return _changed(x)
 
     def project(self, x: Buffer, *matrices: str, scale: float = 1.0) -> list[Buffer]:
         names = [self.named(name) for name in matrices]
@@ -129,7 +152,7 @@ class CpuOps(LayerScope):
 
     def gate(self, gate: Buffer, up: Buffer, activation: Activation) -> Buffer:
         kind = tasks.Activation[activation.kind.upper()]
-        self.program.gate(gate.rows, gate.rows, up.rows, kind, activation.slope, activation.limit)
+        self.program.gate(gate.rows, gate.rows, up.rows, kind, *activation[1:])
         return _changed(gate)
 
     def gate_heads(self, x: Buffer, scores: Buffer) -> Buffer:
@@ -152,7 +175,12 @@ class CpuOps(LayerScope):
         return Buffer(x.rows[-count:], x.width)
 
     def attend(
-        self, heads: AttentionHeads, queries: Buffer, keys: Buffer | None, values: Buffer | None
+        self,
+        heads: AttentionHeads,
+        queries: Buffer,
+        keys: Buffer | None,
+        values: Buffer | None,
+        *bias: Buffer,
     ) -> Buffer:
         rows = len(queries.rows)
         owner = (self.layer or 0) if heads.kv_from is None else heads.kv_from
@@ -161,6 +189,10 @@ class CpuOps(LayerScope):
         if keys and not values:
             values = self.new(rows, keys.width)
         result = self.new(rows, queries.width)
+        sinks, relative = self._optional("sinks"), None
+        if heads.relative:
+            biases = self._space.biases(self.named("distance_biases"), heads.relative.size)
+            sinks, relative = bias[1].rows, (bias[0].rows, biases)
         working = self._space.attention_space(heads.heads, heads.kv_heads, heads.head_size)
         working.add_to(
             self.program,
@@ -177,15 +209,24 @@ class CpuOps(LayerScope):
             key_means=mean.values if mean else None,
             first_row=self._rows - rows,
             extras=Extras(
-                self._optional("sinks"),
+                sinks,
                 heads.value_norm,
                 keys_as_values,
-                heads.position_scale,
+                _factor_table(heads.position_scale) if heads.position_scale else None,
                 heads.pictures_bidirectional,
+                relative,
             ),
         )
         self._pause("queries", lambda: working.queries(rows))
         return result
+
+    def attend_depth(self, sources: Sequence[Buffer], *queries: str) -> list[Buffer]:
+        results = [self.new(len(sources[0].rows), sources[0].width) for _ in queries]
+        rows = [each.rows for each in sources]
+        for number, query in enumerate(queries):
+            vector = self._space.vector(self.named(query))
+            self.program.attend_depth(results[number].rows, rows, vector, beside=number > 0)
+        return results
 
     def convolve(
         self,
@@ -194,6 +235,7 @@ class CpuOps(LayerScope):
         silu: bool = False,
         before: Buffer | None = None,
         after: Buffer | None = None,
+        own_taps: Buffer | None = None,
     ) -> Buffer:
         weights = self._space.taps(self.named(taps), x.width)
         bias = self._optional(f"{taps}_bias")
@@ -210,6 +252,12 @@ class CpuOps(LayerScope):
             taps=len(weights),
             silu=silu,
         )
+        if own_taps:
+            record = record._replace(
+                own_taps=own_taps.rows,
+                own_stride=own_taps.rows.shape[1],
+                parts=own_taps.width // len(weights),
+            )
         self.program.add(Kind.CONVOLVE, self.program.most_tasks, record)
         return _changed(x)
 
@@ -285,7 +333,7 @@ class CpuOps(LayerScope):
         self._pause(name, lambda: x.rows[:, : x.width].copy())
 
     def _pause(self, name: Tap, read: Callable[[], NDArray[Any]]) -> None:
-        if (name, self.layer) in self._taps:
+        if self.is_tapped(name):
             self.pauses.append(Pause(self.program.tasks, (name, self.layer), read))
 
     def _product(self, x: Buffer, name: str, scale: float, beside: bool) -> Buffer:
@@ -325,6 +373,12 @@ class CpuOps(LayerScope):
         return self._space.context.values, self._space.tables[self.layer or 0, slot], self._batched
 
 
+@cache
+def _factor_table(scale: PositionScale) -> tuple[Floats, int]:
+    step = 1 if scale.is_smooth else scale.length
+    return scale.factors(np.arange(0, SCALED_POSITIONS, step)), step
+
+
 def _changed(x: Buffer) -> Buffer:
     x.quantised = None
     return x
@@ -333,10 +387,14 @@ def _changed(x: Buffer) -> Buffer:
 class CpuLimits(ShapeOps):
     """Refuses the sizes that the kernels lack."""
 
-    def norm(self, x: int, weights: str, scale: float = 1.0) -> int:
-        size = self._shape(weights)[0]
+    def norm(self, x: int, weights: str | None, scale: float = 1.0) -> int:
+        size = self._shape(weights)[0] if weights else x
         self.require(size == x or size % BLOCK == 0, f"normalises runs of {size} values")
         return super().norm(x, weights, scale)
+
+    def clip(self, x: int, size: int, longest: float, weights: str | None = None) -> int:
+        self.require(size % LANES == 0, f"clips runs of {size} values")
+        return super().clip(x, size, longest, weights)
 
     def side_by_side(self, x: int, y: int) -> int:
         self.require(x % BLOCK == 0, f"joins rows of {x} values")
@@ -347,11 +405,11 @@ class CpuLimits(ShapeOps):
         return super().gate_heads(x, scores)
 
     def attend(
-        self, heads: AttentionHeads, queries: int, keys: int | None, values: int | None
+        self, heads: AttentionHeads, queries: int, keys: int | None, values: int | None, *bias: int
     ) -> int:
         size = heads.head_size
         self.require(size % LANES == 0 and size <= LARGEST_HEAD, f"has heads of size {size}")
-        return super().attend(heads, queries, keys, values)
+        return super().attend(heads, queries, keys, values, *bias)
 
     def convolve(
         self,
@@ -360,9 +418,10 @@ class CpuLimits(ShapeOps):
         silu: bool = False,
         before: int | None = None,
         after: int | None = None,
+        own_taps: int | None = None,
     ) -> int:
         self.require(x % LANES == 0, f"convolves {x} channels")
-        return super().convolve(x, taps, silu, before, after)
+        return super().convolve(x, taps, silu, before, after, own_taps)
 
     def delta_rule(self, heads: DeltaHeads, qkv: int, gate: int, betas: int, steps: int) -> int:
         fits = heads.key_size % LANES == heads.value_size % LANES == 0

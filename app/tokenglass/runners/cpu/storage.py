@@ -27,7 +27,7 @@ class Contents(NamedTuple):
 
 def table_numbers(spec: ModelSpec) -> dict[tuple[int, str], int]:
     """Number the slots by layer and name. The table of a layer's keys holds its values too."""
-    slots = ((n, slot) for n, layer in enumerate(spec.layers) for slot in layer.mixer.state())
+    slots = ((n, slot) for n, layer in enumerate(spec.layers) for slot in layer.state())
     places = ((index, slot.name) for index, slot in slots if slot.name != "values")
     return {place: number for number, place in enumerate(places)}
 
@@ -159,7 +159,7 @@ class PagedStorage:
 
     def _new_slot(self, index: int, name: str) -> SlotBuffers:
         layer = self._spec.layers[index]
-        slot = next(each for each in layer.mixer.state() if each.name == name)
+        slot = next(each for each in layer.state() if each.name == name)
         if slot.per_token and layer.attention:
             return PagedLayer(layer.attention, self._packing)
         return FixedSlot(STATE_VALUE_BYTES * math.prod(slot.shape))

@@ -8,7 +8,12 @@ import numpy as np
 
 from tokenglass.arch.spec import ModelSpec
 from tokenglass.formats.prepared import Weights
-from tokenglass.kernels.cpu.attention_space import AttentionContext, AttentionSpace, Heads
+from tokenglass.kernels.cpu.attention_space import (
+    AttentionContext,
+    AttentionSpace,
+    Heads,
+    by_nearness,
+)
 from tokenglass.kernels.cpu.program import Array, aligned, float_rows, quantised_rows
 from tokenglass.kernels.cpu.routing import Routes
 from tokenglass.kernels.layout import BLOCK, Floats, Matrix
@@ -67,6 +72,12 @@ class Workspace:
             self._arranged[name] = self.vector(name).reshape(channels, -1).T.copy()
         return self._arranged[name]
 
+    def biases(self, name: str, size: int) -> Floats:
+        """Return attention's relative biases as its kernels read them."""
+        if name not in self._arranged:
+            self._arranged[name] = by_nearness(self.vector(name).reshape(-1, size))
+        return self._arranged[name]
+
     def buffers(self) -> "Buffers":
         return Buffers(self._memory, self.most_rows)
 
@@ -92,6 +103,7 @@ class Buffers:
         self._most_rows = most_rows
         self._stage: str | None = None
         self._taken: Counter[object] = Counter()
+        self._lasting = 0
 
     def enter(self, layer: int | None) -> None:
         """What comes before the layers outlives them. What follows is the program's own."""
@@ -100,6 +112,13 @@ class Buffers:
 
     def floats(self, rows: int, width: int, each: int = 1) -> Floats:
         return self._take(float_rows, rows, width, each)
+
+    def lasting(self, rows: int, width: int) -> Floats:
+        """Return rows that no later layer of the program is given."""
+        self._lasting += 1
+        if (key := ("lasting", width, self._lasting)) not in self._memory:
+            self._memory[key] = float_rows(self._most_rows, width)
+        return self._memory[key][:rows]
 
     def quantised(self, rows: int, width: int, each: int = 1) -> Array:
         return self._take(quantised_rows, rows, width, each)

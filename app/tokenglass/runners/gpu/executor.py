@@ -22,15 +22,16 @@ from tokenglass.runners.fast import MOST_SEQUENCES, STATES, Step
 from tokenglass.runners.gpu.device import Context, Scheduler
 from tokenglass.runners.gpu.inputs import StepInputs
 from tokenglass.runners.gpu.ops import GgmlOps, Graph, Shape
+from tokenglass.runners.gpu.room import CHUNK_ROWS, chunk_rows
 from tokenglass.runners.gpu.storage import CellPool, CellStorage
 from tokenglass.runners.gpu.weights import GpuWeights
 from tokenglass.runners.observing import Tapped
 
-CHUNK_ROWS = 512
 # A pass can't be stopped, so a slower device takes fewer rows.
 ROWS_BY_KIND = {"discrete": CHUNK_ROWS, "integrated": 256, "software": 128}
 GRAPHS_KEPT = 24  # one for each length of draft, each length of replay and each size of batch
 NODES_PER_LAYER = 160
+RESIDUAL_NODES = 400  # more, in a layer with attention residuals, and then some for each block
 
 
 class GpuExecutor:
@@ -41,11 +42,14 @@ class GpuExecutor:
         self.weights = weights
         self.gpu = device = weights.device
         self.placement = placement
-        self.prefill_chunk = ROWS_BY_KIND[device.card.kind]
+        self.prefill_chunk = min(ROWS_BY_KIND[device.card.kind], chunk_rows(spec))
         self.cache_shape = spec.cache_shape(value_bytes=2).packed_in_blocks()
         self._pools: WeakValueDictionary[Codec | None, CellPool] = WeakValueDictionary()
         choices = sum(layer.experts.active for layer in spec.layers if layer.experts)
+        residuals = [layer.residual for layer in spec.layers if layer.residual]
+        blocks = sum(each.starts_block for each in residuals)
         self._most_nodes = NODES_PER_LAYER * (len(spec.layers) + 1) + 2 * choices
+        self._most_nodes += len(residuals) * (RESIDUAL_NODES + 8 * blocks)
         # Large graphs are made for one pass each, and take turns in this one's memory.
         self._large = device.run(partial(Scheduler, device, self._most_nodes))
 

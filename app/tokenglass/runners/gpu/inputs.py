@@ -67,11 +67,24 @@ class StepInputs:
         return np.concatenate(grids)[-rows:, [0, 1, 2, 0][:axes]].T.astype(np.int32)
 
     def position_factors(self, rows: int, scale: PositionScale) -> Floats:
-        factors = 1 + scale.beta * np.log1p(self._positions[-rows:] // scale.length)
-        return np.asarray(factors, np.float32)
+        return scale.factors(self._positions[-rows:])
 
     def mask(self, rows: int, group: int, bidirectional: bool) -> NDArray[Any]:
         """Return float16 [rows, the extent's cells]: 0 where a row sees a cell, and else -inf."""
+        positions, own = self._cell_positions(group), self._positions[-rows:, None]
+        is_masked = positions > (np.full_like(own, own.max()) if bidirectional else own)
+        if group:
+            is_masked |= positions <= own - group
+        return is_masked * HALF_MINUS_INFINITY
+
+    def distances(self, group: int, farthest: int) -> NDArray[np.int32]:
+        """Return [rows, the extent's cells], up to `farthest`; one more for a cell not seen."""
+        distances = self._positions[:, None] - self._cell_positions(group)
+        is_seen = (distances >= 0) & (distances < (group or NO_POSITION))
+        return np.where(is_seen, np.minimum(distances, farthest), farthest + 1).astype(np.int32)
+
+    def _cell_positions(self, group: int) -> NDArray[np.int32]:
+        """Return [sequences, the extent's cells]: the position of the token that each holds."""
         extent, hidden = self.extents[group], self.step.hidden
         positions = np.full((len(self._after), len(extent)), NO_POSITION, np.int32)
         for row, held in zip(positions, self._after, strict=True):
@@ -79,11 +92,7 @@ class StepInputs:
             row[cells - extent.start] = np.arange(held.length - len(cells), held.length)
         if hidden:
             positions[(positions >= hidden.start) & (positions < hidden.stop)] = NO_POSITION
-        own = self._positions[-rows:, None]
-        is_masked = positions > (np.full_like(own, own.max()) if bidirectional else own)
-        if group:
-            is_masked |= positions <= own - group
-        return is_masked * HALF_MINUS_INFINITY
+        return positions
 
     def text_rows(self) -> Floats:
         """Return 1 for a token of text, and 0 for one of a picture."""

@@ -20,14 +20,16 @@ from tokenglass.runners.base import Placement, Span
 from tokenglass.runners.fast import FastRunner
 from tokenglass.runners.gpu.cards import Card
 from tokenglass.runners.gpu.device import Device, open_device
-from tokenglass.runners.gpu.executor import CHUNK_ROWS, GpuExecutor
+from tokenglass.runners.gpu.executor import GpuExecutor
 from tokenglass.runners.gpu.offloading import Host
 from tokenglass.runners.gpu.ops import GgmlLimits, GgmlOps
 from tokenglass.runners.gpu.room import (
+    CHUNK_ROWS,
     LEAST_SHARE,
     WORKING_BYTES,
     WORTH_NARROWING,
     bytes_beside_weights,
+    mask_bytes,
 )
 from tokenglass.runners.gpu.weights import PRECISIONS, GpuPart, GpuWeights
 from tokenglass.runners.preparing import prepare_weights, require_cpu_kernels
@@ -54,6 +56,7 @@ def load_gpu_executor(
         free = min(free, int(SHARE_OF_MEMORY * installed_memory()))
     shape = spec.cache_shape(value_bytes=2).packed_in_blocks()
     room = free - bytes_beside_weights(shape, context, PACKINGS.get(options.kv))
+    room -= mask_bytes(spec, context)
     parts = _best_that_fits(device, source, spec, options, room)
     offloaded = _to_offload(parts, room, free, can_offload=card.kind == "discrete")
     if offloaded and not options.may_quantise:

@@ -6,7 +6,7 @@ that its GPU backends fuse into single kernels.
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import methodcaller
 from typing import Any, NamedTuple
@@ -15,22 +15,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.arch.checking import ShapeOps
-from tokenglass.arch.ops import Activation, AttentionHeads, DeltaHeads, LayerScope, Routing, Tap
+from tokenglass.arch.ops import (
+    Activation,
+    AttentionHeads,
+    DeltaHeads,
+    LayerScope,
+    RelativeBias,
+    Routing,
+    Tap,
+    TapPlace,
+)
 from tokenglass.arch.rope import Rope
 from tokenglass.kernels.codebooks import rotation
 from tokenglass.kernels.ggml.api import FLOAT32_PRECISION, CustomOp, Tensor, Type, fields
-from tokenglass.kernels.layout import Floats
+from tokenglass.kernels.layout import LENGTH_EPSILON, Floats
 from tokenglass.runners.codec import KeyMean
 from tokenglass.runners.gpu.device import Context
 from tokenglass.runners.gpu.inputs import StepInputs
 from tokenglass.runners.gpu.offloading import HostWork
 from tokenglass.runners.gpu.storage import FIXED, CellPool, Column
 from tokenglass.runners.gpu.weights import GpuWeights
-from tokenglass.runners.observing import TapPlace
 
 HALVES_ROPE, INTERLEAVED_MROPE = 2, 40  # ggml's modes
 DELTA_SIZES = 32, 64, 128  # of the square states that ggml's GPU kernels have
-L2_EPSILON = 1e-6
 MEAN_POSITIONS = 4096
 FLOAT = 4  # bytes
 
@@ -72,6 +79,7 @@ class GgmlOps(LayerScope):
         self._graph = graph
         self._ggml = pool.device.ggml
         self._g = graph.context
+        self.taps = shape.taps
 
     def keep(self, x: Tensor) -> Tensor:
         """Add x, and all that it needs, to the graph now. Later nodes run after it."""
@@ -99,12 +107,24 @@ class GgmlOps(LayerScope):
     def side_by_side(self, x: Tensor, y: Tensor) -> Tensor:
         return self._g.concat(x, y, 0)
 
-    def norm(self, x: Tensor, weights: str, scale: float = 1.0) -> Tensor:
+    def lasting(self, x: Tensor) -> Tensor:
+        return x
+
+    def norm(self, x: Tensor, weights: str | None, scale: float = 1.0) -> Tensor:
+        if not weights:
+            return self._scaled(self._g.rms_norm(x, self.epsilon), scale)
         g, vector = self._g, self._tensor(weights)
         size, shape = sizes(vector)[0], sizes(x)
         runs = x if size == shape[0] else g.reshape(x, size, math.prod(shape) // size)
         normed = g.mul(g.rms_norm(runs, self.epsilon), vector)
         return self._scaled(normed if runs == x else g.reshape(normed, *shape), scale)
+
+    def clip(self, x: Tensor, size: int, longest: float, weights: str | None = None) -> Tensor:
+        g, (width, rows, *_) = self._g, sizes(x)
+        x = g.mul(x, self._tensor(weights)) if weights else x
+        runs = g.reshape(x, size, width // size * rows)
+        excess = g.clamp(g.scale(g.sqrt(g.sum_rows(g.sqr(runs))), 1 / longest), 1, math.inf)
+        return g.reshape(g.div(runs, excess), width, rows)
 
     def project(self, x: Tensor, *matrices: str, scale: float = 1.0) -> list[Tensor]:
         return [self._scaled(self._product(x, name), scale) for name in matrices]
@@ -116,6 +136,11 @@ class GgmlOps(LayerScope):
         g = self._g
         if activation.kind == "sigmoid":
             return g.mul(up, g.sigmoid(gate))
+        if activation.kind == "tanh":
+            return g.mul(up, g.tanh(gate))
+        if activation.kind == "capped":
+            capped = g.mul(self.softcap(gate, activation.limit), g.sigmoid(gate))
+            return g.mul(capped, self.softcap(up, activation.up_limit))
         if activation.kind == "clamped":
             return g.swiglu_oai(gate, up, activation.slope, activation.limit)
         return (g.geglu_split if activation.kind == "gelu" else g.swiglu_split)(gate, up)
@@ -140,16 +165,22 @@ class GgmlOps(LayerScope):
         return x if count == rows else self._view(x, [width, count], FLOAT * width * (rows - count))
 
     def attend(
-        self, heads: AttentionHeads, queries: Tensor, keys: Tensor | None, values: Tensor | None
+        self,
+        heads: AttentionHeads,
+        queries: Tensor,
+        keys: Tensor | None,
+        values: Tensor | None,
+        *bias: Tensor,
     ) -> Tensor:
         g, size, rows = self._g, heads.head_size, sizes(queries)[1]
         owner = (self.layer or 0) if heads.kv_from is None else heads.kv_from
         columns = [self._pool.columns[owner, slot] for slot in ("keys", "values")]
         queries = self._rotated(heads, g.reshape(queries, size, heads.heads, rows), "q_norm")
+        factors = None
         if scale := heads.position_scale:
             factors = self._input(Type.F32, [1, 1, rows], "position_factors", rows, scale)
             queries = g.mul(queries, factors)
-        if ("queries", self.layer) in self._shape.taps:
+        if self.is_tapped("queries"):
             self.tap("queries", g.reshape(g.scale(queries, heads.scale), size * heads.heads, rows))
         # A compressed cache holds rotated vectors, whose values are all of about one size.
         mean = self._pool.codec.key_means[owner] if self._pool.codec else None
@@ -160,7 +191,7 @@ class GgmlOps(LayerScope):
             values = g.rms_norm(values, self.epsilon) if heads.value_norm else values
             keys = self._rotated(heads, g.reshape(keys, size, heads.kv_heads, rows), "k_norm")
             if mean:
-                if not heads.sinks:  # only then does a shift of all scores change nothing
+                if not (heads.sinks or bias):  # a shift of all scores matters only to a sink
                     keys = g.add(keys, self._weights.constant(mean, lambda: -_lasting_part(mean)))
                 keys, values = (self._mixed(each, size, stored) for each in (keys, values))
             for column, x in zip(columns[::-1], (self.keep(values), keys), strict=True):
@@ -168,14 +199,34 @@ class GgmlOps(LayerScope):
         group = columns[0].group
         extent = dict(self._shape.extents)[group]
         sees_ahead = heads.pictures_bidirectional and self._shape.has_pictures
-        mask = self._input(Type.F16, [len(extent), rows], "mask", rows, group, sees_ahead)
+        sinks = self._optional("sinks")
+        if heads.relative:
+            mask = self._biased_mask(heads.relative, group, factors, *bias)
+            count = heads.heads
+            sinks = self._weights.constant(("sinks", count), lambda: np.zeros(count, np.float32))
+        else:
+            mask = self._input(Type.F16, [len(extent), rows], "mask", rows, group, sees_ahead)
         cached = [self._cached(column, heads.kv_heads, extent) for column in columns]
         result = g.flash_attn_ext(g.permute(queries, 0, 2, 1, 3), *cached, mask, heads.scale, 0, 0)
         self._ggml.flash_attn_ext_set_prec(result, FLOAT32_PRECISION)
-        if heads.sinks:
-            self._ggml.flash_attn_ext_add_sinks(result, self._tensor("sinks"))
+        if sinks:
+            self._ggml.flash_attn_ext_add_sinks(result, sinks)
         result = self._mixed(result, size, stored, backwards=True) if mean else result
         return g.reshape(result, size * heads.heads, rows)
+
+    def attend_depth(self, sources: Sequence[Tensor], *queries: str) -> list[Tensor]:
+        g, (width, rows, *_) = self._g, sizes(sources[0])
+        stacked = reduce(
+            lambda x, y: g.concat(x, y, 1), (g.reshape(each, width, 1, rows) for each in sources)
+        )
+        normed = g.rms_norm(stacked, LENGTH_EPSILON)
+        by_channel = g.cont(g.transpose(normed))
+        results = []
+        for query in queries:
+            scores = g.scale(g.sum_rows(g.mul(normed, self._tensor(query))), width**-0.5)
+            shares = g.soft_max(g.reshape(scores, len(sources), 1, rows))
+            results.append(g.reshape(g.mul_mat(by_channel, shares), width, rows))
+        return results
 
     def convolve(
         self,
@@ -184,6 +235,7 @@ class GgmlOps(LayerScope):
         silu: bool = False,
         before: Tensor | None = None,
         after: Tensor | None = None,
+        own_taps: Tensor | None = None,
     ) -> Tensor:
         g, weights, sequences = self._g, self._tensor(taps), self._shape.sequences
         (count, channels, *_), rows = sizes(weights), sizes(x)[1]
@@ -193,6 +245,13 @@ class GgmlOps(LayerScope):
         latest = self._view(inputs, [count - 1, channels, sequences], FLOAT * rows // sequences)
         self._store_state(taps, g.cont(latest))
         result = g.ssm_conv(inputs, weights)
+        if own_taps:
+            parts = sizes(own_taps)[0] // count
+            for tap in range(count):
+                own = g.reshape(self.columns(own_taps, tap * parts, parts), 1, parts, rows)
+                seen = self._view(inputs, [rows // sequences, channels, sequences], FLOAT * tap)
+                seen = g.reshape(g.cont(g.transpose(seen)), channels // parts, parts, rows)
+                result = g.add(result, g.reshape(g.mul(seen, own), *sizes(result)))
         if bias := self._optional(f"{taps}_bias"):
             result = g.add(result, bias)
         result = g.reshape(g.silu(result) if silu else result, channels, rows)
@@ -213,7 +272,7 @@ class GgmlOps(LayerScope):
 
         def unit(start: int, scale: float) -> Tensor:
             """Normalise queries or keys, and repeat each for its value heads."""
-            x = g.rms_norm(part(start, key_size, heads.key_heads), L2_EPSILON / key_size)
+            x = g.rms_norm(part(start, key_size, heads.key_heads), LENGTH_EPSILON / key_size)
             x = self._resized(g.scale(x, scale * key_size**-0.5), side)
             if count > heads.key_heads:
                 x = g.reshape(x, side, 1, heads.key_heads, rows)
@@ -245,7 +304,7 @@ class GgmlOps(LayerScope):
     ) -> Tensor:
         g, (width, rows, *_) = self._g, sizes(x)
         if self.named("experts_gate") in self._weights.offloaded:
-            if ("experts", self.layer) in self._shape.taps:
+            if self.is_tapped("experts"):
                 self._route(routing, scores)
             return self._on_host(
                 lambda ops, *given: ops.experts(routing, activation, *given), x, scores
@@ -268,8 +327,30 @@ class GgmlOps(LayerScope):
         return self.keep(reduce(g.add, each))
 
     def tap(self, name: Tap, x: Tensor) -> None:
-        if (name, self.layer) in self._shape.taps:
+        if self.is_tapped(name):
             self._graph.taps[name, self.layer] = self.output(self._g.cont(x))
+
+    def _biased_mask(
+        self, bias: RelativeBias, group: int, factors: Tensor | None, weights: Tensor, sinks: Tensor
+    ) -> Tensor:
+        """Return a mask for each head, [cells, rows, heads], which also holds the relative bias.
+
+        ggml's sinks are the same for all tokens. So a token's sink is taken off all of its scores,
+        which is the same as to have it beside them, and ggml's is 0.
+        """
+        g, (heads, rows, *_) = self._g, sizes(sinks)
+        weights = g.reshape(weights, bias.size, heads, rows)
+        weights = g.mul(weights, factors) if factors else weights
+        entries = bias.extent + 2  # after the distances: one for far cells, one for unseen ones
+        biases = g.pad(self._tensor("distance_biases"), 0, 2, 0, 0)
+        table = g.mul_mat(weights, g.repeat_4d(biases, bias.size, entries, rows, 1))
+        unseen = self._weights.constant(
+            ("unseen", entries), lambda: np.array([[0]] * (entries - 1) + [[-np.inf]], np.float32)
+        )
+        table = g.add(g.sub(table, g.reshape(sinks, heads, 1, rows)), unseen)
+        cells = len(dict(self._shape.extents)[group])
+        distances = self._input(Type.I32, [cells, rows], "distances", group, bias.extent)
+        return g.cast(g.permute(g.get_rows(table, distances), 2, 0, 1, 3), Type.F16)
 
     def _route(self, routing: Routing, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Return the chosen experts [active, rows], and their weights [1, active, rows]."""
@@ -316,7 +397,7 @@ class GgmlOps(LayerScope):
         """Add a node that runs on our CPU kernels, with weights in main memory."""
         host, rows = self._weights.host, sizes(inputs[0])[1]
         assert host
-        width, run = host.record(self.layer or 0, rows, [sizes(x)[0] for x in inputs], work)
+        width, run = host.record(self.stored_as or 0, rows, [sizes(x)[0] for x in inputs], work)
         self._graph.callbacks.append(callback := CustomOp(run))
         given = (ctypes.c_void_p * len(inputs))(*inputs)
         return self._g.custom_4d(Type.F32, width, rows, 1, 1, given, len(given), callback, 1, None)
@@ -423,10 +504,10 @@ class GgmlLimits(ShapeOps):
     """Refuses the sizes that ggml lacks on a GPU."""
 
     def attend(
-        self, heads: AttentionHeads, queries: int, keys: int | None, values: int | None
+        self, heads: AttentionHeads, queries: int, keys: int | None, values: int | None, *bias: int
     ) -> int:
         self.require(heads.head_size % 8 == 0, f"has heads of size {heads.head_size}")
-        return super().attend(heads, queries, keys, values)
+        return super().attend(heads, queries, keys, values, *bias)
 
     def convolve(
         self,
@@ -435,9 +516,10 @@ class GgmlLimits(ShapeOps):
         silu: bool = False,
         before: int | None = None,
         after: int | None = None,
+        own_taps: int | None = None,
     ) -> int:
         self.require(self._shape(taps)[1] > 1, "convolves over a single token")
-        return super().convolve(x, taps, silu, before, after)
+        return super().convolve(x, taps, silu, before, after, own_taps)
 
     def delta_rule(self, heads: DeltaHeads, qkv: int, gate: int, betas: int, steps: int) -> int:
         fits = max(heads.key_size, heads.value_size) <= DELTA_SIZES[-1]

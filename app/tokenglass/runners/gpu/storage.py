@@ -131,7 +131,7 @@ class CellPool:
 def columns_of(device: Device, spec: ModelSpec, codec: Codec | None) -> list[Column]:
     columns = []
     for index, layer in enumerate(spec.layers):
-        for slot in layer.mixer.state():
+        for slot in layer.state():
             group, kind, width = FIXED, Type.F32, math.prod(slot.shape)
             if slot.per_token and layer.attention:
                 group, kind = layer.attention.window or FULL, Type.F16

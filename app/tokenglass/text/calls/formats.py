@@ -6,17 +6,19 @@ from tokenglass.text.calls.json_formats import (
     Granite3,
     HarmonyCalls,
     Hermes,
+    InklingCalls,
     Llama,
     Mistral,
     OlderMistral,
 )
 from tokenglass.text.calls.python_format import PythonList
 from tokenglass.text.calls.xml_format import KEY, Glm, QwenXml, Seed
-from tokenglass.text.splitters import CHANNEL, MESSAGE
+from tokenglass.text.splitters import CHANNEL, INVOKE, MESSAGE
 
 # A template has the first format whose signs it all contains.
 SIGNS: list[tuple[type[CallFormat], tuple[str, ...]]] = [
     (HarmonyCalls, (CHANNEL, MESSAGE)),
+    (InklingCalls, (INVOKE,)),
     (Gemma, (Gemma.opener,)),
     (Glm, (KEY,)),
     (Seed, (Seed.opener,)),

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from tokenglass.core.tools import TOOL_NAME, Tool, as_json, parse_json
 from tokenglass.text.calls.base import Call, CallFormat, arguments_rule
 from tokenglass.text.lark import GAP, Lark
-from tokenglass.text.splitters import CHANNEL, MESSAGE, RECIPIENT
+from tokenglass.text.splitters import CHANNEL, END_MESSAGE, INVOKE, MESSAGE, MODEL, RECIPIENT
 
 CONSTRAIN = "<|constrain|>"
+ARGUMENTS_KEYS = "arguments", "parameters", "args"
 
 
 class Hermes(CallFormat):
@@ -114,11 +115,36 @@ class HarmonyCalls(Mistral):
         return self.any_call(lark, tools)
 
 
+class InklingCalls(Hermes):
+    """A message for each call: the tool's name, a marker, and {"name":…,"args":…}.
+
+    InklingSplitter drops the first name, so the marker is the opener for all but the grammar.
+    """
+
+    opener = ""
+    closer = ""
+    other_openers = (INVOKE,)
+    arguments_key = "args"
+
+    def write(self, calls: Sequence[Call]) -> list[str]:
+        each = ([MODEL, call.name, INVOKE, self._as_json(call), END_MESSAGE, ""] for call in calls)
+        return ["", *[piece for pieces in each for piece in pieces][1:]]
+
+    def call_rule(self, lark: Lark, tool: Tool) -> str:
+        start = as_json(f'{{"name":{as_json(tool.name)},"args":')
+        call = f'{start} {arguments_rule(lark, tool)} "}}"'
+        return f"{as_json(tool.name)} {lark.marker(INVOKE)} {call} {lark.marker(END_MESSAGE)}"
+
+    def body_rule(self, lark: Lark, tools: Sequence[Tool], parallel: bool) -> str:
+        call = self.any_call(lark, tools)
+        return f"{call} ({lark.marker(MODEL)} {call})*" if parallel else call
+
+
 def _call_from(found: object) -> Call:
     fields = found.get("function", found) if isinstance(found, dict) else None
     if not (isinstance(fields, dict) and re.fullmatch(TOOL_NAME, str(fields.get("name") or ""))):
         raise ValueError("it names no tool")
-    arguments = fields.get("arguments", fields.get("parameters")) or {}
+    arguments = next((fields[key] for key in ARGUMENTS_KEYS if key in fields), None) or {}
     if isinstance(arguments, str):
         arguments = parse_json(arguments)
     if not isinstance(arguments, dict):
