@@ -67,10 +67,6 @@ class Root:
     def snapshot(self, path: str) -> dict[Path, int]:
         return {file: file.lstat().st_mtime_ns for file in (self.folder / path).rglob("*")}
 
-    def inodes(self, path: str) -> set[int]:
-        """A cache file that is written again gets a new one."""
-        return {file.stat().st_ino for file in (self.folder / path).iterdir()}
-
     def expect(self, holds: object, claim: str) -> None:
         print(f"{'ok    ' if holds else 'FAILED'} {claim}", flush=True)
         self.failures += not holds
@@ -107,12 +103,10 @@ def check_chatting(root: Root, pictures: Path) -> None:
     )
 
     ask = "tokenglass ask 'What is gravity?' --model /model --temperature 0 --max-tokens 9 --json"
-    kernels = root.inodes(KERNELS)
     for runner in ("transformers", "cpu"):
         answer = json.loads(root.shell(f"{ask} --runner {runner}", "user"))
         root.expect("gravity" in answer["text"].lower(), f"ask answers on the {runner} runner")
-    again = root.inodes(KERNELS)
-    root.expect(kernels and again == kernels, "a second launch compiles nothing")
+    root.expect(not root.snapshot(KERNELS), "it compiles no kernels")
     loaded = root.shell(f"LD_DEBUG=files {ask} 2>&1", "user")
     is_light = "libllvmlite" in loaded and "libtorch" not in loaded
     root.expect(is_light, "a prepared model answers without torch")

@@ -18,7 +18,7 @@ SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTION = ["What is gravity?", "--model", MODEL, "--temperature", "0", "--max-tokens", "12"]
 
 
-def smoke_test(program: Path, is_thorough: bool) -> None:
+def smoke_test(program: Path, is_thorough: bool, gpu: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(
             TOKENGLASS_HOME=scratch, TOKENGLASS_CACHE=scratch, QT_QPA_PLATFORM="offscreen"
@@ -26,11 +26,9 @@ def smoke_test(program: Path, is_thorough: bool) -> None:
         _import_an_old_encoding(program, scratch)
         ways = [("--runner", "cpu"), ("--runner", "transformers"), ("--weights", "q4")]
         for way in ways if is_thorough else ways[:2]:
-            ask: list[str | Path] = [program, "ask", *QUESTION, "--json", *way]
-            reply = json.loads(subprocess.check_output(ask, cwd=scratch))["text"]
-            print(f"{way[1]}: {reply}")
-            if "gravity" not in reply.lower():
-                sys.exit("That is no answer.")
+            _ask(program, scratch, *way)
+        if gpu and _ask(program, scratch, "--device", gpu) != "gpu":
+            sys.exit("The GPU runner was not used.")
         # The window reads the theme, fonts, icon, presets and catalogue.
         run(program, "--prompt", *QUESTION, "--screenshot", "window.png", folder=Path(scratch))
         _ask_through_the_api(program, scratch)
@@ -39,6 +37,16 @@ def smoke_test(program: Path, is_thorough: bool) -> None:
         _use_a_schema_and_tools(program, scratch)
         if is_thorough:
             _ask_about_a_picture(program, scratch)
+
+
+def _ask(program: Path, scratch: str, *options: str) -> str:
+    """Return the runner that answered."""
+    ask: list[str | Path] = [program, "ask", *QUESTION, "--json", *options]
+    reply = json.loads(subprocess.check_output(ask, cwd=scratch))
+    print(f"{options[-1]}: {reply['text']}")
+    if "gravity" not in reply["text"].lower():
+        sys.exit("That is no answer.")
+    return str(reply["runner"])
 
 
 def _import_an_old_encoding(program: Path, scratch: str) -> None:
@@ -148,11 +156,12 @@ def main() -> None:
     parser.add_argument("--only", choices=("wheel", "git"), help="git installs the last commit")
     parser.add_argument("--torch-index", metavar="URL", help="where to get torch")
     parser.add_argument("--program", type=Path, help="only test this installed program")
+    parser.add_argument("--gpu", metavar="DEVICE", help="with --program: a device that must answer")
     arguments = parser.parse_args()
     if sys.platform == "linux":
         install_qt_libraries(for_x11=False)
     if arguments.program:
-        smoke_test(arguments.program.resolve(), is_thorough=True)
+        smoke_test(arguments.program.resolve(), is_thorough=True, gpu=arguments.gpu)
         return
     for source in [arguments.only] if arguments.only else ["wheel", "git"]:
         check(source, arguments.torch_index)

@@ -15,88 +15,111 @@ defaults:
 
 env:
   PYTHONUTF8: "1"
-  QT_LIBRARIES: >-
-    libegl1 libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libxkbcommon0 libxcb-cursor0
-    libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxkbcommon-x11-0
+  TORCH_INDEX: https://download.pytorch.org/whl/cpu
 
 jobs:
   test:
     strategy:
       fail-fast: false
       matrix:
-        system: [ubuntu-22.04, windows-latest, macos-latest]
+        system: [ubuntu-24.04, windows-2025, macos-26]
     runs-on: ${{ matrix.system }}
-    timeout-minutes: 45
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - if: runner.os == 'Linux'
-        run: |
-          sudo apt-get update
-          xargs sudo apt-get install -y --no-install-recommends <<< "$QT_LIBRARIES"
-          python -m venv .venv
-          .venv/bin/pip install -c packaging/constraints.txt torch --index-url https://download.pytorch.org/whl/cpu
-          python packaging/run.py lint
-      - run: python packaging/run.py test
-      - run: python packaging/check_install.py --only wheel --torch-index https://download.pytorch.org/whl/cpu
-
-  linux-installer:
-    if: ${{ !startsWith(github.ref, 'refs/tags/') }}
-    runs-on: ubuntu-22.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - run: |
-          sudo apt-get update
-          xargs sudo apt-get install -y --no-install-recommends <<< "$QT_LIBRARIES"
-          python packaging/build.py --torch-index https://download.pytorch.org/whl/cpu
-          sudo apt-get install -y ./dist/*.deb
-          python packaging/check_install.py --program /usr/bin/tokenglass
-
-  installer:
-    if: startsWith(github.ref, 'refs/tags/')
-    needs: test
-    strategy:
-      fail-fast: false
-      matrix:
-        system: [ubuntu-22.04, windows-latest, macos-latest]
-    runs-on: ${{ matrix.system }}
-    timeout-minutes: 120
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - if: runner.os == 'Linux'
         run: |
           sudo apt-get update
-          xargs sudo apt-get install -y --no-install-recommends <<< "$QT_LIBRARIES"
-      - if: runner.os == 'Windows'
-        run: choco install innosetup --no-progress -y
-      - run: python packaging/build.py --torch-index https://download.pytorch.org/whl/cpu
-      - name: Install and smoke-test on Linux
-        if: runner.os == 'Linux'
+          sudo apt-get install -y --no-install-recommends libegl1 libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libxkbcommon0
+          python packaging/run.py lint
+      - run: python packaging/run.py test
+      - run: python packaging/check_install.py --only wheel --torch-index "$TORCH_INDEX"
+
+  linux-installer:
+    runs-on: ubuntu-24.04
+    # The installer needs a C library as new as its builder's, so it is built on an older system.
+    container: python:3.11-bookworm
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - run: python packaging/build.py --torch-index "$TORCH_INDEX"
+      - name: Install it, and try it with Mesa's software driver for Vulkan
         run: |
           rm -rf build
-          sudo apt-get install -y ./dist/*.deb
-          python packaging/check_install.py --program /usr/bin/tokenglass
-      - name: Install and smoke-test on Windows
-        if: runner.os == 'Windows'
+          apt-get update
+          apt-get install -y ./dist/*.deb libvulkan1 mesa-vulkan-drivers
+          python packaging/check_install.py --program /usr/bin/tokenglass --gpu vulkan
+      - uses: actions/upload-artifact@v6
+        with:
+          name: linux
+          path: dist/
+
+  windows-installer:
+    if: startsWith(github.ref, 'refs/tags/')
+    runs-on: windows-2025
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: choco install innosetup --no-progress -y
+      - run: python packaging/build.py --torch-index "$TORCH_INDEX"
+      - name: Install Mesa's software driver for Vulkan
+        shell: pwsh
+        run: |
+          build\installer\environment\Scripts\python packaging\lavapipe.py C:\lavapipe
+          Copy-Item C:\lavapipe\Library\bin\vulkan-1.dll C:\Windows\System32
+          # The loader ignores VK_DRIVER_FILES in an administrator's process.
+          $driver = (Get-ChildItem C:\lavapipe -Recurse -Filter lvp_icd*.json)[0].FullName
+          reg add HKLM\SOFTWARE\Khronos\Vulkan\Drivers /v $driver /t REG_DWORD /d 0 /f
+      - name: Install it, and try it
         shell: pwsh
         run: |
           Start-Process (Get-Item dist/*.exe) -ArgumentList '/VERYSILENT', '/DIR=C:\Tokenglass' -Wait
-          python packaging/check_install.py --program C:\Tokenglass\tokenglass.exe
-      - name: Install and smoke-test on macOS
-        if: runner.os == 'macOS'
+          python packaging/check_install.py --program C:\Tokenglass\tokenglass.exe --gpu vulkan
+      - uses: actions/upload-artifact@v6
+        with:
+          name: windows
+          path: dist/
+
+  macos-installer:
+    if: startsWith(github.ref, 'refs/tags/')
+    runs-on: macos-26
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python packaging/build.py --torch-index "$TORCH_INDEX"
+      - name: Install it, and try it with Metal
         run: |
           hdiutil attach dist/*.dmg -mountpoint /Volumes/Tokenglass
-          python packaging/check_install.py --program /Volumes/Tokenglass/Tokenglass.app/Contents/MacOS/tokenglass
-      - uses: actions/upload-artifact@v4
+          python packaging/check_install.py --program /Volumes/Tokenglass/Tokenglass.app/Contents/MacOS/tokenglass --gpu mps
+      - uses: actions/upload-artifact@v6
         with:
-          name: tokenglass-${{ runner.os }}
+          name: macos
           path: dist/
+
+  release:
+    if: startsWith(github.ref, 'refs/tags/')
+    needs: [test, linux-installer, windows-installer, macos-installer]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
+        with:
+          path: dist
+          merge-multiple: true
+      - name: Publish the installers, with this version's part of the changelog
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          awk '/^## / { versions++; next } versions == 1' CHANGELOG.md > notes.md
+          gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --notes-file notes.md
