@@ -68,14 +68,15 @@ jobs:
           python-version: "3.11"
       - run: choco install innosetup --no-progress -y
       - run: python packaging/build.py --torch-index "$TORCH_INDEX"
-      - name: Install Mesa's software driver for Vulkan
+      - name: Install the Vulkan loader, and Mesa's software driver
         shell: pwsh
         run: |
-          build\installer\environment\Scripts\python packaging\lavapipe.py C:\lavapipe
-          Copy-Item C:\lavapipe\Library\bin\vulkan-1.dll C:\Windows\System32
+          curl.exe -fL -o loader.exe https://sdk.lunarg.com/sdk/download/latest/windows/vulkan-runtime.exe
+          Start-Process ./loader.exe -ArgumentList '/S' -Wait
+          curl.exe -fL -o mesa.7z https://github.com/pal1000/mesa-dist-win/releases/download/25.3.5/mesa3d-25.3.5-release-msvc.7z
+          7z e mesa.7z -oC:\mesa x64/vulkan_lvp.dll x64/lvp_icd.x86_64.json
           # The loader ignores VK_DRIVER_FILES in an administrator's process.
-          $driver = (Get-ChildItem C:\lavapipe -Recurse -Filter lvp_icd*.json)[0].FullName
-          reg add HKLM\SOFTWARE\Khronos\Vulkan\Drivers /v $driver /t REG_DWORD /d 0 /f
+          reg add HKLM\SOFTWARE\Khronos\Vulkan\Drivers /v C:\mesa\lvp_icd.x86_64.json /t REG_DWORD /d 0 /f
       - name: Install it, and try it
         shell: pwsh
         run: |
