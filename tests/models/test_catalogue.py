@@ -7,6 +7,7 @@ import pytest
 
 from tokenglass.cli.main import main
 from tokenglass.core.errors import Cancelled
+from tokenglass.core.kv import LayerShape
 from tokenglass.core.settings import ModelOptions
 from tokenglass.models import fit, machine
 from tokenglass.models.addresses import Address
@@ -14,6 +15,7 @@ from tokenglass.models.catalogue import catalogue
 from tokenglass.models.hub_cache import HubName
 from tokenglass.models.machine import Machine, measured_machine
 from tokenglass.models.recommendation import best_tested, forecast, recommended, substitute
+from tokenglass.runners.gpu.cards import Card
 
 GIB = 2**30
 LAPTOP = Machine(16 * GIB, bandwidth=60e9)
@@ -72,6 +74,29 @@ def test_the_forecast_agrees_with_the_estimate_from_a_real_config(smol_folder, m
 def test_experts_count_in_full_for_memory_and_only_when_chosen_for_speed():
     expected = forecast(entry("gpt-oss"), Machine(32 * GIB, bandwidth=60e9))
     assert (round(expected.memory_bytes / GIB), round(expected.tok_s)) == (12, 21)
+
+
+def test_the_forecast_is_for_the_form_on_disk_and_the_advice_is_not(hub, monkeypatch):
+    qwen = entry("3.5-9B")
+    offered = forecast(qwen, LAPTOP)
+    monkeypatch.setattr(HubName, "cached", lambda name: name == HubName(qwen.hub_id))
+    original = forecast(qwen, LAPTOP)
+    assert (offered.weights, original.weights) == ("q4", "q8")
+    assert original.tok_s < offered.tok_s
+    assert recommended(LAPTOP) == qwen
+
+
+@pytest.mark.parametrize(("gib", "context"), [(8, 8192), (64, 32_768)])
+def test_main_memory_limits_the_estimated_context_on_a_card_as_it_does_in_loading(
+    monkeypatch, gib, context
+):
+    card = Card("vulkan", 0, "Card", "discrete", memory=24 * GIB)
+    monkeypatch.setattr(fit, "expected_card", lambda *_: card)
+    monkeypatch.setattr(fit, "installed_memory", lambda: gib * GIB)
+    layers = (LayerShape("full", 8, 128),) * 32
+    shape = fit.Shape(True, 8 * 10**9, 10**9, 0, layers, longest=10**6)
+    found = fit.estimate(shape, ModelOptions(model="any"))
+    assert (found.runner, found.context) == ("gpu", context)
 
 
 def test_a_speed_is_shown_only_from_a_measurement_of_a_model_that_fits():

@@ -21,7 +21,7 @@ from tokenglass.formats.gguf_config import read_config
 from tokenglass.formats.gguf_header import GgufHeader
 from tokenglass.formats.gguf_tensors import byte_count
 from tokenglass.formats.widths import FORMS
-from tokenglass.models.recommendation import BITS, MXFP4_BITS, PROGRAM_BYTES, TABLE_BITS
+from tokenglass.models.recommendation import BITS, MXFP4_BITS, PROGRAM_BYTES, bytes_in_form
 from tokenglass.runners.cpu.ops import CpuLimits
 from tokenglass.runners.gpu.cards import Card
 from tokenglass.runners.gpu.room import (
@@ -150,16 +150,14 @@ def _full_attention_layers(values: Mapping[str, Any]) -> tuple[LayerShape, ...]:
 
 
 def estimate(shape: Shape, options: ModelOptions) -> Fit:
-    """Make the same choices as runners/choice.py, and add up the memory."""
+    """Make the same choices as runners/choice.py and engine/loading.py, and add up the memory."""
     card = expected_card(options.device, options.names_gpu) if options.allows_gpu else None
     fit = _at_context(shape, options, min(options.context or DEFAULT_CONTEXT, shape.longest), card)
     if options.context or options.runner == "llama.cpp" or (fit.place and fit.runner != "gpu"):
         return fit
-    memory = (
-        min(fit.room, card.memory) - WORKING_BYTES
-        if card and fit.place
-        else SHARE_OF_MEMORY * installed_memory()
-    )
+    memory = SHARE_OF_MEMORY * installed_memory()
+    if card and fit.place:
+        memory = min(memory, min(fit.room, card.memory) - WORKING_BYTES)
     cache, form = CacheShape(shape.cache_layers, 0, 2), PACKINGS.get(options.kv, 2)
     context = usual_context(
         shape.longest, lambda tokens: cache.size(tokens, form), memory - fit.weight_bytes
@@ -244,8 +242,7 @@ def _prepared_bytes(shape: Shape, form: str) -> int:
 
 
 def _in_form(shape: Shape, form: str) -> int:
-    in_layers = shape.parameters - shape.in_tables
-    return int(in_layers * BITS[form] + shape.in_tables * TABLE_BITS[form]) // 8
+    return bytes_in_form(shape.parameters, shape.in_tables, 0, form)
 
 
 def _nearest_form(shape: Shape, size: int) -> str:

@@ -48,10 +48,16 @@ def format_speed(tok_s: float) -> str:
 
 
 def forecast(entry: CatalogueEntry, machine: Machine) -> Forecast:
+    """Forecast for the form that would be opened: the one on disk, or else the one on offer."""
+    here = downloaded(entry)
+    return _forecast(entry, machine, is_gguf=bool(here.file if here else entry.gguf))
+
+
+def _forecast(entry: CatalogueEntry, machine: Machine, is_gguf: bool) -> Forecast:
     shape = entry.shape
     besides = PROGRAM_BYTES + shape.cache_bytes
     sizes = {weights: _held_bytes(shape, weights) + besides for weights in BITS}
-    wider = () if entry.gguf else ("q8", "q6")  # the forms to try before q4
+    wider = () if is_gguf else ("q8", "q6")  # the forms to try before q4
     if gpu := machine.gpu_memory:
         weights = next((each for each in wider if sizes[each] < gpu), "q4")
         is_roomy = weights != "q4" or sizes["q4"] <= ROOM_IN_GPU * gpu
@@ -63,17 +69,18 @@ def forecast(entry: CatalogueEntry, machine: Machine) -> Forecast:
     is_roomy = memory <= ROOM_IN_MEMORY * machine.memory
     if machine.has_apple_gpu:
         return Forecast(weights, memory, fits, is_roomy, None)
-    step_bytes = _bytes(shape.active, shape.in_head, shape.active_in_mxfp4, weights)
+    step_bytes = bytes_in_form(shape.active, shape.in_head, shape.active_in_mxfp4, weights)
     tok_s = expected_speed(step_bytes, machine.bandwidth or USUAL_BANDWIDTH)
     is_suitable = is_roomy and tok_s >= READING_TOK_S
     return Forecast(weights, memory, fits, is_suitable, tok_s if machine.bandwidth else None)
 
 
 def _held_bytes(shape: CatalogueShape, weights: str) -> int:
-    return _bytes(shape.parameters, shape.in_tables, shape.in_mxfp4, weights)
+    return bytes_in_form(shape.parameters, shape.in_tables, shape.in_mxfp4, weights)
 
 
-def _bytes(count: int, in_tables: int, in_mxfp4: int, weights: str) -> int:
+def bytes_in_form(count: int, in_tables: int, in_mxfp4: int, weights: str) -> int:
+    """Estimate the size of `count` parameters, of which some are in tables or stay in MXFP4."""
     others = count - in_tables - in_mxfp4
     return int(
         (others * BITS[weights] + in_tables * TABLE_BITS[weights] + in_mxfp4 * MXFP4_BITS) / 8
@@ -114,4 +121,6 @@ def _tested() -> list[CatalogueEntry]:
 
 
 def _first_suitable(entries: Iterable[CatalogueEntry], machine: Machine) -> CatalogueEntry | None:
-    return next((entry for entry in entries if forecast(entry, machine).is_suitable), None)
+    """Judge each by the form on offer, so that the advice doesn't change with the disk."""
+    suitable = (each for each in entries if _forecast(each, machine, bool(each.gguf)).is_suitable)
+    return next(suitable, None)
