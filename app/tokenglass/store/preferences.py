@@ -27,7 +27,7 @@ from tokenglass.store.home import SETTINGS_VERSION, damaged_name, set_aside
 from tokenglass.store.parts import InlineAttachment
 from tokenglass.store.records import Chat
 from tokenglass.store.setups import read_setup
-from tokenglass.store.validation import CleanText, usable_part, without_nulls
+from tokenglass.store.validation import CleanText, is_valid, usable_part, without_nulls
 
 ThemeName = Literal["system", "light", "dark"]
 THEMES: tuple[ThemeName, ...] = get_args(ThemeName)
@@ -126,11 +126,7 @@ class _Version1(Preferences):
 
 
 def _is_valid(model: type[Preferences], stored: dict[str, Any]) -> bool:
-    try:
-        model.model_validate(without_nulls(stored))
-    except (ValueError, TypeError, TokenglassError):
-        return False
-    return True
+    return is_valid(model, without_nulls(stored))
 
 
 def stored_cache_limits(file: Path) -> CacheLimits:

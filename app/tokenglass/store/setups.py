@@ -1,6 +1,7 @@
 """What a chat or an assistant remembers of how its replies are to be made."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.settings import Decoding, ModelRef
 from tokenglass.core.tools import ANY_OBJECT, read_schema
-from tokenglass.store.validation import CleanText, usable_part
+from tokenglass.store.validation import CleanText, is_valid, usable_part
 
 
 class Setup(BaseModel):
@@ -58,12 +59,5 @@ def read_setup(stored: object) -> Setup:
         return Setup()
     if stored.get("use_tools") is False:  # release 0.2's switch for all of them
         stored = stored | {"tool_sources": ()}
-    return Setup.model_validate(stored if _is_valid(stored) else usable_part(stored, _is_valid, []))
-
-
-def _is_valid(stored: object) -> bool:
-    try:
-        Setup.model_validate(stored)
-    except (ValueError, TypeError, TokenglassError):
-        return False
-    return True
+    accepts = partial(is_valid, Setup)
+    return Setup.model_validate(stored if accepts(stored) else usable_part(stored, accepts, []))

@@ -9,13 +9,13 @@ from typing import Any
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.mcp_json import source_name
 from tokenglass.core.textfiles import decode_text
-from tokenglass.store.home import BACKUPS, MCP_SERVERS, SETTINGS
+from tokenglass.store.home import MCP_SERVERS, SETTINGS
 
 
 def choose_tools_for_chats(db: sqlite3.Connection) -> None:
     """Name the tools that each chat has had, so that it keeps them and gains no others."""
-    folder = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent
-    if names := sources_in(folder.parent if folder.name == BACKUPS else folder):
+    home = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent
+    if names := sources_in(home):
         db.execute(
             "UPDATE chats SET setup = json_insert(setup, '$.tool_sources', json(?))"
             " WHERE CASE WHEN json_valid(setup) THEN json_type(setup) END = 'object'",

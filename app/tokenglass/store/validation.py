@@ -4,12 +4,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel
 
+from tokenglass.core.errors import TokenglassError
 from tokenglass.core.textfiles import well_formed
 
 CleanText = Annotated[str, AfterValidator(well_formed)]
 MAX_ITEMS_TRIED = 500  # one by one, each beside those before it
+
+
+def is_valid(model: type[BaseModel], stored: object) -> bool:
+    try:
+        model.model_validate(stored)
+    except (ValueError, TypeError, TokenglassError):
+        return False
+    return True
 
 
 def without_nulls(stored: Any) -> Any:

@@ -1,6 +1,6 @@
 """LM Studio's conversation files."""
 
-from tokenglass.store.formats.tree import Node, Record, build_chat, dicts, text_of
+from tokenglass.store.formats.tree import Node, Record, build_chat, dicts, paragraphs, text_of
 from tokenglass.store.records import Chat
 
 
@@ -34,7 +34,7 @@ def _node(name: str, parent: str | None, version: Record) -> Node:
         if step.get("type") == "contentBlock":
             is_thinking = (step.get("style") or {}).get("type") == "thinking"
             texts[is_thinking].append(text_of(step.get("content")))
-    text, reasoning = ("\n\n".join(filter(None, parts)) for parts in texts.values())
+    text, reasoning = map(paragraphs, texts.values())
     node = Node(name, parent, version.get("role") or "assistant", text, reasoning)
     for part in dicts(version.get("content")):
         if part.get("type") == "file":

@@ -13,10 +13,7 @@ from tokenglass.core.textfiles import well_formed
 from tokenglass.store.formats.tree import BadRecord, parents_first, seconds, stable_id
 from tokenglass.store.parts import InlineAttachment, InlinePart, inline_parts
 from tokenglass.store.records import Chat, ChatMessage, short_name, title_from
-from tokenglass.store.rows import (
-    generation_info_as_json,
-    read_generation_info,
-)
+from tokenglass.store.rows import generation_info_as_json, read_generation_info
 from tokenglass.store.setups import read_setup
 from tokenglass.store.traces import pack_trace, unpack_trace
 from tokenglass.store.validation import CleanText
