@@ -11,7 +11,6 @@ from tokenglass.core.units import count_of
 MOST_LISTED = 400  # characters of names
 MOST_SHARES = 8
 MOST_DEFINITIONS = 3
-LISTING = "The user has "
 NO_MATCH = (
     "A search of the files found nothing on this message. If it asks about them, say that they "
     "don't seem to hold the answer."
@@ -23,7 +22,7 @@ DEFINITION = re.compile(
 )
 
 
-def listing(documents: Sequence[Document], most: int = MOST_LISTED) -> str:
+def listing(documents: Sequence[Document], most: int) -> str:
     names = []
     for document in documents:
         if (most := most - len(document.name)) < 0:
@@ -31,7 +30,7 @@ def listing(documents: Sequence[Document], most: int = MOST_LISTED) -> str:
         names.append(document.name)
     if more := len(documents) - len(names):
         names.append(f"and {more:,} more")
-    return f"{LISTING}{count_of(len(documents), 'file')}: {', '.join(names)}."
+    return f"The user has {count_of(len(documents), 'file')}: {', '.join(names)}."
 
 
 def briefing(given: Given, documents: Sequence[Document], question: str) -> Iterator[str]:

@@ -204,7 +204,7 @@ class _Chat:
             if not own or not (
                 own.briefing or own.how == "whole" or message.tool_results or at == last
             ):
-                documents = []  # such as the 3,000 tokens that release 0.2 gave
+                documents = []  # also for release 0.2's long passages, which have no briefing
             elif own.how == "whole" and is_in_place:
                 documents = [*self._read_whole(at, read)]
             elif own.how == "notes":

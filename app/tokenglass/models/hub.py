@@ -111,7 +111,7 @@ def opened(url: str, start: int, end: int | None = None) -> Iterator[Any]:
     if start or end:
         headers["Range"] = f"bytes={start}-{end - 1 if end else ''}"
     # A mirror may be silent for minutes while it fetches a large file.
-    timeout = max(TIMEOUT_S, hub.constants.HF_HUB_DOWNLOAD_TIMEOUT)
+    timeout = max(TIMEOUT_S, constants.HF_HUB_DOWNLOAD_TIMEOUT)
     with hub.get_session().stream(
         "GET", url, headers=headers, timeout=timeout, follow_redirects=True
     ) as response:
@@ -152,7 +152,7 @@ def search_hub(query: str) -> list[tuple[str, int]]:
 
 
 def save_token(token: str) -> str:
-    """Returns its owner's name."""
+    """Check a Hugging Face token and save it. Return its owner's name."""
     if not re.fullmatch(r"[\w-]+", token, re.ASCII):
         raise ModelError("Paste a token from your Hugging Face account's settings.")
     try:

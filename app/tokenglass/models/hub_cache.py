@@ -61,5 +61,4 @@ class HubName(NamedTuple):
 def cache_root() -> Path:
     from huggingface_hub import constants
 
-    root = Path(constants.HF_HUB_CACHE)
-    return without_length_limit(root)
+    return without_length_limit(Path(constants.HF_HUB_CACHE))

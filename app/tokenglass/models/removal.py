@@ -21,9 +21,7 @@ def remove_model(model: str) -> None:
     """Delete a download, finished or not. Other apps' models are refused."""
     if not named_in_ollama(model) and (address := Address.parse(model)):
         if not (here := address.on_disk()):
-            raise ModelError(
-                f"{model} is not among the downloaded models. See `tokenglass models`."
-            )
+            raise _not_downloaded(model)
         model = str(here)
     found = next((each for each in models_on_disk() if each.model == model), None)
     found = found or named_in_ollama(model)
@@ -31,7 +29,7 @@ def remove_model(model: str) -> None:
         raise ModelError(f"{model} belongs to {found.source}. Remove it there.")
     name = HubName.parse(model)
     if not (found or staging_folder(name).exists()):
-        raise ModelError(f"{model} is not among the downloaded models. See `tokenglass models`.")
+        raise _not_downloaded(model)
     discard_download(name)
     try:
         while path := name.cached():
@@ -51,6 +49,10 @@ def remove_model(model: str) -> None:
             shutil.rmtree(name.folder)
     except OSError as error:
         raise ModelError(f"{model} can't be removed: {error.strerror}.") from error
+
+
+def _not_downloaded(model: str) -> ModelError:
+    return ModelError(f"{model} is not among the downloaded models. See `tokenglass models`.")
 
 
 def _outside_ggufs(folder: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 
 from tokenglass.documents.readers.package import Element, local_name, text_in
-from tokenglass.documents.readers.pieces import one_line, table, unread
+from tokenglass.documents.readers.pieces import chart_heading, one_line, table, unread
 
 DAY_ZERO = date(1899, 12, 30)  # Office counts days from here
 LAST_DAY = 2_958_465
@@ -21,8 +21,7 @@ def chart_text(chart: Element) -> str:
     if not tables:
         return unread("Chart", title)
     plot = local_name(next(chart.iter("{*}ser")).getparent())
-    kind = plot.removesuffix("Chart").removesuffix("3D").capitalize()
-    text = f"\n\n{kind} chart{': ' * bool(title)}{title}\n\n"
+    text = chart_heading(plot.removesuffix("Chart").removesuffix("3D"), title)
     for labelled, columns in tables.items():
         labels = dict(labelled)
         places = sorted({place for _, values in columns for place in values})

@@ -14,6 +14,7 @@ import anydoc
 
 from tokenglass.core.errors import TokenglassError
 from tokenglass.documents.readers.pieces import (
+    LONGEST_REPEATED,
     NewPage,
     Pieces,
     encrypted_error,
@@ -33,7 +34,6 @@ PAGE_BREAK, RAISE, LOWER, LEVEL, INSERT = map(chr, range(0x10FF00, 0x10FF05))
 SHIFTED = re.compile(f"([{RAISE}{LOWER}])((?:[^{RAISE}{LOWER}{LEVEL}]|{LEVEL}\\1)*){LEVEL}")
 INSERTED = re.compile(rf"{INSERT}(\d+){INSERT}")
 BINOMIAL = re.compile(r"\\left\(\{([^{}]*)\\atop ?([^{}]*)\}\\right\)")
-LONGEST_REPEATED = 200  # characters of a merged cell
 
 Restyle = Callable[[str, Any], str]  # from a run's text and style to what is written
 
@@ -44,6 +44,9 @@ def as_raised(text: str) -> str:
 
 def as_lowered(text: str) -> str:
     return f"{LOWER}{text}{LEVEL}"
+
+
+SHIFTS = {"superscript": as_raised, "subscript": as_lowered}  # by Office's `vertAlign`
 
 
 def parse(data: bytes, name: str, kind: "anydoc.Format") -> anydoc.Document:

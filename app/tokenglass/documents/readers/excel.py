@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tokenglass.documents.readers.charts import chart_text
-from tokenglass.documents.readers.converter import Writer, as_lowered, as_raised, parse
+from tokenglass.documents.readers.converter import SHIFTS, Writer, parse
 from tokenglass.documents.readers.package import (
     Element,
     Package,
@@ -66,11 +66,10 @@ def _mark_rich_text(package: Package, part: str) -> None:
     """Keep the superscripts and symbols inside cells."""
     if not re.search(rb'vertAlign|rFont val="(Symbol|Wingdings)', package.parts[part]):
         return
-    shifts = {"superscript": as_raised, "subscript": as_lowered}
     for run in package.tree(part).iterfind(".//{*}r[{*}rPr][{*}t]"):
         text = run.find("{*}t")
         shown = in_unicode(text.text or "", attribute(run.find("*/{*}rFont"), "val"))
-        text.text = shifts.get(attribute(run.find("*/{*}vertAlign"), "val"), str)(shown)
+        text.text = SHIFTS.get(attribute(run.find("*/{*}vertAlign"), "val"), str)(shown)
     package.settle(part)
 
 

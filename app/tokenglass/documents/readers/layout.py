@@ -52,8 +52,8 @@ class Block:
         self.lines = [self]
         self.left = min(word.left for word in words)
         self.right = max(word.right for word in words)
-        tallest = max(words, key=lambda word: len(word.text))
-        self.top, self.bottom = tallest.top, tallest.bottom
+        longest = max(words, key=lambda word: len(word.text))
+        self.top, self.bottom = longest.top, longest.bottom
         self.height = max(self.bottom - self.top, 1e-3)
 
     @property

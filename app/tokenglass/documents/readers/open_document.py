@@ -9,6 +9,7 @@ from tokenglass.documents.readers.converter import PAGE_BREAK, Writer, as_lowere
 from tokenglass.documents.readers.package import Element, Package, attribute, local_name
 from tokenglass.documents.readers.pieces import (
     Pieces,
+    chart_heading,
     comment,
     one_line,
     paragraph,
@@ -149,11 +150,11 @@ def _chart(package: Package, frame: Element) -> str:
         return ""
     if (chart := package.tree(part).find("{*}body/{*}chart/{*}chart")) is None:
         return ""
-    kind = attribute(chart, "class").rpartition(":")[2].capitalize()
+    kind = attribute(chart, "class").rpartition(":")[2]
     title = "; ".join(map(_text_of, chart.iter("{*}title")))
     rows = ([_text_of(cell) for cell in row] for row in chart.iter("{*}table-row"))
     figures = table([cell.replace("NaN", "") for cell in row] for row in rows)
-    return f"\n\n{kind} chart{': ' * bool(title)}{title}\n\n{figures}"
+    return chart_heading(kind, title) + figures
 
 
 def _comment(note: Element) -> str:

@@ -11,6 +11,7 @@ from tokenglass.core.messages import MAX_DOCUMENT_CHARACTERS
 
 UNREAD = re.compile(r"\[([A-Z][\w -]{0,30}), not read[]:]")
 OCR_MARK = "[Read by OCR, which can get letters and digits wrong]"
+LONGEST_REPEATED = 200  # characters of a merged cell, in each further place that it fills
 ORDINAL_ENDINGS = ("", "st", "nd", "rd", "th", "®", "™")
 
 
@@ -56,6 +57,10 @@ def table(rows: Iterable[Iterable[str]]) -> str:
         if cells:
             lines.append(f"| {' | '.join(cells)} |\n")
     return "".join(lines) + "\n" * bool(lines)
+
+
+def chart_heading(kind: str, title: str) -> str:
+    return f"\n\n{kind.capitalize()} chart{': ' * bool(title)}{title}\n\n"
 
 
 def one_line(text: str) -> str:

@@ -7,14 +7,20 @@ from bs4 import BeautifulSoup, ProcessingInstruction, Tag, UnusualUsageWarning
 from markdownify import MarkdownConverter
 
 from tokenglass.core.textfiles import decode_text
-from tokenglass.documents.readers.pieces import Pieces, lowered, paragraph, raised, unread
+from tokenglass.documents.readers.pieces import (
+    LONGEST_REPEATED,
+    Pieces,
+    lowered,
+    paragraph,
+    raised,
+    unread,
+)
 
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # such as XHTML, read as HTML
 
 NOT_SHOWN = ("script", "style", "template", "svg", "title")
 HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 LONGEST_NUMBERED = 300  # items of a list
-LONGEST_REPEATED = 200  # characters of a merged cell
 WIDEST_CELL = 64  # columns
 
 

@@ -1,7 +1,14 @@
 """Reads a Word document, with tracked changes accepted, and with its headers and comments."""
 
 from tokenglass.documents.readers.charts import chart_text
-from tokenglass.documents.readers.converter import PAGE_BREAK, Writer, as_lowered, as_raised, parse
+from tokenglass.documents.readers.converter import (
+    PAGE_BREAK,
+    SHIFTS,
+    Writer,
+    as_lowered,
+    as_raised,
+    parse,
+)
 from tokenglass.documents.readers.package import (
     Element,
     Package,
@@ -68,8 +75,7 @@ class _Editor:
         look = self._look_of(run)
         is_hidden = "vanish" in look and attribute(look["vanish"], "val") not in OFF
         font = attribute(look.get("rFonts"), "ascii")
-        shifts = {"superscript": as_raised, "subscript": as_lowered}
-        shift = shifts.get(attribute(look.get("vertAlign"), "val"), str)
+        shift = SHIFTS.get(attribute(look.get("vertAlign"), "val"), str)
         rise = int(attribute(look.get("position"), "val").partition(".")[0].rstrip("pt") or 0)
         if rise >= 5 or rise <= -2:  # in half points
             shift = as_raised if rise > 0 else as_lowered
