@@ -1,5 +1,6 @@
 """The MCP client, against real servers."""
 
+import asyncio
 import json
 import signal
 import socket
@@ -90,8 +91,23 @@ def is_listening(port):
 
 
 def test_signals_are_not_written_to_the_tools_socket():
-    with closing(BackgroundLoop()):
+    with closing(BackgroundLoop()) as loop:
+        loop.run(asyncio.sleep(0), Event())
         assert signal.set_wakeup_fd(-1) == -1
+
+
+def test_a_toolbox_that_is_not_used_starts_no_thread():
+    before = set(threading.enumerate())
+    with started():
+        assert set(threading.enumerate()) <= before
+
+
+def test_a_call_after_the_toolbox_has_closed_fails_as_a_result():
+    with started(kitchen=kitchen()) as box:
+        entry = next(iter(entries_of(box.servers).values()))
+    time.sleep(0.2)  # for its loop to end
+    result = box.run(entry, ToolCall("1", entry.tool.name, "{}"), Event())
+    assert result.outcome == "failed" and "were closed" in result.text
 
 
 def eventually(condition):

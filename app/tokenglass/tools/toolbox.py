@@ -84,7 +84,7 @@ class Toolbox:
                 self._loop.start(server.start()).result()
 
     def run(self, entry: Entry, call: ToolCall, cancel: CancelFlag) -> ToolResult:
-        """Raise only Cancelled. Any failure is a result, so that the model can go on."""
+        """Make a call. Any failure but Cancelled is a result, so that the model can go on."""
         try:
             output = self._loop.run(_call(entry, call), cancel)
         except CancelledError:
@@ -108,8 +108,9 @@ class Toolbox:
         async def stop_all() -> None:
             await asyncio.gather(*(server.stop() for server in servers))
 
-        with suppress(TimeoutError):
-            self._loop.start(stop_all()).result(CLOSE_S)
+        if servers:
+            with suppress(TimeoutError):
+                self._loop.start(stop_all()).result(CLOSE_S)
 
 
 async def _call(entry: Entry, call: ToolCall) -> Output:
