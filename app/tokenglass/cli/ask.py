@@ -13,7 +13,7 @@ from tokenglass.backends.opening import Opener
 from tokenglass.chat.turn import Reply
 from tokenglass.cli import sources
 from tokenglass.cli.answering import find_sources, run_turn
-from tokenglass.cli.calling import add_tool_options, open_tools
+from tokenglass.cli.calling import add_tool_options, names_tools, open_tools
 from tokenglass.cli.inputs import (
     clean_argument,
     encoding_chooser,
@@ -30,11 +30,7 @@ from tokenglass.cli.options import (
 from tokenglass.cli.progress import StatusLine
 from tokenglass.cli.terminal import say
 from tokenglass.core.errors import TokenglassError
-from tokenglass.core.events import (
-    Failed,
-    ModelInfo,
-    Stats,
-)
+from tokenglass.core.events import Failed, ModelInfo, Stats
 from tokenglass.core.messages import Attachment, Message, check_size, documents_in, make_parts
 from tokenglass.core.requests import Request
 from tokenglass.core.settings import Decoding
@@ -117,12 +113,8 @@ def _ask(host: ModelHost, arguments: argparse.Namespace, status: StatusLine) -> 
     request = answer.request
     model = loaded.info  # only now: the CPU may have taken over from a GPU
     documents = documents_in(request.messages)
-    has_tools = arguments.mcp or arguments.search or arguments.python
-    calls = (
-        {"tool_calls": _calls([*request.messages[len(messages) :], answer.message])}
-        if has_tools
-        else {}
-    )
+    replies = [*request.messages[len(messages) :], answer.message]
+    calls = {"tool_calls": _calls(replies)} if names_tools(arguments) else {}
     ending = answer.ending
     if isinstance(ending, Failed):
         if arguments.json and (answer.tokens or calls.get("tool_calls")):
@@ -221,12 +213,8 @@ def _messages(arguments: argparse.Namespace, status: StatusLine) -> tuple[Messag
         messages = [Message.of("system", clean_argument(arguments.system)), *spoken]
     question = arguments.question
     if question == "-" or (question is None and not arguments.messages and not sys.stdin.isatty()):
-        messages.append(
-            Message.of(
-                "user",
-                read_text(sys.stdin.buffer, "Standard input", arguments.encoding).strip("\n"),
-            )
-        )
+        piped = read_text(sys.stdin.buffer, "Standard input", arguments.encoding)
+        messages.append(Message.of("user", piped.strip("\n")))
     elif question is not None:
         messages.append(Message.of("user", clean_argument(question)))
     if attachments := _attachments(arguments, status):

@@ -43,6 +43,10 @@ def add_tool_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def names_tools(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.mcp or arguments.search or arguments.python)
+
+
 class GivenTools:
     """The tools that the command line names."""
 
@@ -70,7 +74,7 @@ class GivenTools:
 @contextmanager
 def open_tools(arguments: argparse.Namespace, status: StatusLine) -> Iterator[GivenTools]:
     """Start the servers. One that fails is named, and the others still serve."""
-    if not (arguments.mcp or arguments.search or arguments.python):
+    if not names_tools(arguments):
         yield GivenTools(None, {}, arguments.allow_tool)
         return
     from tokenglass.tools.config import parse_servers, read_config_text

@@ -36,7 +36,7 @@ def encoding_chooser(encoding: str | None) -> Callable[[EncodingInDoubt], str]:
     return choose
 
 
-def read_text(stream: BinaryIO, name: str, encoding: str | None = None) -> str:
+def read_text(stream: BinaryIO, name: str, encoding: str | None) -> str:
     data = stream.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:
         raise TokenglassError(f"{name} is over the limit of {format_bytes(MAX_INPUT_BYTES)}.")
@@ -49,10 +49,7 @@ def read_text(stream: BinaryIO, name: str, encoding: str | None = None) -> str:
 def read_messages(file: Path, encoding: str | None = None) -> list[Message]:
     """Read a list of messages in OpenAI's shape, bare or under the key "messages"."""
     try:
-        with file.open("rb") as stream:
-            content = json.loads(read_text(stream, str(file), encoding))
-    except OSError as error:
-        raise TokenglassError(f"{file} can't be read: {error.strerror}.") from error
+        content = json.loads(_read_file(file, encoding))
     except (ValueError, RecursionError) as error:
         raise TokenglassError(f"{file} is not JSON ({error}). Give {MESSAGES_SHAPE}.") from error
     messages = content.get("messages") if isinstance(content, dict) else content
@@ -64,9 +61,13 @@ def read_messages(file: Path, encoding: str | None = None) -> list[Message]:
         raise TokenglassError(f"Message {error.index + 1} of {file} {error}.") from error
 
 
-def read_schema_file(file: Path, encoding: str | None = None) -> dict[str, Any]:
+def read_schema_file(file: Path, encoding: str | None) -> dict[str, Any]:
+    return read_schema(_read_file(file, encoding), str(file))
+
+
+def _read_file(file: Path, encoding: str | None) -> str:
     try:
         with file.open("rb") as stream:
-            return read_schema(read_text(stream, str(file), encoding), str(file))
+            return read_text(stream, str(file), encoding)
     except OSError as error:
         raise TokenglassError(f"{file} can't be read: {error.strerror}.") from error

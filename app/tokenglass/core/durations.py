@@ -11,7 +11,7 @@ TERM = re.compile(f"{NUMBER}({'|'.join(UNITS_S)})")
 def seconds_in(duration: object) -> float:
     """Read seconds, or a text such as 1h30m. A negative one means for ever."""
     text = str(duration).strip()
-    if type(duration) in (int, float) and isinstance(duration, int | float):
+    if isinstance(duration, int | float) and not isinstance(duration, bool):
         if duration == duration:  # it is not NaN
             return math.inf if not 0 <= duration < 1e12 else float(duration)
     elif re.fullmatch(f"[-+]?({NUMBER}|({TERM.pattern}){{1,8}})", text):

@@ -3,7 +3,7 @@
 import os
 import re
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from tokenglass.core.errors import TokenglassError
 
@@ -13,15 +13,20 @@ PROXY_VARIABLES = ("all_proxy", "http_proxy", "https_proxy")
 ROUTE = re.compile(r"/(models|(chat/)?completions)$")
 
 
-def base_url(typed: str) -> str:
-    """Return the URL that routes are added to, from a bare host or any of a server's URLs."""
+def split_address(typed: str) -> SplitResult | None:
+    """Read a bare host, or an http or https URL. Return None for anything else."""
     text = typed.strip()
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_usable = False
-    if not is_usable or not text.isprintable() or " " in text:
+        return None
+    return parts if is_usable and text.isprintable() and " " not in text else None
+
+
+def base_url(typed: str) -> str:
+    """Return the URL that routes are added to, from a bare host or any of a server's URLs."""
+    if not (parts := split_address(typed)):
         raise TokenglassError(f"That is not a server's address. Give one such as {EXAMPLE}.")
     if "@" in parts.netloc or parts.query:
         raise TokenglassError(
@@ -41,6 +46,11 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def may_use_proxy(url: str) -> bool:
+    """Tell whether the environment's proxy applies. It could not reach this machine's loopback."""
+    return not is_loopback(urlsplit(url).hostname or "")
 
 
 def respell_proxies() -> None:

@@ -1,7 +1,6 @@
 """Turns a picture file, as people save it, into what a model is shown."""
 
 import base64
-import binascii
 import io
 import warnings
 from collections.abc import Iterator, Sequence
@@ -96,7 +95,7 @@ def from_base64(text: str, name: str) -> Picture:
     """Read base 64, bare or as a data URL."""
     try:
         data = base64.b64decode(text.partition(",")[2] if text.startswith("data:") else text)
-    except (binascii.Error, ValueError) as error:
+    except ValueError as error:
         raise PromptError(f"{name} is not valid base 64.") from error
     return read_picture(data, name)
 

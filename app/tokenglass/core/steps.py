@@ -58,8 +58,8 @@ class StopWhen(CancelFlag):
 Steps = Generator[Step, Any, Result]
 
 
-def in_thread(work: Callable[[], Result], uses_cores: bool = False) -> Steps[Result]:
-    return cast(Result, (yield InThread(work, uses_cores)))
+def in_thread(work: Callable[[], Result]) -> Steps[Result]:
+    return cast(Result, (yield InThread(work)))
 
 
 def at_once(work: Callable[[], Result]) -> Steps[Result]:

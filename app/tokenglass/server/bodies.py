@@ -253,14 +253,13 @@ class CompletionBody(Body):
 
 def _read_messages(entries: list[Any]) -> list[Message]:
     try:
-        messages = from_openai(entries)
+        return from_openai(entries)
     except MessageError as error:
         if error.unsupported:
             raise unsupported(error.unsupported) from error
         where = f"messages.{error.index}"
         parameter = f"{where}.{error.key}" if error.key else where
         raise ApiError(400, f"{where} {error}.", "invalid_value", parameter) from error
-    return messages
 
 
 def translated_request(given: Mapping[str, Any], own_names: Mapping[str, str]) -> Request:

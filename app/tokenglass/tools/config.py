@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from tokenglass.core.endpoints import split_address
 from tokenglass.core.errors import TokenglassError
 from tokenglass.core.mcp_json import VARIABLE, plain_json, without_secrets
 from tokenglass.core.textfiles import decode_text, well_formed
@@ -20,6 +21,7 @@ MAX_FILE_BYTES = 2**20
 MOST_SERVERS = 32
 SHAPE = '{"mcpServers": {"name": {"command": "program", "args": []}}}'
 LISTS = "mcpServers", "servers", "context_servers", "mcp"
+ADDRESS_KEYS = "url", "serverUrl", "httpUrl"  # apps differ
 
 
 class ServerConfig(BaseModel):
@@ -33,7 +35,7 @@ class ServerConfig(BaseModel):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     cwd: str | None = None
-    url: str = Field("", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    url: str = Field("", validation_alias=AliasChoices(*ADDRESS_KEYS))
     headers: dict[str, str] = {}
     disabled: bool = False
 
@@ -154,7 +156,7 @@ def _named(entry: dict[str, Any]) -> dict[str, Any]:
     arguments = entry["args"] if isinstance(entry.get("args"), list) else []
     public = json.loads(without_secrets(json.dumps([*map(str, arguments)])))
     words = [each for each in public if not re.match(r"-|run$|\$\{|[A-Z_]+(=|$)", each)]
-    address = entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl")
+    address = next(filter(None, map(entry.get, ADDRESS_KEYS)), "")
     host = re.match(r"https?://(?:[^/@]*@)?([^/:?]+)", str(address))
     name = host[1] if host else re.split(r"[/\\]", (words or [str(entry.get("command"))])[0])[-1]
     return {re.sub(r"^(mcp-)?server-|@.*|\.(py|js)$", "", name) or "server": entry}
@@ -179,7 +181,7 @@ def _entries(text: str, source: str) -> dict[str, Any]:
 
 
 def _is_entry(value: object) -> bool:
-    keys = "command", "url", "serverUrl", "httpUrl"
+    keys = "command", *ADDRESS_KEYS
     return isinstance(value, dict) and any(isinstance(value.get(key), str | list) for key in keys)
 
 
@@ -210,12 +212,6 @@ def _server(name: str, stated: object, source: str) -> ServerConfig:
 
 def search_address(typed: str) -> str:
     """Return the route of a SearXNG service, from any of its addresses."""
-    text = typed.strip()
-    try:
-        parts = urlsplit(text if "://" in text else f"http://{text}")
-        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_usable = False
-    if not is_usable or " " in text or not text.isprintable():
+    if not (parts := split_address(typed)):
         raise TokenglassError("Give the search service's address, such as http://localhost:8888.")
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/search')}/search"

@@ -5,14 +5,13 @@ import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 from mcp import Client, ConnectionClosedError, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from tokenglass import __version__
-from tokenglass.core.endpoints import is_loopback, respell_proxies
+from tokenglass.core.endpoints import may_use_proxy, respell_proxies
 from tokenglass.core.errors import TokenglassError, first_line
 from tokenglass.core.mcp_json import source_name
 from tokenglass.core.messages import Picture
@@ -151,7 +150,7 @@ class McpServer(ToolSource):
                 headers=config.headers,
                 event_hooks={"response": [self._note_status]},
                 timeout=httpx2.Timeout(None, connect=10),
-                trust_env=not is_loopback(urlsplit(config.url).hostname or ""),
+                trust_env=may_use_proxy(config.url),
             )
             transport = streamable_http_client(
                 config.url, http_client=await stack.enter_async_context(http)

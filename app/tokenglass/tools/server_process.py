@@ -31,9 +31,7 @@ HOW_TO_GET = {"npx": ". It comes with Node.js", "uvx": ". It comes with uv, from
 
 class ServerProcess:
     def __init__(self) -> None:
-        self.secrets: list[
-            str
-        ] = []  # its last words are saved with a chat, so they leave these out
+        self.secrets: list[str] = []  # left out of its last words, which are saved with a chat
         self._errors = b""  # the end of what it wrote to standard error
 
     @property

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from tokenglass.core.endpoints import is_loopback, respell_proxies
+from tokenglass.core.endpoints import may_use_proxy, respell_proxies
 from tokenglass.core.errors import TokenglassError, first_line
 from tokenglass.core.messages import Document
 from tokenglass.core.textfiles import well_formed
@@ -61,10 +61,9 @@ class WebSearch(ToolSource):
 
     async def _search(self, query: str) -> tuple[list[str], list[dict[str, Any]]]:
         """Return any direct answers, and the results. The user's service may be a private one."""
-        host = urlsplit(self.address).hostname or ""
-        service = f"The search service at {host}"
+        service = f"The search service at {urlsplit(self.address).hostname}"
         client = httpx2.AsyncClient(
-            headers=HEADERS, timeout=PAGE_S, trust_env=not is_loopback(host)
+            headers=HEADERS, timeout=PAGE_S, trust_env=may_use_proxy(self.address)
         )
         asked = {"q": query, "format": "json"}
         try:

@@ -9,12 +9,11 @@ from queue import Empty, SimpleQueue
 from threading import Event as CancelFlag
 from time import monotonic
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 
 from tokenglass.backends.remote import faults
-from tokenglass.core.endpoints import host_of, is_loopback, respell_proxies
+from tokenglass.core.endpoints import host_of, may_use_proxy, respell_proxies
 from tokenglass.core.errors import Cancelled, ServerError
 
 CONNECT_S = 10
@@ -78,7 +77,7 @@ class Connection:
             headers={"Authorization": f"Bearer {key}"} if key else {},
             verify=self._tls,  # only https needs certificates, which are slow to load
             timeout=httpx2.Timeout(None, connect=CONNECT_S),
-            trust_env=not is_loopback(urlsplit(self._url).hostname or ""),  # no proxy for this one
+            trust_env=may_use_proxy(self._url),
         )
         method = "GET" if body is None else "POST"
         url = f"{self._url}/{route}"
@@ -92,7 +91,8 @@ class Connection:
                 return
             content = bytearray()
             async for part in response.aiter_bytes():
-                if len(content := content + part) > MOST_BYTES:
+                content += part
+                if len(content) > MOST_BYTES:
                     raise faults.foreign(self._url)
             if not response.is_success:
                 raise faults.refusal(response, bytes(content), self._url, key)
