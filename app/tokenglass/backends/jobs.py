@@ -19,8 +19,9 @@ WAKE_EVERY_S = 0.2  # on Windows, a wait with no timeout can't be interrupted by
 
 
 class Job(Channel, Generic[Result]):
-    """Its listener hears exactly one Finished or Failed, and nothing after that.
+    """A handle on submitted work, by which to wait for it, cancel it or adjust it.
 
+    Its listener hears exactly one Finished or Failed, and nothing after that.
     Any thread, or a signal handler, may cancel or adjust it.
     """
 

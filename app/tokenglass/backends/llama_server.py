@@ -64,7 +64,7 @@ def gpus_of(program: str) -> list[str]:
 
 
 class LlamaServer:
-    """It is ready to answer once it is made."""
+    """A running llama-server. The constructor waits until it is ready to answer."""
 
     def __init__(self, program: str, file: Path, options: ModelOptions, cancel: CancelFlag) -> None:
         port = _free_port()

@@ -38,7 +38,7 @@ GPU_IN_CORES = 40
 
 
 class LocalBackend:
-    """Any thread may count tokens. The rest is for jobs, since it uses the caches."""
+    """A model in the engine. Any thread may count tokens; the rest uses caches, so is for jobs."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from tokenglass.core.settings import CacheLimits, ModelOptions
 
 @dataclass(frozen=True)
 class Opener:
-    """It imports only the backend that is needed, so that the others cost no time at the start."""
+    """Opens backends. It imports only the one that is needed, to keep the start quick."""
 
     keys: Keys
     with_bandwidth: bool = False  # measure the memory's, so that replies' figures include it

@@ -76,7 +76,7 @@ class Model:
 
 
 class ModelPool:
-    """Only jobs call its methods, so it needs no lock. Any thread may read `loaded`."""
+    """Loads and closes models. Only jobs call it, so it has no lock; anyone may read `loaded`."""
 
     def __init__(self, scheduler: Scheduler, opener: Opener, changed: Callable[[], object]) -> None:
         self._scheduler = scheduler

@@ -41,7 +41,7 @@ class _Entry:
 
 
 class Scheduler:
-    """One thread calls `run`. Any thread may call the other methods."""
+    """Runs jobs a step at a time. One thread calls `run`; any may call the other methods."""
 
     def __init__(self) -> None:
         self._inbox: SimpleQueue[_Entry | None] = SimpleQueue()  # None only wakes the loop

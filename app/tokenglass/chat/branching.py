@@ -15,7 +15,7 @@ from tokenglass.store.records import Chat, ChatMessage
 def continue_reply(
     session: Session, reply: ChatMessage, decoding: Decoding, vocabulary: str
 ) -> PendingReply:
-    """Continue it: from its very tokens, if the model knows them."""
+    """Continue a reply: from its tokens if the model has that vocabulary, or else its text."""
     trace = session.trace_of(reply)
     if vocabulary and trace and trace.tokens and trace.vocabulary == vocabulary:
         return _resume(session, reply, len(trace.tokens), None, decoding)
@@ -27,7 +27,7 @@ def continue_reply(
 def branch_at_token(
     session: Session, reply: ChatMessage, place: int, candidate: Candidate, decoding: Decoding
 ) -> PendingReply:
-    """Keep its tokens before `place`, and go on with this one. A server is given them as text."""
+    """Keep a reply's tokens before `place`, and go on with `candidate`. A server gets text."""
     trace = session.trace_of(reply)
     assert trace, "offered only for replies that have a trace"
     if trace.vocabulary:
@@ -76,7 +76,7 @@ def rerun(session: Session, reply: ChatMessage) -> PendingReply:
 
 
 def keep_beam(session: Session, reply: ChatMessage, place: int) -> None:
-    """Make a version of one of its finished beams."""
+    """Make one of a reply's finished beams a version of that reply."""
     generation = reply.generation
     trace = session.trace_of(reply)
     assert generation and generation.stats and trace, "offered only for replies that have a trace"

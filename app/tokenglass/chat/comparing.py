@@ -25,7 +25,7 @@ def written_records(reply: ChatMessage, trace: Trace) -> list[TokenRecord]:
 
 
 def pieces_of(message: ChatMessage, trace: Trace | None) -> list[Piece]:
-    """List them, without the stop token."""
+    """List a message's tokens without the stop token, or its words if it has no trace."""
     if not (trace and trace.tokens):
         words = (message.reasoning + message.text).split(" ")
         spaced = [words[0], *(f" {word}" for word in words[1:])]

@@ -63,7 +63,7 @@ def first_seen(path: Sequence[ChatMessage], summary: HistorySummary) -> int:
 
 
 def history_for(chat: Chat, question_id: str | None, instructions: str = "") -> History:
-    """`instructions` are a project's, and come before the chat's own system prompt."""
+    """Build the messages up to a question. A project's `instructions` open the system prompt."""
     path = chat.path_to(question_id)
     summary = summary_in(chat, path)
     system = [each for each in (instructions, chat.system_prompt) if each.strip()]

@@ -27,7 +27,7 @@ from tokenglass.store.records import Chat, ChatMessage, GenerationInfo
 
 @dataclass
 class PendingReply:
-    """It keeps its own chat, so it goes on while another is on show."""
+    """Records events in a reply. It keeps its chat, so it goes on while another is on show."""
 
     chat: Chat
     message: ChatMessage

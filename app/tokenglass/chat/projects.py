@@ -25,7 +25,7 @@ class Projects:
 
     @property
     def by_id(self) -> dict[str, Assistant]:
-        """Raise StoreError if they can't be read."""
+        """All projects. Raise StoreError if they can't be read."""
         if self._read is None:
             self._read = {each.id: each for each in self._store.assistants()}
         return self._read
@@ -34,12 +34,12 @@ class Projects:
         return next((p for p in self.by_id.values() if p.name == name), None) if name else None
 
     def of(self, chat: Chat) -> Assistant | None:
-        """A chat is filed with its first message, and a temporary one never is."""
+        """Find a chat's project: by its folder, or by its setup if it is empty or temporary."""
         is_unfiled = chat.temporary or not chat.messages
         return self.named(chat.folder or chat.setup.assistant * is_unfiled)
 
     def instructions_for(self, chat: Chat) -> str:
-        """A chat that began in its project has them as its own system prompt already."""
+        """Return the project's instructions, unless the chat's system prompt has them already."""
         project = self.of(chat)
         if not project or project.name == chat.setup.assistant:
             return ""

@@ -61,7 +61,7 @@ class Roster:
         return chat_id in self._bin
 
     def busy_chats(self) -> Iterable[Chat]:
-        """List those that are being answered."""
+        """List the chats that are being answered. Only a Session has any."""
         return ()
 
     def find(self, chat_id: str) -> Chat | None:

@@ -218,7 +218,7 @@ class Session(Roster):
     def _request(
         self, chat: Chat, question_id: str | None, decoding: Decoding
     ) -> tuple[Request, int]:
-        """Also return how many messages a summary stands in for."""
+        """Return the request for a reply, and how many messages a summary stands in for."""
         instructions = self.projects.instructions_for(chat)
         messages, summarised, given = history_for(chat, question_id, instructions)
         request = Request(

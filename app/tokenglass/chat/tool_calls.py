@@ -35,7 +35,7 @@ class NextCall(NamedTuple):
 
 
 def offer_for(messages: Sequence[HasParts], entries: "Mapping[str, Entry]") -> ToolOffer:
-    """After the last round no tool is offered, so the model answers with what it has."""
+    """Offer the tools, but none after the last round, so the model answers with what it has."""
     rounds = sum(1 for _ in takewhile(lambda message: message.tool_calls, reversed(messages)))
     return ToolOffer(tuple(each.tool for each in entries.values()) if rounds < MOST_ROUNDS else ())
 

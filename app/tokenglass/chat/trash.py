@@ -64,7 +64,7 @@ class Trash:
 
     @property
     def documents(self) -> list[Document]:
-        """Those of the last deletion."""
+        """The documents of the last deletion."""
         found = documents_in(self._cut.removed.values()) if self._cut else []
         for chat in self._chats:
             found += [

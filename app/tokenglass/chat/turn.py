@@ -134,8 +134,9 @@ class Reply:
 
 
 class Turn:
-    """One thread calls `run`. Any thread may cancel it, adjust it, or decide on a call.
+    """Writes replies, and runs their tool calls, until one reply calls no tool.
 
+    One thread calls `run`. Any thread may cancel it, adjust it, or decide on a call.
     Each reply ends in one Finished or Failed. All events carry the first request's id.
     """
 
@@ -266,7 +267,7 @@ class Turn:
     def _fit_documents(
         self, model: Model, backend: Backend, request: Request, context: int, may_write: bool = True
     ) -> "Fitted":
-        """Without `may_write`, raise Cancelled if that takes notes or a query by the model."""
+        """Fit the documents in. Without `may_write`, raise Cancelled if the model must help."""
         from tokenglass.documents.choosing import Reader
         from tokenglass.documents.fitting import fit_documents
         from tokenglass.documents.linked import Linked

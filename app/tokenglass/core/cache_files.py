@@ -18,7 +18,7 @@ def digest(text: str) -> str:
 
 
 def cache_file(chat_id: str, kind: str) -> Path:
-    """`kind` says all that the contents depend on, besides the tokens."""
+    """Name a chat's KV cache file. `kind` says all that it depends on, besides the tokens."""
     return cache_folder() / "kv" / f"{digest(chat_id)}-{digest(kind)}.kv"
 
 

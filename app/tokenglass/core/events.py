@@ -276,7 +276,7 @@ def written(tokens: Iterable[Token]) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class BeamStep:
-    """The text is the leading beam's, beyond the tokens sent so far. It replaces the last."""
+    """A step of beam search. The text is all of the leading beam's beyond the tokens sent."""
 
     request_id: str
     nodes: tuple[BeamNode, ...]  # the new ones, best first

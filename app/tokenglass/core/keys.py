@@ -8,7 +8,7 @@ SERVICE = "Tokenglass"
 
 
 class Keys:
-    """A keyring may wait for its password, and may raise anything: use this off the GUI thread."""
+    """Keys by URL or account. A keyring may wait for its password: use this off the GUI thread."""
 
     def __init__(self) -> None:
         self.held: dict[str, str] = {}  # by URL, for this run
@@ -25,7 +25,7 @@ class Keys:
             return ""
 
     def keep(self, url: str) -> bool:
-        """Store a held key. Returns whether it will outlast this run."""
+        """Store a held key. Return whether it will outlast this run."""
         key = self.held[url]
         try:
             import keyring

@@ -134,7 +134,7 @@ class FileChange:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """It is a part of the assistant's message that has the call."""
+    """What a tool call gave. It is a part of the assistant's message that has the call."""
 
     call_id: str
     text: str

@@ -28,7 +28,7 @@ class Card(NamedTuple):
 
 
 def has_card() -> bool:
-    """The tool also gets installed where there is none."""
+    """Tell whether nvidia-smi lists a card. It also gets installed where there is none."""
     return _ask("-L").startswith("GPU")
 
 

@@ -113,7 +113,7 @@ def picture_of(image: "Image", name: str) -> Picture:
 
 
 def as_image(picture: Picture) -> "Image":
-    """A stored or imported picture may be anything, so it is checked again."""
+    """Decode a picture. A stored or imported one may be anything, so it is checked again."""
     from PIL import Image
 
     try:

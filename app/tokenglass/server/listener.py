@@ -22,7 +22,7 @@ MOST_CONNECTIONS = 512
 
 
 class Listener:
-    """It takes its port at once. Calls wait there until `start`."""
+    """The API's server. It takes its port at once, and calls wait there until `start`."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Listener:
         self._thread.start()
 
     def stop(self) -> None:
-        """Unfinished calls get an error. Returns once the port is free."""
+        """Fail the unfinished calls, and return once the port is free."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(2 * GRACE_S)

@@ -33,7 +33,7 @@ Whole = Annotated[
 
 
 class Options(CallBody):
-    """The defaults are Ollama's."""
+    """A call's `options`, with Ollama's defaults."""
 
     ignored = frozenset(WITHOUT_EFFECT.split())
     idle: ClassVar = {"typical_p": [1], "tfs_z": [1], "mirostat": [0], "seed": [-1]}

@@ -30,7 +30,7 @@ LONGEST_SILENCE_S = 5.0  # of a stream; agents give up on one that sends only co
 
 @dataclass
 class Part:
-    """One with nothing in it only shows the client that its call is alive."""
+    """A piece of a reply. An empty one only shows the client that its call is alive."""
 
     text: str = ""
     reasoning: str = ""

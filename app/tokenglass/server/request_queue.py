@@ -35,7 +35,7 @@ class RequestQueue:
         record: CallRecord,
         leaving: Callable[[], Awaitable[None]],
     ) -> Reply:
-        """`leaving` returns when the client has gone. A slow reader holds nobody up."""
+        """Queue a call. `leaving` returns when the client has gone. A slow reader delays no one."""
         if self.is_closed:
             raise interrupted()
         if len(self._calls) >= MAX_REQUESTS:

@@ -17,7 +17,7 @@ class _Offered(NamedTuple):
 
 
 class FlatTools:
-    """A tool that OpenAI would run itself, such as its web search, is passed over."""
+    """A call's tools, as functions. Those that OpenAI would run itself are passed over."""
 
     def __init__(self, tools: list[Json]) -> None:
         self._offered = list(_flattened(tools))

@@ -31,7 +31,7 @@ class Served:
 
 @dataclass(frozen=True)
 class ServedModels:
-    """Any thread may use it. Looking on the disk takes a moment."""
+    """Lists and finds models, for any thread. Looking on the disk takes a moment."""
 
     host: ModelHost
     default: Callable[[], ModelOptions | None] = lambda: None  # for a call that names no model

@@ -25,7 +25,7 @@ ADDRESS_KEYS = "url", "serverUrl", "httpUrl"  # apps differ
 
 
 class ServerConfig(BaseModel):
-    """Other apps' keys are passed over. So their lists of approved tools approve nothing here."""
+    """One server's entry. Other apps' keys, such as their lists of approved tools, are ignored."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
@@ -41,7 +41,7 @@ class ServerConfig(BaseModel):
 
     @property
     def identity(self) -> str:
-        """It changes when the name comes to mean another program, which ends its approvals."""
+        """A hash of what the name stands for. When that changes, the server's approvals end."""
         parts = [self.name, self.command, self.args, self.cwd, self.url, *sorted(self.env.items())]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 

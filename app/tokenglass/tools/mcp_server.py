@@ -34,7 +34,7 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())  # its faults are tol
 
 
 class McpServer(ToolSource):
-    """Only the toolbox's loop calls it. Other threads may read its state."""
+    """A connection to a server. Only the toolbox's loop calls it; others may read its state."""
 
     def __init__(self, config: ServerConfig, changed: Callable[[], object]) -> None:
         self.config = config
@@ -106,7 +106,7 @@ class McpServer(ToolSource):
         return True
 
     async def _live(self) -> None:
-        """The SDK needs one task to enter and leave its contexts."""
+        """Connect, and stay until cancelled. The SDK's contexts must begin and end in one task."""
         problem, process, was_ready = "ended", ServerProcess(), False
         try:
             async with asyncio.timeout(START_S) as limit, AsyncExitStack() as stack:
@@ -162,7 +162,7 @@ class McpServer(ToolSource):
         )
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's error doesn't tell it."""
+        """Note whether the server wants a key, which the SDK's error doesn't tell."""
         self._lacks_key = response.status_code in (401, 403)
 
     async def _subscribe(self, client: Client) -> None:

@@ -148,7 +148,7 @@ class RemoteBackend:
     def _ask(
         self, request: Request, reader: ChunkReader, cancel: CancelFlag
     ) -> Generator[Event, None, bool]:
-        """Returns False if it is worth asking again."""
+        """Ask once. Return False if the server objected to an option that is now left out."""
 
         def patience_s() -> float:
             # Many servers send nothing of a call until it is whole.

@@ -63,7 +63,7 @@ class ChunkReader:
         self._take_figures(chunk.get("usage") or {}, chunk.get("timings") or {})
 
     def flush(self) -> Iterator[Token]:
-        """A call that was cut off can't be run, so it is given as text."""
+        """Yield what was held back. A call that was cut off can't be run, so it comes as text."""
         held_back = self._splitter.flush()
         calls = tuple(replace(call, arguments=call.arguments or "{}") for call in self._calls)
         if calls and self.reason != "stop":
@@ -89,7 +89,7 @@ class ChunkReader:
         self._calls[place] = ToolCall(call.id, call.name or name, call.arguments + arguments)
 
     def _count(self, tokens: int) -> float:
-        """Returns the time that each took."""
+        """Count tokens that have just arrived, and return the time that each took."""
         now = perf_counter()
         stats = self.stats
         self._first_tokens = self._first_tokens or tokens

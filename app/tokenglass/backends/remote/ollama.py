@@ -25,7 +25,7 @@ class Fit(NamedTuple):
 
 
 class Ollama:
-    """Its own routes, which lie beside /v1. A proxy or an old version may lack any of them."""
+    """Calls Ollama's own routes, beside /v1. A proxy or an old version may lack any of them."""
 
     def __init__(self, endpoint: str, key: Callable[[], str], model: str) -> None:
         self._connection = Connection(endpoint.removesuffix("/v1"), key)
@@ -33,7 +33,7 @@ class Ollama:
         self.is_in_cloud = model.endswith((":cloud", "-cloud"))
 
     def is_there(self, entry: dict[str, Any], cancel: CancelFlag) -> bool:
-        """`entry` is the model's, in /v1/models. Its owner is "library" only for Ollama's own."""
+        """Tell whether the server is Ollama. `entry` is the model's, in /v1/models."""
         if ":" not in self._model:  # Ollama's names all have a tag
             return False
         version = self._call("api/version", None, cancel).get("version")
