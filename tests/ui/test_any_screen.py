@@ -6,6 +6,7 @@ from PySide6.QtWidgets import (
     QAbstractButton,
     QApplication,
     QDialog,
+    QListView,
     QScrollArea,
     QScrollBar,
     QWidget,
@@ -14,6 +15,7 @@ from PySide6.QtWidgets import (
 from tests.support.chats import made_up_chats, opened
 from tokenglass.core.messages import Document
 from tokenglass.ui.widgets.controls import Page
+from tokenglass.ui.widgets.files import FileDialog
 
 
 def assert_sound(root):
@@ -120,3 +122,20 @@ def test_a_long_paste_is_folded_until_it_is_wanted(launch, tiny_folder):
     assert view.body.toPlainText().endswith("line 7…") and "30 lines" in view.more.text()
     app.window.transcript.highlight(["line 29"])
     assert view.body.toPlainText() == text and len(view.body.extraSelections()) == 1
+
+
+def test_the_side_list_of_qts_file_dialog_shows_its_names(launch):
+    dialog = FileDialog(launch().window, "Attach files", FileDialog.FileMode.ExistingFiles)
+    dialog.show()
+    places = dialog.findChild(QListView, "sidebar")
+    needed = places.fontMetrics().horizontalAdvance("Computer") + 40  # its icon and margins
+    assert places.viewport().width() >= needed
+    dialog.reject()
+
+
+def test_the_wide_view_of_beams_fits_the_screen(launch):
+    window = launch().window
+    window.inspector.beams.enlarge.click()
+    (dialog,) = filter(QWidget.isVisible, window.findChildren(QDialog))
+    assert dialog.width() <= window.screen().availableSize().width()
+    dialog.reject()

@@ -38,7 +38,10 @@ def test_an_added_server_is_off_until_a_chat_chooses_it(launch, tiny_folder, mon
     app.click(page.add)
     dialog = QApplication.activeModalWidget()
     app.click(dialog.confirm)
-    assert "Give a command" in dialog.problem.text()
+    assert dialog.problem.text() == "Give a command, an address or JSON."
+    dialog.pasted.setPlainText("run 'this")
+    app.click(dialog.confirm)
+    assert "quotes" in dialog.problem.text()
     dialog.pasted.setPlainText(shlex.join([sys.executable, "-P", SERVER]))
     dialog.name.setText("kitchen")
     app.click(dialog.confirm)

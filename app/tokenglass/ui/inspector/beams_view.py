@@ -11,6 +11,7 @@ from tokenglass.ui.inspector.beam_tree import BeamTree
 from tokenglass.ui.inspector.view import InspectionView
 from tokenglass.ui.state.inspection import Inspection
 from tokenglass.ui.widgets.controls import Button, Label, ScrollPane, say
+from tokenglass.ui.widgets.dialogs import resize_within_screen
 from tokenglass.ui.widgets.layouts import column, row
 
 LEAD_IN, EXCERPT = 14, 110  # characters
@@ -105,7 +106,7 @@ class BeamsView(InspectionView):
     def _open_large(self) -> None:
         dialog = QDialog(self.window())
         dialog.setWindowTitle("Beams")
-        dialog.resize(1000, 560)
+        resize_within_screen(dialog, 1000, 560)
         view = BeamsView(self.inspection, large=True)
         close = Button("Close", look="primary")
         close.clicked.connect(dialog.accept)

@@ -57,11 +57,12 @@ class ServerDialog(FormDialog):
         say(self.note, DOWNLOADS if command else "")
 
     def _add(self) -> None:
+        if not (pasted := self.pasted.toPlainText().strip()):
+            self.show_problem("Give a command, an address or JSON.")
+            return
         name, key_name, key = (each.text().strip() for each in (self.name, self.key_name, self.key))
         try:
-            text = with_added(
-                self._state.servers_text, self.pasted.toPlainText(), name, key_name, key
-            )
+            text = with_added(self._state.servers_text, pasted, name, key_name, key)
             self._state.save_servers(text, key)
         except TokenglassError as error:
             self.show_problem(str(error))

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QToolButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QListView, QToolButton, QWidget
 
 from tokenglass.ui.widgets.dialogs import resize_within_screen
 from tokenglass.ui.widgets.theme import icon
 
 Mode = QFileDialog.FileMode
+PLACES_WIDTH = 150  # of the side list in Qt's own dialog
 # Where the system has no dialog of its own, Qt's is used, whose dark arrows a dark theme hides.
 SYMBOLS = {
     "backButton": "arrow-left",
@@ -30,6 +31,8 @@ class FileDialog(QFileDialog):
         for name, symbol in SYMBOLS.items():
             if button := self.findChild(QToolButton, name):
                 button.setIcon(icon(symbol, "text"))
+        if places := self.findChild(QListView, "sidebar"):
+            places.setMinimumWidth(PLACES_WIDTH)
 
     def chosen(self) -> list[Path]:
         """Show it, and wait. Nothing is chosen if the user cancels."""
