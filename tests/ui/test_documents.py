@@ -44,7 +44,7 @@ def test_ask_hover_click_reopen_export_and_delete(reading, launch, capsys, tmp_p
     app = reading
     window = app.window
     assert "will be searched" in window.composer.files.rows[0].cost.text()
-    app.wait(lambda: not app.state.indexing.is_running)
+    app.wait(lambda: not app.state.indexing._running)
     reply = app.ask(QUESTION)
     app.wait(lambda: reply.generation.sources)
     assert f"From {FILE_NAME}, page 6" in app.view.sources.found.text()

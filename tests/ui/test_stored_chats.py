@@ -29,8 +29,12 @@ def chats(home, monkeypatch):
     return chats
 
 
+def is_idle(upkeep):
+    return not (upkeep._running or upkeep._due)
+
+
 def settle(app):
-    app.wait(lambda: app.state.upkeep.is_idle)
+    app.wait(lambda: is_idle(app.state.upkeep))
 
 
 def test_a_deleted_chat_waits_in_the_bin_and_is_then_erased_everywhere(launch, chats, home):
@@ -120,7 +124,7 @@ def test_a_removed_file_and_a_deleted_assistant_leave_no_text(launch, chats, hom
         back_up(store, Event())
     assert b"zanzib" in list_backups(home)[0].file.read_bytes()
     state.draft.remove(files[:1])
-    app.wait(lambda: state.upkeep.is_idle and not files_holding(home, "zanzib"))
+    app.wait(lambda: is_idle(state.upkeep) and not files_holding(home, "zanzib"))
     state.assistants.delete(state.assistants.all[0])
     settle(app)
     app.close()

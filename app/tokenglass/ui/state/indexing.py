@@ -16,8 +16,8 @@ from tokenglass.ui.state.model import ModelState
 from tokenglass.ui.state.notices import Notices
 from tokenglass.ui.state.tasks import Tasks
 
-CHARACTERS_PER_TOKEN = 4  # shorter documents fit, or are quick to index when a question comes
-SHORT = 2000  # tokens
+CHARACTERS_PER_TOKEN = 4
+SHORT = 2000  # tokens; shorter documents fit, or are quick to index when a question comes
 
 
 class Indexing(QObject):
@@ -45,12 +45,8 @@ class Indexing(QObject):
         chats.chat_changed.connect(self.follow)
         model.loaded.connect(self.follow)
 
-    @property
-    def is_running(self) -> bool:
-        return self._running is not None
-
     def cancel(self) -> None:
-        """What is done is kept. The rest is taken up when the chat is opened again."""
+        """Stop indexing. What is done is kept; the rest is done when the chat is next opened."""
         if self._running:
             self._running.set()
         self._running = None

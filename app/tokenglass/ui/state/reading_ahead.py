@@ -20,7 +20,7 @@ LOOK_EVERY_MS = 400
 
 
 class ReadingAhead(QObject):
-    """It uses only a local model that is loaded already, and never reports a fault: Send will."""
+    """Prefills the draft, if a local model is loaded. It leaves faults for Send to report."""
 
     changed = Signal()
 
@@ -51,10 +51,6 @@ class ReadingAhead(QObject):
         self._next_look.timeout.connect(self._start)
         for signal in (draft.changed, draft.typed, decoding.adjusted):
             signal.connect(self._follow)
-
-    @property
-    def is_running(self) -> bool:
-        return self._turn is not None
 
     def stop(self) -> None:
         self._next_look.stop()

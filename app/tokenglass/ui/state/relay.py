@@ -16,7 +16,7 @@ News = TypeVar("News")
 class Relay(QObject):
     _woken = Signal(bool)  # with whether the call may wait
 
-    def __init__(self, parent: QObject | None = None) -> None:
+    def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._is_closed = False
         self._calls: deque[tuple[bool, Callable[[], object]]] = deque()

@@ -1,6 +1,5 @@
 """Has the model write new chats' titles, as idle work."""
 
-import logging
 from functools import partial
 
 from PySide6.QtCore import QObject
@@ -11,8 +10,6 @@ from tokenglass.store.preferences import Preferences
 from tokenglass.ui.state.chats import Chats
 from tokenglass.ui.state.replies import Replies
 from tokenglass.ui.state.worker import Worker
-
-log = logging.getLogger(__name__)
 
 
 class Titles(QObject):

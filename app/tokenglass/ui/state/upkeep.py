@@ -72,10 +72,6 @@ class Upkeep(QObject):
         self._timer.start()
 
     @property
-    def is_idle(self) -> bool:
-        return not (self._running or self._due)
-
-    @property
     def trace_limit_gib(self) -> float:
         return self._preferences.trace_limit_gib
 
