@@ -17,7 +17,7 @@ from tokenglass.ui.state.assistants import Assistants
 from tokenglass.ui.state.attaching import Outcome
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.library import Library
-from tokenglass.ui.state.tools import ToolsState
+from tokenglass.ui.state.tools import ANY_FILES, ToolsState
 from tokenglass.ui.widgets.controls import Button, Label, say
 from tokenglass.ui.widgets.dialogs import FormDialog
 from tokenglass.ui.widgets.files import choose_files, choose_folder
@@ -59,7 +59,7 @@ class AssistantDialog(FormDialog):
         self._is_closed = False
         add_files = Button("Link files…", "paperclip", "quiet")
         add_folder = Button("Link a folder…", "folder-plus", "quiet")
-        self.tools = ToolChooser(tools, setup, has_files=True)
+        self.tools = ToolChooser(tools, setup, ANY_FILES)
         self.lay_out(
             self.name,
             self.system_prompt,

@@ -14,7 +14,7 @@ from tokenglass.ui.state.draft import Draft
 from tokenglass.ui.state.viewer import Viewer
 from tokenglass.ui.widgets.controls import Button, ElidedButton, ElidedLabel
 from tokenglass.ui.widgets.files import choose_files, choose_folder
-from tokenglass.ui.widgets.layouts import column, framed, row
+from tokenglass.ui.widgets.layouts import column, discard, framed, row
 from tokenglass.ui.widgets.reports import ReportDialog
 
 CHARACTERS_PER_TOKEN = 4  # until a model can count
@@ -77,9 +77,7 @@ class AttachmentList(QWidget):
 
     def show_attachments(self, attachments: Sequence[Attachment]) -> None:
         self.attachments = list(attachments)
-        for old in self._rows:
-            old.hide()
-            old.deleteLater()
+        discard(*self._rows)
         self._rows = []
         self.remove_buttons = []
         self._add_rows(attachments)
@@ -142,9 +140,7 @@ class DraftFiles(QWidget):
         self.setVisible(bool(groups))
         if groups == [each.group for each in self.rows]:
             return
-        for old in self.rows:
-            old.hide()
-            old.deleteLater()
+        discard(*self.rows)
         self.rows = [DraftFile(group, self._viewer) for group in groups]
         for each in self.rows:
             each.remove.clicked.connect(partial(self._remove, each.group))

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QLineEdit, QMenu, QPlainTextEdit, QWidget
 from tokenglass.chat.presets import Preset, apply_preset, preset_name
 from tokenglass.core.settings import EFFORTS, NO_BEAMS
 from tokenglass.store.preferences import as_preset
-from tokenglass.ui.chat.scales import SCALES
+from tokenglass.ui.chat.scales import SAMPLING_ONLY, SCALES
 from tokenglass.ui.chat.schema_dialog import SchemaDialog
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.widgets.controls import (
@@ -27,7 +27,6 @@ from tokenglass.ui.widgets.layouts import ANY_HEIGHT, column, framed, row
 from tokenglass.ui.widgets.menus import add_choice, add_saving
 from tokenglass.ui.widgets.slider import SettingSlider
 
-SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
 BEAMS_ONLY = ("beams", "length_penalty")
 FOLDED = ("frequency_penalty", "presence_penalty", "thinking_budget")
 USUAL_BEAMS = 4
@@ -83,7 +82,7 @@ class DecodingPanel(QWidget):
                 Label("Reasoning effort"),
                 segments(*self.efforts.values()),
                 Label("Only some models take one.", "hint"),
-                row(self.loop_guard, Label("Stop a reply that repeats itself", "plain"), None),
+                self.loop_guard.with_label(),
                 row(self.schema, None),
                 spacing=5,
             )

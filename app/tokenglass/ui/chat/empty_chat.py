@@ -18,7 +18,7 @@ PROMPT_SHOWN = 200  # characters
 
 
 class EmptyChat(ScrollPane):
-    """It scrolls, since the tallest page sets the least height of them all."""
+    """A scrolling page, since the tallest page sets the least height of them all."""
 
     def __init__(self, conversation: Conversation, assistants: Assistants) -> None:
         self._conversation = conversation

@@ -9,7 +9,7 @@ from tokenglass.store.records import ChatMessage
 from tokenglass.ui.chat.message_editor import MessageEditor
 from tokenglass.ui.state.conversation import Conversation
 from tokenglass.ui.widgets.controls import Button, CopyButton, Label
-from tokenglass.ui.widgets.layouts import Part, column, framed, row
+from tokenglass.ui.widgets.layouts import Part, column, discard, framed, row
 from tokenglass.ui.widgets.menus import pop_up
 from tokenglass.ui.widgets.text_view import TextView
 
@@ -85,7 +85,6 @@ class MessageView(QWidget):
 
     def _end_editing(self) -> None:
         if self.editor:
-            self.editor.hide()
-            self.editor.deleteLater()
+            discard(self.editor)
         self.editor = None
         self._shown.show()

@@ -153,8 +153,7 @@ class ReplyView(MessageView):
         conversation = self._conversation
         if self.sources:
             self.sources.refresh()
-        self.error.setText(generation.error)
-        self.error.setVisible(bool(generation.error))
+        say(self.error, generation.error)
         # A round of calls is a step on the way to an answer, which has the buttons.
         is_step = message.tool_calls and (
             conversation.pending or message.id != conversation.chat.leaf_id

@@ -5,6 +5,7 @@ from typing import Any
 from tokenglass.core.settings import NO_LIMIT
 from tokenglass.ui.widgets.slider import Scale
 
+SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
 LIMIT: dict[str, Any] = {"low": 0, "high": 4096, "step": 16, "most": 999_999}
 LIMIT |= {"zero_is_off": True, "off_value": NO_LIMIT}
 SCALES = {

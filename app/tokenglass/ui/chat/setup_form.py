@@ -1,4 +1,4 @@
-"""Chooses a model and sampling settings, for an assistant or for one reply."""
+"""Chooses a model and sampling settings, for a project or for one reply."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 from tokenglass.chat.presets import Preset, apply_preset, preset_name
 from tokenglass.core.endpoints import host_of
 from tokenglass.core.settings import Decoding, ModelRef
-from tokenglass.ui.chat.scales import SCALES
+from tokenglass.ui.chat.scales import SAMPLING_ONLY, SCALES
 from tokenglass.ui.widgets.controls import Choice, form
 from tokenglass.ui.widgets.layouts import column
 from tokenglass.ui.widgets.slider import SettingSlider
 
-SETTINGS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_tokens")
+SETTINGS = (*SAMPLING_ONLY, "repetition_penalty", "max_tokens")
 CUSTOM = "Custom"
 
 
@@ -58,7 +58,7 @@ class SetupForm(QWidget):
 
     def _set(self, name: str, value: Any) -> None:
         self.decoding = replace(self.decoding, **{name: value})
-        if name in ("temperature", "top_k", "top_p", "min_p"):  # or it would change nothing
+        if name in SAMPLING_ONLY:  # or it would change nothing
             self.decoding = replace(self.decoding, greedy=False, beams=1)
         self._show()
 

@@ -70,8 +70,7 @@ class Strip(QFrame):
         self.sparkline = Sparkline("Speed over time")
         self.time_bar = StackedBar("Time in prefill and decode")
         self.kv_bar = StackedBar("KV cache against the context limit")
-        self.first_token, self.phase, self.prefill, self.decode = _small_labels(4)
-        (self.share,) = _small_labels(1)
+        self.first_token, self.phase, self.prefill, self.decode, self.share = _small_labels(5)
         self.kv_fill, self.reused, self.prefilled, self.decoded = _small_labels(4)
 
         speed = column(

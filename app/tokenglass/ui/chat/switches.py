@@ -3,7 +3,6 @@
 from PySide6.QtWidgets import QWidget
 
 from tokenglass.core.units import count_of
-from tokenglass.tools.project_files import ProjectFiles
 from tokenglass.ui.chat.tool_chooser import ToolsDialog
 from tokenglass.ui.state.decoding import DecodingState
 from tokenglass.ui.state.draft import Draft
@@ -29,13 +28,8 @@ class Switches(QWidget):
         self.read_all.clicked.connect(draft.set_read_all)
         self.tools.clicked.connect(self.choose_tools)
         self.json.clicked.connect(lambda: decoding.set_schema(decoding.schema_text, is_used=False))
-        for signal in (
-            tools.changed,
-            decoding.setup_changed,
-            decoding.chat_changed,
-            draft.changed,
-        ):
-            signal.connect(self._refresh)
+        for signal in (tools.changed, decoding.setup_changed, draft.changed):
+            signal.connect(self._refresh)  # the draft also changes whenever the chat does
         self._refresh()
 
     def choose_tools(self) -> None:
@@ -43,8 +37,7 @@ class Switches(QWidget):
         ToolsDialog(self._tools, self._decoding, self.window()).open()
 
     def _refresh(self) -> None:
-        files = ProjectFiles((), tuple) if self._tools.shown_chat_has_files else None
-        count = len(self._tools.entries(self._decoding.setup, files))
+        count = len(self._tools.entries(self._decoding.setup, self._tools.shown_chat_files))
         self.tools.setChecked(bool(count))
         self.tools.setText(count_of(count, "tool") if count else "Tools")
         self.json.setVisible(self._decoding.uses_schema)

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QWidget
 from tokenglass.core.messages import Picture
 from tokenglass.ui.state.picture_costs import PictureCosts
 from tokenglass.ui.widgets.controls import Button, Label, say
-from tokenglass.ui.widgets.layouts import column, row
+from tokenglass.ui.widgets.layouts import column, discard, row
 
 SMALL = QSize(92, 64)
 LARGE = QSize(184, 128)
@@ -82,9 +82,7 @@ class Thumbnails(QWidget):
         self.setVisible(bool(pictures))
         if list(pictures) == [each.picture for each in self.shown]:
             return
-        for old in self.shown:
-            old.hide()
-            old.deleteLater()
+        discard(*self.shown)
         is_small = self._remove or len(pictures) > 2
         self.shown = [Thumbnail(picture, SMALL if is_small else LARGE) for picture in pictures]
         for number, each in enumerate(self.shown):

@@ -17,7 +17,7 @@ from tokenglass.ui.state.viewer import Viewer
 from tokenglass.ui.widgets.controls import Button, ElidedLabel, FoldButton, Label, restyle_as, say
 from tokenglass.ui.widgets.layouts import column, framed, row
 from tokenglass.ui.widgets.text_view import TextView
-from tokenglass.ui.widgets.theme import colour
+from tokenglass.ui.widgets.theme import tinted
 
 OUTCOMES = {"done": "Done", "failed": "Failed", "refused": "Refused"}
 LONGEST_NAME = 40
@@ -29,9 +29,8 @@ class _Difference(QSyntaxHighlighter):
 
     def highlightBlock(self, text: str) -> None:
         if role := {"+": "decode", "-": "danger"}.get(text[:1]):
-            tint, look = colour(role), QTextCharFormat()
-            tint.setAlpha(50)
-            look.setBackground(tint)
+            look = QTextCharFormat()
+            look.setBackground(tinted(role, 50))
             self.setFormat(0, self.currentBlock().length(), look)
 
 

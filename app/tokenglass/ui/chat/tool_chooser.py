@@ -22,7 +22,7 @@ STATES = {"off": "Off", "starting": "Starting…", "failed": "Failed"}
 
 
 class ToolChooser(QWidget):
-    def __init__(self, tools: ToolsState, setup: Setup, has_files: bool) -> None:
+    def __init__(self, tools: ToolsState, setup: Setup, files: ProjectFiles | None) -> None:
         super().__init__()
         self._setup = setup
         self.sources: dict[str, Switch] = {}  # by name
@@ -30,7 +30,7 @@ class ToolChooser(QWidget):
         self._entries: list[Entry] = []
         self.total = Label(look="small")
         lines = column(spacing=6)
-        for source in tools.sources(ProjectFiles((), tuple) if has_files else None):
+        for source in tools.sources(files):
             lines.addWidget(self._source_rows(source))
         lines.addWidget(self.total)
         self.setLayout(lines)
@@ -89,7 +89,7 @@ class ToolsDialog(FormDialog):
         super().__init__(
             "Tools for this chat", ABOUT + UNTRAINED * bool(is_untrained), "Save", parent
         )
-        self.chooser = ToolChooser(tools, decoding.setup, tools.shown_chat_has_files)
+        self.chooser = ToolChooser(tools, decoding.setup, tools.shown_chat_files)
         self.lay_out(self.chooser, size=(500, 420))
         self.confirm.clicked.connect(self.accept)
         self.accepted.connect(lambda: decoding.choose_tools(self.chooser.choice))

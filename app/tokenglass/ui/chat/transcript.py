@@ -17,7 +17,7 @@ from tokenglass.ui.state.picture_costs import PictureCosts
 from tokenglass.ui.state.sources import Sources
 from tokenglass.ui.state.viewer import Viewer
 from tokenglass.ui.widgets.controls import Button, Label, ScrollPane
-from tokenglass.ui.widgets.layouts import centred, column, framed
+from tokenglass.ui.widgets.layouts import centred, column, discard, framed
 
 AT_FIRST, AT_A_TIME, MOST_BUILT = 4, 1, 40  # messages
 BUILD_AHEAD = 700  # pixels
@@ -164,8 +164,7 @@ class Transcript(ScrollPane):
         for message_id in [k for k, view in self.views.items() if view.message is not shown.get(k)]:
             view = self.views.pop(message_id)
             self._messages.removeWidget(view)
-            view.hide()
-            view.deleteLater()
+            discard(view)
         for index, message in enumerate(shown.values()):
             if message.id not in self.views:
                 view = self.views[message.id] = self._view_of(message)

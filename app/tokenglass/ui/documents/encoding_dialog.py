@@ -3,11 +3,9 @@
 from PySide6.QtWidgets import QApplication, QLineEdit, QListWidget, QWidget
 
 from tokenglass.ui.state.encodings import EncodingQuestion, Encodings
-from tokenglass.ui.widgets.controls import Button, ElidedLabel, Label, Switch
+from tokenglass.ui.widgets.controls import Button, ElidedLabel, Switch
 from tokenglass.ui.widgets.dialogs import FormDialog
-from tokenglass.ui.widgets.layouts import row
 
-FOR_ALL = "Do the same for the other files in doubt"
 ROW_HEIGHT = 34
 
 
@@ -36,14 +34,14 @@ class EncodingDialog(FormDialog):
         self.other = QLineEdit(placeholderText="Another encoding, such as cp850", maxLength=40)
         self.other.setAccessibleName("Another encoding")
         self.preview = ElidedLabel(look="plain")
-        self.for_all = Switch(FOR_ALL)
+        self.for_all = Switch("Do the same for the other files in doubt")
         self.skip = Button("Skip this file")
         self.buttons.insertWidget(0, self.skip)
         self.lay_out(
             self.lines,
             self.other,
             self.preview,
-            row(self.for_all, Label(FOR_ALL, "plain"), None),
+            self.for_all.with_label(),
             size=(620, 290 + ROW_HEIGHT * self.lines.count()),
         )
         self.lines.setFocus()

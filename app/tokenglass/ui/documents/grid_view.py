@@ -7,8 +7,9 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtWidgets import QTableView
 
 from tokenglass.ui.documents.grid_rows import GridRows
-from tokenglass.ui.documents.text_page import MARKED, tinted
+from tokenglass.ui.documents.text_page import MARKED
 from tokenglass.ui.widgets.controls import plain_tooltip
+from tokenglass.ui.widgets.theme import tinted
 
 Role = Qt.ItemDataRole
 Index = QModelIndex | QPersistentModelIndex
@@ -36,7 +37,7 @@ class GridModel(QAbstractTableModel):
 
     def data(self, index: Index, role: int = Role.DisplayRole) -> object:
         if role == Role.BackgroundRole:
-            return tinted(MARKED) if index.row() in self.marked else None
+            return tinted(*MARKED) if index.row() in self.marked else None
         if role not in (Role.DisplayRole, Role.ToolTipRole, Role.TextAlignmentRole):
             return None
         cell = self.cell(index.row(), index.column())

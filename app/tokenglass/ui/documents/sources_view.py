@@ -128,8 +128,7 @@ class SourcesView(QWidget):
         self.search.setVisible(can_search and not (progress or obstacle))
         self.status.setText(f"{progress.step}… {progress.amount}" if progress else "")
         remarks = self._given.caveat, self._sources.problems.get(reply.id, ""), warning(sentences)
-        self.remarks.setText(" ".join(filter(None, [*remarks, obstacle if is_done else ""])))
-        self.remarks.setVisible(bool(self.remarks.text()))
+        say(self.remarks, " ".join(filter(None, [*remarks, obstacle if is_done else ""])))
         _fill(self._lists[0], self.found_rows, self.found.isChecked(), self._found_rows)
         _fill(self._lists[1], self.given_rows, self.given.isChecked(), self._given_rows)
 

@@ -3,22 +3,16 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import QRectF, Qt, QTimer
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent, QTextCursor
+from PySide6.QtGui import QPainter, QPaintEvent, QResizeEvent, QTextCursor
 from PySide6.QtWidgets import QPlainTextEdit, QTextEdit, QWidget
 
 from tokenglass.ui.documents.positions import qt_position
 from tokenglass.ui.widgets.controls import restyle_as
-from tokenglass.ui.widgets.theme import colour
+from tokenglass.ui.widgets.theme import colour, tinted
 
 Tint = tuple[str, int]  # a colour, and its opacity
 MARKED, GIVEN = ("prefill", 110), ("accent", 34)
 GAP = 8  # between a line's number and its text
-
-
-def tinted(tint: Tint) -> QColor:
-    background = colour(tint[0])
-    background.setAlpha(tint[1])
-    return background
 
 
 class TextPage(QPlainTextEdit):
@@ -82,7 +76,7 @@ class TextPage(QPlainTextEdit):
         cursor.setPosition(min(qt_position(text, end), last), QTextCursor.MoveMode.KeepAnchor)
         selection = QTextEdit.ExtraSelection()
         selection.cursor = cursor
-        selection.format.setBackground(tinted(tint))
+        selection.format.setBackground(tinted(*tint))
         return selection
 
 

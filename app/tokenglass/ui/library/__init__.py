@@ -1,1 +1,1 @@
-"""Finds, downloads and opens models."""
+"""The pages and dialogs for models, servers and projects."""

@@ -1,4 +1,4 @@
-"""The lists of the Models and Assistants pages."""
+"""The lists of the Models, Projects and Bin pages."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFrame, QProgressBar, QWidget
 
 from tokenglass.ui.widgets.controls import Button, ElidedLabel, Label, set_plain_tooltip
-from tokenglass.ui.widgets.layouts import column, row, stack_if
+from tokenglass.ui.widgets.layouts import column, discard, row, stack_if
 
 ROOM_FOR_BUTTONS = 560  # beside the text
 
@@ -56,9 +56,7 @@ class CardList(QWidget):
         self.setLayout(self._list)
 
     def show_cards(self, cards: dict[str, Card]) -> None:
-        for old in self.cards.values():
-            old.hide()
-            old.deleteLater()
+        discard(*self.cards.values())
         self.cards = cards
         for card in cards.values():
             self._list.addWidget(card)

@@ -17,7 +17,7 @@ from tokenglass.models.recommendation import forecast
 from tokenglass.ui.library.cards import Card, CardList
 from tokenglass.ui.library.servers import ServerList
 from tokenglass.ui.state.library import Library
-from tokenglass.ui.widgets.controls import Button, Label, Page, confirm
+from tokenglass.ui.widgets.controls import Button, Label, Page, confirm, say
 from tokenglass.ui.widgets.layouts import row
 
 
@@ -188,7 +188,6 @@ class ModelsPage(Page):
             )
 
     def _show_found(self, found: list[tuple[str, int]], remark: str) -> None:
-        self.remark.setText(remark)
-        self.remark.setVisible(bool(remark))
+        say(self.remark, remark)
         abouts = {name: f"{count:,} downloads" for name, count in found if HUB_NAME.fullmatch(name)}
         self.found.show_cards(self._hub_cards(abouts))

@@ -11,19 +11,18 @@ from PySide6.QtSvg import QSvgRenderer
 
 from tokenglass.core.worker_process import NoAnswer
 from tokenglass.markdown.units import Run, Unit
-from tokenglass.ui.markdown.typesetting import INK, typeset
+from tokenglass.ui.markdown.typesetting import INK, MOST_TOO_SLOW, typeset
 from tokenglass.ui.widgets.theme import colour, zoomed
 
 LARGEST = 4000  # pixels
 AXIS = 0.16  # of the font's size: how far above the baseline Qt puts a picture's middle
-MOST_TOO_SLOW = 3  # in one message. The text waits for each, so after these no more are tried.
 TYPESETTING = ThreadPoolExecutor(1, "formulas")
 
 Key = tuple[str, bool, int]  # the LaTeX, whether it is displayed, and its size
 
 
 class Formulas:
-    """One that can't be drawn has no picture, and is shown as it was written."""
+    """Holds a message's formulas as pictures. One that can't be drawn is shown as written."""
 
     def __init__(self) -> None:
         self._pictures: dict[Key, QImage | None] = {}

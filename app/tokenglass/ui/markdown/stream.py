@@ -8,6 +8,7 @@ from tokenglass.markdown.units import SPLIT, Line, Row, Run, Unit, is_code
 from tokenglass.ui.markdown.numbering import Numbering
 from tokenglass.ui.markdown.parser import Parsed, Restart, parse
 
+SLICE = 1000  # characters to append at a time
 SETTLE_BEYOND = 300  # characters in the open tail
 LONGEST_TAIL = 5000  # beyond this it is settled even if that costs some formatting
 OPEN_LINES = 3  # the next line can still make a heading or a table of the one before

@@ -11,6 +11,7 @@ from tokenglass.core.worker_process import Worker
 LONGEST = 2000  # characters
 DEEPEST = 10  # braces within braces
 MOST_SECONDS = 1.5
+MOST_TOO_SLOW = 3  # in one message. The text waits for each, so after these no more are tried.
 LARGEST_SVG = 500_000  # characters; Qt takes about 0.1 s to draw as much
 INK = "#010203"  # stands for the colour of the text
 ASCENT = 0.85  # of text that the math font lacks, as a share of its size

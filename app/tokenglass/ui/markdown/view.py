@@ -14,10 +14,11 @@ from tokenglass.markdown.dialect import is_safe_link
 from tokenglass.markdown.units import Line, is_code
 from tokenglass.ui.markdown.code_buttons import CodeButtons
 from tokenglass.ui.markdown.copying import selection_as_mime
-from tokenglass.ui.markdown.stream import BoundedStream, MarkdownStream, PlainStream, Stream
+from tokenglass.ui.markdown.stream import SLICE, BoundedStream, MarkdownStream, PlainStream, Stream
 from tokenglass.ui.markdown.styles import CARD_PADDING, QUOTE_INDENT, is_right_to_left, left_edge
 from tokenglass.ui.markdown.writer import Decoration, DocumentWriter
 from tokenglass.ui.widgets.controls import Button, set_plain_tooltip
+from tokenglass.ui.widgets.layouts import discard
 from tokenglass.ui.widgets.text_view import TextView
 from tokenglass.ui.widgets.theme import colour
 
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 TURN_S = 0.02  # of work, before the rest of the window has its turn
 CODE_WAIT_S = 0.005  # for a slice with code. One that takes longer is picked up in a later turn.
-SLICE = 1000  # characters parsed at a time
 LONG_PARTS = 1500  # in a document that is too long to lay out again in one turn
 MOST_COPY_BUTTONS = 100
 MOST_WIDE_TABLES = 20
@@ -249,8 +249,7 @@ class MarkdownView(TextView):
         cards = self._writer.cards[:MOST_COPY_BUTTONS]
         buttons = self.code_buttons
         while len(buttons) > len(cards):
-            buttons[-1].hide()
-            buttons.pop().deleteLater()
+            discard(buttons.pop())
         while len(buttons) < len(cards):
             code, language = (partial(read, len(buttons)) for read in (self._code, self._language))
             buttons.append(CodeButtons(code, language))

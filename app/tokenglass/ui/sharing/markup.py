@@ -8,14 +8,13 @@ from xml.etree import ElementTree
 from tokenglass.core.assets import asset_json
 from tokenglass.core.worker_process import NoAnswer
 from tokenglass.markdown.units import Line, Row, Run, Runs, Unit
-from tokenglass.ui.markdown.typesetting import INK, typeset
+from tokenglass.ui.markdown.typesetting import INK, MOST_TOO_SLOW, typeset
 
 COLOURS: dict[str, str] = asset_json("theme.json")["light"]
 TAGS = ("strong", "em", "s", "code")
 INDENT = 24
 FORMULA_SIZE = 16
 SHARPNESS = 4  # Qt prints a formula from a picture of the size that its SVG states
-MOST_TOO_SLOW = 3
 
 
 class Markup:

@@ -8,10 +8,9 @@ from tokenglass.core.messages import only_documents
 from tokenglass.core.units import count_of
 from tokenglass.store.exporting import SPEAKERS, cited
 from tokenglass.store.records import Chat, ChatMessage
-from tokenglass.ui.markdown.stream import BoundedStream, MarkdownStream
+from tokenglass.ui.markdown.stream import SLICE, BoundedStream, MarkdownStream
 from tokenglass.ui.sharing.markup import COLOURS, Markup
 
-SLICE = 1000  # characters parsed at a time
 PICTURE_SIZE = 420
 MOST_NAMED = 5  # of a message's files
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

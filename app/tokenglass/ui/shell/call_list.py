@@ -10,7 +10,7 @@ from tokenglass.core.events import PromptChanged, Stats
 from tokenglass.core.units import count_of, format_rate, format_seconds
 from tokenglass.server.calls import CallLog, CallRecord
 from tokenglass.ui.widgets.controls import Button, ElidedLabel, Label, say, set_plain_tooltip
-from tokenglass.ui.widgets.layouts import column, row
+from tokenglass.ui.widgets.layouts import column, discard, row
 
 LOOK_EVERY_MS = 500
 MOST_SHOWN = 30
@@ -75,8 +75,7 @@ class CallList(QWidget):
     def _refresh(self) -> None:
         records = self._log.latest()[:MOST_SHOWN]
         for gone in self.cards.keys() - records:
-            self.cards[gone].hide()
-            self.cards.pop(gone).deleteLater()
+            discard(self.cards.pop(gone))
         for record in reversed(records):
             if record not in self.cards:
                 self.cards[record] = CallCard(record)

@@ -1,7 +1,7 @@
 """Lists what a search of all chats found."""
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, Signal
-from PySide6.QtGui import QFont, QPainter
+from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import (
     QListWidget,
     QListWidgetItem,
@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
 )
 
 from tokenglass.store.search import Hit
+from tokenglass.ui.widgets.charts import draw_line
 from tokenglass.ui.widgets.controls import plain_tooltip
 from tokenglass.ui.widgets.theme import colour
 
@@ -26,16 +27,10 @@ class TwoLines(QStyledItemDelegate):
         area: QRect = option.rect
         if option.state & (QStyle.StateFlag.State_Selected | QStyle.StateFlag.State_MouseOver):
             painter.fillRect(area, colour("raised"))
+        painter.setFont(option.font)
         for number, text in enumerate(index.data().split("\n", 1)):
-            font = QFont(option.font)
-            font.setPixelSize(13 - number)
-            painter.setFont(font)
-            painter.setPen(colour("muted" if number else "text"))
             line = QRect(area.x() + 8, area.y() + 5 + number * LINE, area.width() - 12, LINE)
-            fitted = painter.fontMetrics().elidedText(
-                text, Qt.TextElideMode.ElideRight, line.width()
-            )
-            painter.drawText(line, Qt.AlignmentFlag.AlignVCenter, fitted)
+            draw_line(painter, line, text, 13 - number, "muted" if number else "text")
 
 
 class SearchResults(QListWidget):

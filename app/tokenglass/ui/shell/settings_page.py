@@ -53,7 +53,7 @@ class SettingsPage(Page):
             Label("Local API", "section"),
             row(Label("Let other apps use your models.", "small"), self.api, None),
             Label("Your chats", "section"),
-            row(self.model_titles, Label(self.model_titles.accessibleName(), "plain"), None),
+            self.model_titles.with_label(),
             Label(f"Import from {KNOWN}.", "small", wrap=True),
             row(importing, importing_folder, exporting, None),
             folders,

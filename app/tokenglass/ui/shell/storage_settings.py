@@ -52,7 +52,7 @@ class StorageSettings(QWidget):
                 Label("Token details", "section"),
                 Label(ABOUT_TRACES, "small", wrap=True),
                 row(Label("Limit", "plain"), self.limit, self.used, None),
-                row(self.drop_old, Label(self.drop_old.accessibleName(), "plain"), None),
+                self.drop_old.with_label(),
                 spacing=6,
             )
         )

@@ -24,7 +24,7 @@ from tokenglass.ui.widgets.controls import (
     confirm,
     say,
 )
-from tokenglass.ui.widgets.layouts import column, framed, row
+from tokenglass.ui.widgets.layouts import column, discard, framed, row
 
 ABOUT = (
     "Tools let a model calculate, search and change things. Each is off until you choose it for a "
@@ -69,7 +69,7 @@ class ToolsPage(Page):
         super().__init__(
             "Tools",
             Label(ABOUT, "small", wrap=True),
-            row(self.on, Label(self.on.accessibleName(), "plain"), None),
+            self.on.with_label(),
             Label("Web search", "section"),
             Label(ABOUT_SEARCH, "small", wrap=True),
             row(self.search, Label(self.search.accessibleName(), "plain"), self.address),
@@ -136,9 +136,7 @@ class ToolsPage(Page):
                 switch.setChecked(state.is_allowed(entry))
 
     def _list_sources(self, sources: list[ToolSource], entries: list[Entry]) -> None:
-        for old in self.cards:
-            old.hide()
-            old.deleteLater()
+        discard(*self.cards)
         self.switches, self.removers = {}, {}
         self.cards = [
             self._card(source, [entry for entry in entries if entry.source is source])

@@ -23,7 +23,7 @@ Outcome = tuple["Listener | None", str]  # with any problem that didn't stop it
 
 
 class ApiState(QObject):
-    """Starting and stopping take a moment, so they happen on a thread, one at a time."""
+    """Starts and stops the listener on a thread, one change at a time."""
 
     changed = Signal()
 

@@ -1,4 +1,4 @@
-"""Reads the files that the user picked for a message or an assistant."""
+"""Reads the files that the user picked for a message or a project."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -192,7 +192,7 @@ class Conversation(QObject):
                 session.set_up(session.chat, model=generation.model_ref)
 
     def continue_reply(self, reply: ChatMessage) -> None:
-        """It is continued by the model that wrote it, if that is still there."""
+        """Continue a reply, with the model that wrote it if that is still there."""
         if not self._replies.can_answer():
             return
         wanted = reply.generation.model_ref if reply.generation else None

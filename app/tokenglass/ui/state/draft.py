@@ -133,7 +133,7 @@ class Draft(QObject):
         return self._queued_in is self._conversation.chat
 
     def send(self) -> None:
-        """During a reply it stays in the box, and is sent if that reply ends well."""
+        """Send the draft. During a reply, queue it until that reply has ended well."""
         if self.waits_for_reply and (self.text.strip() or self.attachments):
             self._queued_in = self._conversation.chat
             self.changed.emit()
@@ -184,7 +184,7 @@ class Draft(QObject):
         self._start(read, add)
 
     def _send_pictures_as_text(self, text: str) -> None:
-        """The draft keeps its pictures until the message is sent."""
+        """Read the pictures by OCR, and send their text. The draft keeps them until then."""
         chat, typed, attachments = self._conversation.chat, self.text, [*self.attachments]
 
         def send(outcome: Outcome) -> None:

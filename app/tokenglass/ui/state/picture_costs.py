@@ -30,7 +30,7 @@ class PictureCosts(QObject):
         return info.why_blind if info else ""
 
     def cost(self, picture: Picture, may_count: bool) -> str:
-        """`changed` is emitted once it has been counted. A server doesn't tell."""
+        """Word a picture's cost, empty if unknown. `changed` is emitted once it is counted."""
         backend = self._model.loaded and self._model.loaded.backend
         if not backend or backend.info.estimates_tokens or self.problem:
             return ""

@@ -31,6 +31,7 @@ from tokenglass.ui.state.tasks import Tasks
 if TYPE_CHECKING:
     from tokenglass.documents.linked import LinkedFiles
 
+ANY_FILES = ProjectFiles((), tuple)  # lists the file tools where none of them will be called
 NO_KEYRING = (
     "There is no keyring here, so secrets stay in mcp.json, which only you can read. "
     "Backups leave them out."
@@ -79,9 +80,9 @@ class ToolsState(QObject):
         return [*self._search, *self.toolbox.servers]
 
     @property
-    def shown_chat_has_files(self) -> bool:
+    def shown_chat_files(self) -> ProjectFiles | None:
         project = self._session.projects.of(self._session.chat)
-        return bool(project and project.setup.links)
+        return ANY_FILES if project and project.setup.links else None
 
     def sources(self, files: ProjectFiles | None = None) -> list[ToolSource]:
         """List all that a chat could choose. Any thread may call this."""
@@ -110,7 +111,7 @@ class ToolsState(QObject):
         self._follow_settings()
 
     def set_search(self, is_on: bool, address: str) -> None:
-        """Raise TokenglassError if it is to be on, and that is no address. None is DuckDuckGo."""
+        """Turn web search on or off. No address means DuckDuckGo; a wrong one raises."""
         preferences, address = self.preferences, address.strip()
         if is_on and address:
             search_address(address)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QPainter, QPainterPath, QPaintEvent, QPen
+from PySide6.QtCore import QPointF, QRect, QRectF, Qt
+from PySide6.QtGui import QFont, QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from tokenglass.ui.widgets.controls import ElidedLabel
@@ -11,6 +11,24 @@ from tokenglass.ui.widgets.layouts import row
 from tokenglass.ui.widgets.theme import colour
 
 THINNEST_PART = 2.0  # pixels: 40 tokens of 8,192 must still be seen
+
+
+def draw_line(
+    painter: QPainter,
+    line: QRect,
+    text: str,
+    size: int,
+    tint: str,
+    side: Qt.AlignmentFlag = Qt.AlignmentFlag.AlignLeft,
+) -> int:
+    """Draw a line of text, elided to fit. Return the width that it took."""
+    font = QFont(painter.font())
+    font.setPixelSize(size)
+    painter.setFont(font)
+    painter.setPen(colour(tint))
+    fitted = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, line.width())
+    painter.drawText(line, side | Qt.AlignmentFlag.AlignVCenter, fitted)
+    return painter.fontMetrics().horizontalAdvance(fitted)
 
 
 class Sparkline(QWidget):

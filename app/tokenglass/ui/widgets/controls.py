@@ -47,7 +47,7 @@ def restyle_as(widget: QWidget, look: str) -> None:
 
 
 def forget_pointer(widget: QWidget) -> None:
-    """One that is hidden under the pointer may get no leave event, and come back highlighted."""
+    """Clear the hover state: a widget that is hidden under the pointer gets no leave event."""
     widget.setAttribute(Qt.WidgetAttribute.WA_UnderMouse, False)
 
 

@@ -1,4 +1,4 @@
-"""Tells text that reads from right to left, such as Arabic and Hebrew."""
+"""Detects text that reads from right to left, such as Arabic and Hebrew."""
 
 import unicodedata
 

@@ -38,6 +38,13 @@ def stack_if(is_stacked: bool, layout: QBoxLayout) -> None:
     layout.setDirection(directions.TopToBottom if is_stacked else directions.LeftToRight)
 
 
+def discard(*widgets: QWidget) -> None:
+    """Take widgets out of sight now, and delete them once Qt has finished with them."""
+    for widget in widgets:
+        widget.hide()
+        widget.deleteLater()
+
+
 def framed(layout: QLayout, name: str = "") -> QFrame:
     frame = QFrame()
     frame.setObjectName(name)

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from PySide6.QtCore import QEvent, QModelIndex, QObject, QPersistentModelIndex, QRect, QSize, Qt
-from PySide6.QtGui import QFont, QKeyEvent, QPainter
+from PySide6.QtGui import QKeyEvent, QPainter
 from PySide6.QtWidgets import (
     QFrame,
     QLineEdit,
@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from tokenglass.ui.widgets.charts import draw_line
 from tokenglass.ui.widgets.layouts import column
 from tokenglass.ui.widgets.theme import colour
 
@@ -50,29 +51,11 @@ class _Rows(QStyledItemDelegate):
         if option.state & QStyle.StateFlag.State_Selected:
             painter.fillRect(area, colour("raised"))
         line = QRect(area.x() + 10, area.y() + 6, area.width() - 20, LINE)
-        taken = _write(painter, line, entry.aside, 12, "accent", Qt.AlignmentFlag.AlignRight)
-        _write(painter, line.adjusted(0, 0, -taken - 10, 0), entry.title, 13, "text")
+        taken = draw_line(painter, line, entry.aside, 12, "accent", Qt.AlignmentFlag.AlignRight)
+        draw_line(painter, line.adjusted(0, 0, -taken - 10, 0), entry.title, 13, "text")
         for detail in entry.details:
             line.translate(0, LINE)
-            _write(painter, line, detail, 12, "muted")
-
-
-def _write(
-    painter: QPainter,
-    line: QRect,
-    text: str,
-    size: int,
-    tint: str,
-    side: Qt.AlignmentFlag = Qt.AlignmentFlag.AlignLeft,
-) -> int:
-    """Return the width that it took."""
-    font = QFont(painter.font())
-    font.setPixelSize(size)
-    painter.setFont(font)
-    painter.setPen(colour(tint))
-    fitted = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, line.width())
-    painter.drawText(line, side | Qt.AlignmentFlag.AlignVCenter, fitted)
-    return painter.fontMetrics().horizontalAdvance(fitted)
+            draw_line(painter, line, detail, 12, "muted")
 
 
 class Picker(QFrame):

@@ -8,7 +8,7 @@ from PySide6.QtGui import QResizeEvent, QTextCursor, QTextOption, QWheelEvent
 from PySide6.QtWidgets import QTextBrowser, QTextEdit
 
 from tokenglass.ui.widgets.layouts import ANY_HEIGHT
-from tokenglass.ui.widgets.theme import colour
+from tokenglass.ui.widgets.theme import tinted
 
 MOST_MARKED = 300
 
@@ -47,10 +47,8 @@ class TextView(QTextBrowser):
         marks = []
         for cursor in found:
             mark = QTextEdit.ExtraSelection()
-            tint = colour("prefill")
-            tint.setAlpha(170 if cursor is self._current else 60)
             mark.cursor = cursor
-            mark.format.setBackground(tint)
+            mark.format.setBackground(tinted("prefill", 170 if cursor is self._current else 60))
             marks.append(mark)
         self.setExtraSelections([*self._underlines, *marks])
 

@@ -32,6 +32,13 @@ def colour(name: str) -> QColor:
     return QColor(schemes()["dark" if dark else "light"][name])
 
 
+def tinted(name: str, opacity: int) -> QColor:
+    """Return a colour to put behind text. The opacity is out of 255."""
+    tint = colour(name)
+    tint.setAlpha(opacity)
+    return tint
+
+
 def zoomed(pixels: int) -> int:
     """Scale a size by the zoom of the chat's text."""
     application = QApplication.instance()
