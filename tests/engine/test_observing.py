@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support.replies import open_ggml_runner, open_runner, read
-from tests.support.tiny import FAMILIES, save_fast, tiny_model
+from tests.support.tiny import FAMILIES, save_fast, tiny_fast, tiny_model
 from tokenglass.core.insight import Head
 from tokenglass.runners.base import Span
 from tokenglass.runners.observing import Watch
@@ -128,9 +128,14 @@ def test_the_lens_and_the_experts_are_those_of_transformers(pair):
         )
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+def test_the_general_runner_knows_the_sliding_layers_of_inkling():
+    layers = TransformersRunner(tiny_fast("inkling2_loop")).attention_layers
+    assert [each.is_sliding for each in layers] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "inkling2_loop"])
 def test_any_family_can_be_observed_by_the_general_runner(name):
-    runner = TransformersRunner(tiny_model(name))
+    runner = TransformersRunner(tiny_model(name) if name in FAMILIES else tiny_fast(name))
     found = observe(runner, Watch(all_heads(runner), layers=True))
     assert error(found.logits, read(runner, TOKENS, rows=ROWS)) < 1e-3
     assert bool(len(found.attention)) == bool(runner.cache_shape.attending)

@@ -35,6 +35,7 @@ class RandomReader:
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(self.config)
             tensors = revert_weight_conversion(model, model.state_dict())  # as files have them
+        self.stored_names = {text_name(name): name for name in tensors}
         self.shapes = {text_name(name): tuple(tensor.shape) for name, tensor in tensors.items()}
         if getattr(self.config, "tie_word_embeddings", False):
             self.shapes.pop("lm_head.weight", None)

@@ -15,6 +15,7 @@ from tokenglass.core.heavy_imports import importing
 from tokenglass.core.memory import refuse_if_too_large
 from tokenglass.core.settings import ModelOptions
 from tokenglass.formats.folder_reader import FolderReader
+from tokenglass.formats.random_reader import RandomReader
 from tokenglass.formats.reader import Rows, missing_weights_error
 from tokenglass.formats.source import ModelSource
 from tokenglass.runners.threads import default_threads
@@ -74,8 +75,11 @@ def load_transformers_runner(
                 **common,
             )
         else:
+            names = reader.stored_names if isinstance(reader, RandomReader) else {}
             expanded = {
-                name: torch.tensor(reader.read(Rows(name, 0, shape[0])), dtype=dtype)
+                names.get(name, name): torch.tensor(
+                    reader.read(Rows(name, 0, shape[0])), dtype=dtype
+                )
                 for name, shape in with_progress(reader.shapes.items())
             }
             model, loading = model_class.from_pretrained(

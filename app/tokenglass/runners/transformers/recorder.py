@@ -21,6 +21,8 @@ class Recorder:
         self._states: dict[torch.nn.Module, Tensor] = {}  # in the order that the blocks ran
         self._experts: dict[torch.nn.Module, ChosenExperts] = {}
         self.head_counts: dict[int, int] = {}  # by layer
+        # With attention residuals, this module makes one state of the blocks' sums.
+        self._final_input = getattr(model.get_decoder(), "final_input", None)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -69,11 +71,16 @@ class Recorder:
                 return states.to(output)
             return states.to(output[0]), *output[1:]
 
-        with list(self._states)[-1].register_forward_hook(replace):
+        with (self._final_input or list(self._states)[-1]).register_forward_hook(replace):
             return run(len(self._states))
 
-    def _note_state(self, block: torch.nn.Module, inputs: object, output: Any) -> None:
+    def _note_state(self, block: torch.nn.Module, inputs: Any, output: Any) -> None:
         state = output if isinstance(output, Tensor) else output[0]
+        if self._final_input:
+            last_sum, sums = inputs[:2]
+            if block.is_block_boundary:
+                sums = torch.cat([sums, last_sum[:, :, None]], dim=2)
+            state = self._final_input(sums, state)[0]
         self._states[block] = state[0, -1].float().cpu()
 
     def _note_weights(self, layer: int, module: object, inputs: object, output: Any) -> None:

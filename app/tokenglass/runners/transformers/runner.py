@@ -107,7 +107,7 @@ class TransformersRunner:
         with recorder.recording():
             self._pass([10, 11], self.new_cache(), CancelFlag(), 1)
         kinds = getattr(self._model.config.get_text_config(), "layer_types", None) or ()
-        sliding = {index for index, kind in enumerate(kinds) if kind == "sliding_attention"}
+        sliding = {index for index, kind in enumerate(kinds) if "sliding" in kind}
         return [
             AttentionLayer(at, heads, at in sliding) for at, heads in recorder.head_counts.items()
         ]

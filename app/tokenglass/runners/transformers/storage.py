@@ -1,6 +1,7 @@
 """Where the transformers runner keeps a sequence's state."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any, Self
 
 import torch
@@ -33,6 +34,11 @@ class TransformersStorage:
 
     def clear(self) -> None:
         self.native = DynamicCache(config=self._config)
+        text = self._config.get_text_config()
+        # Inkling would add these only in its first pass, so a copy would have nowhere to put them.
+        if passes := getattr(text, "loop_num_passes", 0):
+            looped = self.native.layers[text.loop_layer_index_start : text.loop_layer_index_end]
+            self.native.layers += map(deepcopy, looped * (passes - 1))
         for index, mean in enumerate(self._codec.key_means if self._codec else ()):
             if self._codec and mean:
                 self.native.layers[index] = PackedLayer(self._codec.packing, mean)
