@@ -143,18 +143,23 @@ def test_a_snapshot_holds_nothing_of_the_tokens_that_were_cut(tiny_folder):
 
 @pytest.mark.parametrize(
     ("name", "share", "first", "never"),
-    [("qwen3_5_moe", 0.8, "3.experts_up", "3.up"), ("llama with biases", 0.5, "0.down", "0.q")],
+    [
+        ("qwen3_5_moe", 0.8, "3.experts_up", "3.up"),
+        ("llama with biases", 0.5, "0.down", "0.q"),
+        ("inkling2_loop", 0.8, "2.experts_up", "0.q"),  # layer 2 runs three times
+    ],
 )
 def test_what_does_not_fit_runs_on_our_cpu_kernels(
     tmp_path, monkeypatch, name, share, first, never
 ):
     from tokenglass.runners.gpu.cards import GGML_CPU
-    from tokenglass.runners.gpu.room import bytes_beside_weights
+    from tokenglass.runners.gpu.room import bytes_beside_weights, mask_bytes
 
     save_fast(tmp_path, name)
     whole = open_ggml_runner(tmp_path, "q8")
     besides = bytes_beside_weights(whole.cache_shape, 512, None)
     assert besides > WORKING_BYTES
+    besides += mask_bytes(whole._spec, 512)
     room = int(share * whole.placement.gpu_weight_bytes)
     monkeypatch.setattr(Device, "free_memory", lambda _: besides + room)
     runner = open_ggml_runner(tmp_path, "q8", GGML_CPU._replace(kind="discrete"))
@@ -163,4 +168,4 @@ def test_what_does_not_fit_runs_on_our_cpu_kernels(
     assert runner.placement.gpu_weight_bytes <= room and "main memory" in runner.placement.notes[0]
     assert_near(prefill_draft_and_steps(runner), prefill_draft_and_steps(whole), 0.1)
     lens = runner.forward([Span(TOKENS, runner.new_cache())], NEVER, Watch(layers=True))
-    assert all(lens.experts) == ("moe" in name)
+    assert all(lens.experts) == ("experts" in first)

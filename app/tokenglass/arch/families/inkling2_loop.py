@@ -151,6 +151,10 @@ class Inkling2Loop(Family):
         config = replace(config, values=_in_transformers_names(config.values))
         if config["scoring_func"] != "sigmoid":
             raise Unsupported(f"it lacks the scoring function {config['scoring_func']}")
+        if config["unpadded_vocab_size"] > config["vocab_size"]:
+            raise Unsupported("its vocabulary is larger than its tables")
+        if min(config["mlp_gate_softcap"], config["mlp_up_softcap"]) <= 0:
+            raise Unsupported("its experts have no soft caps")
         count, per_block = config["num_hidden_layers"], config["n_layers_per_attn_res_block"]
         start, end, passes, rank = (config[name] for name in LOOP)
         is_sound = 0 < start < end <= count and start % per_block == end % per_block == 0

@@ -31,7 +31,8 @@ from tokenglass.runners.observing import Tapped
 ROWS_BY_KIND = {"discrete": CHUNK_ROWS, "integrated": 256, "software": 128}
 GRAPHS_KEPT = 24  # one for each length of draft, each length of replay and each size of batch
 NODES_PER_LAYER = 160
-RESIDUAL_NODES = 400  # more, in a layer with attention residuals, and then some for each block
+# A layer with attention residuals has more, and then some for each block and each convolution tap.
+RESIDUAL_NODES, NODES_PER_BLOCK, NODES_PER_TAP = 320, 8, 20
 
 
 class GpuExecutor:
@@ -49,7 +50,9 @@ class GpuExecutor:
         residuals = [layer.residual for layer in spec.layers if layer.residual]
         blocks = sum(each.starts_block for each in residuals)
         self._most_nodes = NODES_PER_LAYER * (len(spec.layers) + 1) + 2 * choices
-        self._most_nodes += len(residuals) * (RESIDUAL_NODES + 8 * blocks)
+        for each in residuals:
+            self._most_nodes += RESIDUAL_NODES + NODES_PER_BLOCK * blocks
+            self._most_nodes += NODES_PER_TAP * each.taps
         # Large graphs are made for one pass each, and take turns in this one's memory.
         self._large = device.run(partial(Scheduler, device, self._most_nodes))
 
