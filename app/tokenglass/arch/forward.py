@@ -63,7 +63,7 @@ def logits_of(spec: ModelSpec, ops: Ops[T], stream: T, last_rows: int = 0) -> T:
 
 
 def _through_blocks(spec: ModelSpec, ops: Ops[T], embedded: T) -> T:
-    """Run the layers of a model with attention residuals. All of each one adds to its state."""
+    """Run layers with attention residuals. Even the last MLP has a state, so it gets every row."""
 
     def feed_forward(layer: LayerSpec, x: T) -> T:
         return reduce(ops.add, layer.ffn.forward(ops, x, x, spec.embedding.hidden))

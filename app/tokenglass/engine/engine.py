@@ -210,9 +210,8 @@ class Engine:
         """Have prefill keep its state at the opening's end, and where this prompt left the last."""
         reused, opening = model.cache.length, 0
         is_call = request.priority is Priority.API
-        if (is_call or not model.cache.rewinds_anywhere) and len(
-            token_ids
-        ) - reused > WORTH_KEEPING:
+        needs_opening = is_call or not model.cache.rewinds_anywhere
+        if needs_opening and len(token_ids) - reused > WORTH_KEEPING:
             opening = opening_length(request, token_ids, self.chat, self.context)
         reply.partings = [at for at in (opening, shared) if at - reused >= WORTH_KEEPING]
         if is_call and opening >= max(LONG_OPENING, reused + WORTH_RESTORING):

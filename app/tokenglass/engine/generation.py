@@ -299,10 +299,10 @@ class Reply:
             while True:
                 stats = self._measure(reply_tokens=steps + 1, **self._time_step(steps))
                 only = None if steps else request.next_token
-                steps = steps + 1
+                steps += 1
                 nodes = search.advance(logits, steps >= self._limit(), only)
                 for step in search.agreed(sent):
-                    sent = sent + 1
+                    sent += 1
                     self._written = self._written.then(step.piece)
                     self._tell(Token(request.id, step.token_id, *step.piece, stats, step.record))
                 lead = search.leader.written.after(self._written)
@@ -320,7 +320,7 @@ class Reply:
         except Cancelled:
             pass
         best = search.leader
-        self._text = search.leader.text
+        self._text = best.text
         stats = self._measure(reply_tokens=sum(step.token_id is not None for step in best.steps))
         self._tell(BeamStep(request.id, (), search.endings, "", "", stats))
         for step in best.steps[sent:]:

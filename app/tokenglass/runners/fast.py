@@ -32,8 +32,8 @@ from tokenglass.runners.pictures import from_picture_start, no_pictures, passes,
 
 MOST_SEQUENCES = 8  # in one step
 LONGEST_DRAFT = 7  # both kinds of kernels multiply up to 8 rows for about the price of one
-STATES: TapPlace = "states", None
 EXPERTS_DRAFT = 3  # each further token brings in further experts
+STATES: TapPlace = "states", None
 
 
 @dataclass(frozen=True)

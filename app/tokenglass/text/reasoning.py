@@ -80,6 +80,8 @@ class Tagged:
         self.marks: Mapping[int, str] = {token_id: tag for tag, token_id in self._ids.items()}
         template = tokenizer.info.chat_template
         self._wraps_answer = RESPONSE_OPEN + RESPONSE_CLOSE in template  # as Granite 3.3 asks
+        gap = RESPONSE_OPEN if self._wraps_answer else tags.after_closer
+        self._closer: Pieces = [self._ids.get(tags.closer, tags.closer), gap]
         self.can_switch = "enable_thinking" in template
 
     def stop_ids(self, declared: set[int]) -> set[int]:
@@ -94,9 +96,7 @@ class Tagged:
         return variables
 
     def closing(self) -> Pieces:
-        tags = self._tags
-        gap = RESPONSE_OPEN if self._wraps_answer else tags.after_closer
-        return [tags.after_opener, self._ids.get(tags.closer, tags.closer), gap]
+        return [self._tags.after_opener, *self._closer]
 
     def prompt_end(self, prompt_ids: Sequence[int], thinking: bool) -> Pieces:
         return []
@@ -116,8 +116,7 @@ class Tagged:
         if not is_open:
             pieces[:0] = [self._ids.get(tags.opener, tags.opener), tags.label + tags.after_opener]
         if text or not reasoning:
-            gap = RESPONSE_OPEN if self._wraps_answer else tags.after_closer
-            pieces += [self._ids.get(tags.closer, tags.closer), gap, text]
+            pieces += [*self._closer, text]
         return pieces
 
     def rules(self, lark: Lark, prompt_ids: Sequence[int], thinking: bool) -> Framing:

@@ -14,7 +14,7 @@ class Recurrence(Protocol):
 
     @property
     def inputs(self) -> dict[str, int]:
-        """Their taps, with the width of each."""
+        """The names under which its inputs are tapped, with the width of each."""
 
     def recur(self, ops: Ops[T], *projected: T) -> T: ...
 

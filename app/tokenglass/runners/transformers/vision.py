@@ -38,9 +38,8 @@ class Vision:
         self._threads = threads
         self._uses_kernels = may_quantise and device == "cpu"
         self._config, self._processor = files.config, files.processor
-        self._last: tuple[Picture, Any] | None = (
-            None  # a picture's layout is followed by its encoding
-        )
+        # The processor's latest result, since a picture is encoded right after it is laid out.
+        self._last: tuple[Picture, Any] | None = None
         self.placeholder = str(self._processor.image_token)
         self.token_id = int(self._config.image_token_id)
 
