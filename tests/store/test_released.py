@@ -81,6 +81,17 @@ def test_assistants_open(release, home):
     ]
 
 
+def test_the_linked_project_and_the_model_options_of_release_0_3_open(home):
+    shutil.copytree(Path(__file__).parent / "released/0.3.0", home)
+    assert PreferencesFile(home / "settings.json").values.model.draft == "none"
+    with closing(ChatStore(home / "chats.db")) as store:
+        (project,) = store.assistants()
+        assert (project.name, project.setup.tool_sources) == ("Flat", ("Project files",))
+        assert project.setup.links == ("/srv/flat",) and "900 €" in project.attachments[0].text
+        (summary,) = (each for each in store.summaries() if each.folder == "Flat")
+        assert store.load(summary.id).branch()[-1].generation.given
+
+
 @pytest.mark.parametrize("is_lost", [False, True])
 def test_the_bin_drafts_assistants_and_backups_of_release_0_3_open(home, is_lost):
     shutil.copytree(Path(__file__).parent / "released/0.3", home)
