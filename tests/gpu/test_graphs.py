@@ -159,7 +159,7 @@ def test_what_does_not_fit_runs_on_our_cpu_kernels(
     whole = open_ggml_runner(tmp_path, "q8")
     besides = bytes_beside_weights(whole.cache_shape, 512, None)
     assert besides > WORKING_BYTES
-    besides += mask_bytes(whole._spec, 512)
+    besides += mask_bytes(whole._spec) * 512
     room = int(share * whole.placement.gpu_weight_bytes)
     monkeypatch.setattr(Device, "free_memory", lambda _: besides + room)
     runner = open_ggml_runner(tmp_path, "q8", GGML_CPU._replace(kind="discrete"))

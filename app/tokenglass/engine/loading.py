@@ -163,9 +163,8 @@ def _grown_context(longest: int, runner: Runner, options: ModelOptions) -> int:
         spare = min(spare, (gpu.free_memory() or 0) - WORKING_BYTES)
     elif placement.device != "cpu":
         spare = 0
-    return usual_context(
-        longest, lambda tokens: shape.size(tokens, PACKINGS.get(options.kv, 2)), spare
-    )
+    form, mask = PACKINGS.get(options.kv, 2), placement.mask_bytes
+    return usual_context(longest, lambda tokens: shape.size(tokens, form) + mask * tokens, spare)
 
 
 def _suggested_decoding(stated: dict[str, Any]) -> dict[str, float]:

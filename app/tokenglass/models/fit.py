@@ -29,6 +29,7 @@ from tokenglass.runners.gpu.room import (
     WORKING_BYTES,
     WORTH_NARROWING,
     bytes_beside_weights,
+    mask_bytes,
 )
 from tokenglass.runners.gpu.verdicts import expected_card
 from tokenglass.runners.torch_devices import torch_build
@@ -58,6 +59,7 @@ class Shape(NamedTuple):
     active: int = 0  # parameters that each token reads; 0 if that is not known
     vocabulary: int = 0
     file_bytes: int = 0  # of a GGUF file, whose tensors go to a GPU as they are
+    mask_bytes: int = 0  # of a GPU's working memory, for each token of context
 
 
 class Fit(NamedTuple):
@@ -102,9 +104,8 @@ def shape_of_config(published: Mapping[str, Any], weight_bytes: int) -> Shape:
     is_fast = method in ("", *READABLE_QUANTISATIONS) and (expected_card() or _suits_cpu(spec))
     narrow = _expert_parameters(spec) if method == "mxfp4" else 0
     counts = spec.parameters, spec.table_parameters, narrow
-    return Shape(
-        bool(is_fast), *counts, layers, longest, spec.active_parameters, spec.embedding.vocabulary
-    )
+    sizes = spec.active_parameters, spec.embedding.vocabulary
+    return Shape(bool(is_fast), *counts, layers, longest, *sizes, mask_bytes=mask_bytes(spec))
 
 
 def _suits_cpu(spec: ModelSpec) -> bool:
@@ -159,8 +160,11 @@ def estimate(shape: Shape, options: ModelOptions) -> Fit:
     if card and fit.place:
         memory = min(memory, min(fit.room, card.memory) - WORKING_BYTES)
     cache, form = CacheShape(shape.cache_layers, 0, 2), PACKINGS.get(options.kv, 2)
+    mask = shape.mask_bytes if fit.place else 0
     context = usual_context(
-        shape.longest, lambda tokens: cache.size(tokens, form), memory - fit.weight_bytes
+        shape.longest,
+        lambda tokens: cache.size(tokens, form) + mask * tokens,
+        memory - fit.weight_bytes,
     )
     return _at_context(shape, options, context, card)
 
@@ -189,7 +193,7 @@ def _on_gpu(shape: Shape, options: ModelOptions, context: int, card: Card) -> Fi
     """Return None if so little fits the card that the CPU would serve."""
     packing = PACKINGS.get(options.kv)
     cache_shape = CacheShape(shape.cache_layers, 0, 2).packed_in_blocks()
-    besides = bytes_beside_weights(cache_shape, context, packing)
+    besides = bytes_beside_weights(cache_shape, context, packing) + shape.mask_bytes * context
     is_shared = card.kind != "discrete"
     memory = (
         min(card.memory, int(SHARE_OF_MEMORY * installed_memory())) if is_shared else card.memory

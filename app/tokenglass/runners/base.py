@@ -26,6 +26,7 @@ class Placement:
     weight_bytes: int
     step_bytes: int  # those that every token reads: not embeddings, and only its own experts
     gpu_weight_bytes: int = 0
+    mask_bytes: int = 0  # of working memory, for each token of context
     notes: tuple[str, ...] = ()
 
 

@@ -21,7 +21,7 @@ def chunk_rows(spec: ModelSpec) -> int:
     return BIASED_ROWS if any(each.relative for each in spec.attentions) else CHUNK_ROWS
 
 
-def mask_bytes(spec: ModelSpec, context: int) -> int:
-    """Return the memory for the largest mask of attention with a relative bias."""
+def mask_bytes(spec: ModelSpec) -> int:
+    """Return the memory, for each token of context, of the masks that carry a relative bias."""
     heads = max((each.heads for each in spec.attentions if each.relative), default=0)
-    return MASK_VALUE_BYTES * heads * BIASED_ROWS * context
+    return MASK_VALUE_BYTES * heads * BIASED_ROWS
