@@ -150,7 +150,7 @@ def against_llama(engine, llama, title, runs):
     read = engine.model.runner.placement.step_bytes + sum(cache.layer_bytes) / cache.length * (
         256 + STEPS / 2
     )
-    bandwidth = memory_bandwidth("cpu", THREADS)
+    bandwidth = memory_bandwidth(None, THREADS)
     print(
         f"  {rates[0] * read / bandwidth:.0%} of {bandwidth / 1e9:.1f} GB/s; "
         f"all of it would be {bandwidth / read / rates[1]:.2f}x"
