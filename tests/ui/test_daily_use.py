@@ -35,6 +35,33 @@ def test_a_queued_message_follows_the_reply_unless_that_is_stopped(app):
     assert app.chat.draft == "More" and not app.state.conversation.pending
 
 
+def test_editing_a_queued_message_holds_it(app):
+    app.send(LONG_ANSWER)
+    app.send("Why")
+    app.qtbot.keyClicks(app.window.composer.box, " no")
+    assert not app.window.composer.queued.isVisible()
+    app.finish()
+    app.qtbot.wait(20)
+    assert app.chat.draft == "Why no" and len(app.chat.branch()) == 2
+
+
+def test_arabic_is_typed_from_the_right(app):
+    box = app.window.composer.box
+    for text, is_on_the_right in (("مرحبا", True), ("Hello", False)):
+        box.setPlainText(text)
+        box.moveCursor(box.textCursor().MoveOperation.End)
+        assert (box.cursorRect().x() > box.width() / 2) == is_on_the_right
+
+
+def test_a_notice_leaves_the_top_of_a_page_free(app):
+    window = app.window
+    window.show_page(window.tools)
+    app.state.notices.report_mistake("Something went wrong.")
+    app.qtbot.wait(20)
+    title, notice = (e.mapTo(window, e.rect().center()) for e in (window.tools.back, window.banner))
+    assert notice.y() > title.y() + window.pages.height() / 2
+
+
 def test_both_versions_get_a_follow_up_from_their_own_model(app, tiny_folder):
 
     first, page = app.ask("What is gravity?"), app.window.compare
@@ -109,3 +136,5 @@ def test_one_bar_runs_through_every_step(monkeypatch):
     assert shares == sorted(shares) and shares[0] < 100 < 800 < shares[-1]
     assert shown[0].amount == "95.4 MiB of 954 MiB · about 16 s left"
     assert {each.step for each in shown} == {"Downloading", "Getting the model ready"}
+    clock[0] += 30
+    assert overall.follow(LoadProgress("Starting")).amount == "nearly done"

@@ -28,7 +28,7 @@ class StatusLine:
         self.show("")
 
     def loading(self, progress: LoadProgress) -> None:
-        line = f"{progress.step}… {progress.amount}"
+        line = str(progress)
         self.show(line)
         if progress.in_bytes and not sys.stderr.isatty() and monotonic() >= self._next_logged:
             self._next_logged = monotonic() + LOG_EVERY_S

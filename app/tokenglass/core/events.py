@@ -30,6 +30,9 @@ class LoadProgress:
     bytes_s: float = 0
     remark: str = ""  # to show in place of the amount
 
+    def __str__(self) -> str:
+        return f"{self.step}… {self.amount}".strip()
+
     @property
     def amount(self) -> str:
         if self.remark:

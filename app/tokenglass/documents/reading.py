@@ -113,7 +113,7 @@ class Reader:
         except NoAnswer as error:
             raise TokenglassError(
                 f"{name} can't be read: it is damaged in a way that stopped or hung its reader. "
-                "Save a new copy, and attach that."
+                "Save a new copy, and use that."
             ) from error
         return answer
 
@@ -157,7 +157,7 @@ def _convert(data: bytes, name: str, kind: Kind | None, report: ProgressCallback
     except Exception as error:  # each library has errors of its own for what it can't parse
         cause = "is nested too deeply" if isinstance(error, RecursionError) else "is damaged"
         raise TokenglassError(
-            f"{name} {cause} ({first_line(error)}). Save a new copy, and attach that."
+            f"{name} {cause} ({first_line(error)}). Save a new copy, and use that."
         ) from error
     if not any(map(has_text, pages)):
         if kind in (PDF, SCAN):

@@ -13,6 +13,7 @@ from tokenglass.tools.source import ToolError
 
 MOST_BYTES = 2**21
 LINE_END = re.compile(r"\r?\n")
+HUNK_HEADER = re.compile(r"^@@ -(\d+).*")
 KEPT_AROUND = 40  # characters, by which an undo finds the place again
 SHOWN_OF_A_LINE = 200  # characters on each side of a change
 
@@ -41,7 +42,8 @@ class Edit(NamedTuple):
             LINE_END.split(lead + each + tail)
             for each in (self.text[self.start : self.end], self.new)
         )
-        return "\n".join([*unified_diff(before, after, lineterm="", n=2)][2:])
+        lines = [*unified_diff(before, after, lineterm="", n=2)][2:]
+        return "\n".join(HUNK_HEADER.sub(r"From line \1:", line) for line in lines)
 
     def apply(self) -> FileChange:
         """Write the file whole or not at all, and return what undoes that."""

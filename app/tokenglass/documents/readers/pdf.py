@@ -70,9 +70,7 @@ def read(data: bytes, name: str) -> Pieces:
     except pypdfium2.PdfiumError as error:
         if "password" in first_line(error):
             raise encrypted_error(name) from error
-        raise TokenglassError(
-            f"{name} is a damaged PDF. Save a new copy, and attach that."
-        ) from error
+        raise TokenglassError(f"{name} is a damaged PDF. Save a new copy, and use that.") from error
     for text in _with_whole_words("\f".join(pages)).split("\f"):
         yield NewPage()
         yield paragraph(text)

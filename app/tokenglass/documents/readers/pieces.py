@@ -36,7 +36,7 @@ def too_long_error(name: str) -> TokenglassError:
 
 
 def encrypted_error(name: str) -> TokenglassError:
-    return TokenglassError(f"{name} needs a password. Save a copy without one, and attach that.")
+    return TokenglassError(f"{name} needs a password. Save a copy without one, and use that.")
 
 
 def paragraph(text: str, prefix: str = "") -> str:

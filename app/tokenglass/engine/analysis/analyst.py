@@ -51,7 +51,7 @@ class Analyst:
     def heads(self, report: ProgressCallback) -> Steps[list[Head]]:
         if self._heads is None:
             engine = self._engine
-            report(LoadProgress("Finding this model's retrieval heads, once"))
+            report(LoadProgress("Learning how this model looks things up, once"))
             self._heads = yield from retrieval_heads(
                 engine.model, engine.chat, engine.longest_context, engine.identity
             )

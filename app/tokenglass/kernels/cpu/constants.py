@@ -41,7 +41,6 @@ GROUPS = 0  # how many experts have tokens
 FIRST_GROUP = 1  # for each of them: the expert, its first slot, and its number of slots
 GROUP_FIELDS = 3
 MAX_EXPERTS = 1024
-MAX_STEP_ROWS = 1024
 
 # A job: the address of a program's table, the task to end at, and two counters, well apart.
 TABLE = 0

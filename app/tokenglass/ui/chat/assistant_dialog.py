@@ -66,9 +66,9 @@ class AssistantDialog(FormDialog):
             row(Label("Files", "section"), None, add_files, add_folder),
             self.files,
             self.note,
-            self.form,
             Label("Tools", "section"),
             self.tools,
+            self.form,
             size=(600, 660),
         )
         self.name.setFocus()
@@ -88,7 +88,7 @@ class AssistantDialog(FormDialog):
 
     def _show_progress(self, progress: LoadProgress) -> None:
         if not self._is_closed:
-            say(self.note, f"{progress.step}… {progress.amount}")
+            say(self.note, str(progress))
 
     def _choose_files(self) -> None:
         if files := choose_files(self, "Link files"):

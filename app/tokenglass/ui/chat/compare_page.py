@@ -37,9 +37,9 @@ class Side(QFrame):
             "Continue with this one",
             name=f"Continue with the version on the {name}, and with its model and settings",
         )
-        top = self.version, self.figures, self.settings, row(self.choose, None)
-        below = self.parting, self.tokens, self.body, self.status
-        self.setLayout(column(*top, *below, None, margins=(14, 14, 14, 14)))
+        top = self.version, self.figures, self.body, self.status
+        below = self.parting, self.tokens, self.settings, row(self.choose, None)
+        self.setLayout(column(*top, None, *below, margins=(14, 14, 14, 14)))
 
     def show_reply(self, waiting: str) -> None:
         generation = self.reply.generation or GenerationInfo(status="stop")
@@ -97,7 +97,7 @@ class ComparePage(Page):
         self.next_question.returnPressed.connect(self._ask_left)
         self._unasked = ""  # the question that the right side gets once the left has answered
         sides = row(*self.sides, spacing=12)
-        super().__init__("Compare", self.next_question, heading, self.verdict, sides, width=WIDTH)
+        super().__init__("Compare", heading, self.verdict, sides, self.next_question, width=WIDTH)
         for side in self.sides:
             side.version.activated.connect(self._choose_versions)
             side.choose.clicked.connect(lambda _=False, side=side: self._adopt(side.reply))

@@ -27,6 +27,7 @@ from tokenglass.ui.widgets.layouts import column, row
 MOST_LINES = 8
 ROOM_FOR_WORDS = 420
 ROOM_FOR_HINT = 560
+ROOM_FOR_QUEUED = 100
 
 
 def local_files(source: QMimeData) -> list[Path]:
@@ -54,7 +55,7 @@ class MessageBox(QPlainTextEdit):
         self.setPlaceholderText("Message…")
         self.setTabChangesFocus(True)
         self.document().documentLayout().documentSizeChanged.connect(self.fit)
-        self.textChanged.connect(self._follow_direction)
+        self.document().contentsChanged.connect(self._follow_direction)
 
     def fit(self) -> None:
         self.ensurePolished()
@@ -74,6 +75,8 @@ class MessageBox(QPlainTextEdit):
         )
         if (option := self.document().defaultTextOption()).textDirection() != direction:
             option.setTextDirection(direction)
+            sides = Qt.AlignmentFlag  # a plain text box doesn't take its side from the direction
+            option.setAlignment(sides.AlignRight if is_leftwards else sides.AlignLeft)
             self.document().setDefaultTextOption(option)
 
     def inputMethodEvent(self, event: QInputMethodEvent) -> None:
@@ -161,9 +164,13 @@ class Composer(QFrame):
         self._refresh()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        for button in (self.attach, self.send, self.stop):
-            button.show_words(self.width() >= ROOM_FOR_WORDS)
-        self._hint.setVisible(self.width() >= ROOM_FOR_HINT)
+        self._fit_footer()
+
+    def _fit_footer(self) -> None:
+        room = self.width() - ROOM_FOR_QUEUED * self._draft.is_queued
+        for button in (self.attach, self.queued, self.send, self.stop):
+            button.show_words(room >= ROOM_FOR_WORDS)
+        self._hint.setVisible(room >= ROOM_FOR_HINT and not self._draft.is_queued)
 
     def _allow_sending(self) -> None:
         self.send.setEnabled(bool(self._draft.text.strip() or self._draft.attachments))
@@ -196,3 +203,4 @@ class Composer(QFrame):
         self.queued.setVisible(self._draft.is_queued)
         self.send.setVisible(not busy)
         self.stop.setVisible(busy)
+        self._fit_footer()

@@ -198,9 +198,9 @@ class Strip(QFrame):
         share = stats.bandwidth_share
         remark = "an estimate, from chunks" if stats.estimated and stats.decode_steps > 0 else ""
         if share is not None:  # over 100% means that the machine was busy when it was measured
-            remark = f"{share:.0%} of the memory's limit" if share <= 1 else "at the memory's limit"
+            remark = f"{share:.0%} of top speed" if share <= 1 else "at top speed"
         if stats.accepted_tokens * NOTABLE_DRAFTS > stats.decode_steps:
-            remark = f"{stats.accepted_tokens:,} of {stats.drafted_tokens:,} guesses kept"
+            remark = f"guessed ahead: {stats.accepted_tokens:,} of {stats.drafted_tokens:,}"
         self.share.setText(remark)
         self.first_token.setText(f"first token {format_seconds(stats.ttft_s)}")
 

@@ -1,5 +1,7 @@
 """One tool call of a reply: what was asked, the user's approval, and the result."""
 
+from pathlib import Path
+
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QSyntaxHighlighter, QTextCharFormat
 from PySide6.QtWidgets import QFrame
@@ -98,6 +100,8 @@ class ToolCard(QFrame):
         if result:
             pages = f", read {count_of(len(result.documents), 'page')}" if result.documents else ""
             status = "Undone" if result.text.endswith(UNDONE) else OUTCOMES[result.outcome] + pages
+            if result.change:
+                status += f": {Path(result.change.path).name}"
         elif found:
             source = found.entry.source.name
             question = "Make this change?" if found.preview else f"Let “{source}” run this?"

@@ -126,7 +126,7 @@ class SourcesView(QWidget):
             is_done and bool(reply.text and self._given.passages) and generation.sources is None
         )
         self.search.setVisible(can_search and not (progress or obstacle))
-        self.status.setText(f"{progress.step}… {progress.amount}" if progress else "")
+        self.status.setText(str(progress) if progress else "")
         remarks = self._given.caveat, self._sources.problems.get(reply.id, ""), warning(sentences)
         say(self.remarks, " ".join(filter(None, [*remarks, obstacle if is_done else ""])))
         _fill(self._lists[0], self.found_rows, self.found.isChecked(), self._found_rows)

@@ -55,7 +55,7 @@ class CompressionView(View):
         self.format.setEnabled(self._state.can_choose)
         self.format.setCurrentText(FORMATS[self._state.kv])
         if isinstance(news, LoadProgress):
-            self.measure.set_face(f"{news.step}… {news.amount} · Stop")
+            self.measure.set_face(f"{news} · Stop")
         else:
             self.measure.set_face("Measure on this chat")
         self.measure.setEnabled(not obstacle)

@@ -12,7 +12,10 @@ from tokenglass.models.hub_cache import HubName
 from tokenglass.models.preview import Preview
 from tokenglass.ui.state.library import Library
 from tokenglass.ui.widgets.controls import Button, Choice, ElidedLabel, Label, form
-from tokenglass.ui.widgets.layouts import column, row
+from tokenglass.ui.widgets.layouts import column, framed, row
+
+LOOKING = "Looking it up…"
+NO_SMALL_FILE = "Its small file can't be downloaded now, so this is the larger original."
 
 
 class DownloadDialog(QDialog):
@@ -31,27 +34,30 @@ class DownloadDialog(QDialog):
         self.fit = Label(wrap=True)
         cancel = Button("Cancel")
         self.confirm = Button("Download", look="primary")
-        entry = entry_named(name)
+        self.retry = Button("Try again")
+        self._file_row = framed(form(self.file))
+        entry = self._entry = entry_named(name)
         about = f"{entry.remarks}\n{entry.facts}\n{entry.testing}" if entry else ""
         self.details = Label(about, "small", wrap=True)
         self.details.setMinimumWidth(1)
         self.setLayout(
             column(
                 ElidedLabel(entry.name if entry else name, "heading"),
-                *(self.details, form(self.file), self.facts, self.fit, None),
-                row(None, cancel, self.confirm),
+                *(self.details, self._file_row, self.facts, self.fit, None),
+                row(None, cancel, self.retry, self.confirm),
                 spacing=10,
                 margins=(20, 18, 20, 18),
             )
         )
         self.file.activated.connect(self._choose_file)
         cancel.clicked.connect(self.reject)
+        self.retry.clicked.connect(lambda: self._look_up(self._asked))
         self.confirm.clicked.connect(self._finish)
         self._look_up(name)
 
     def _look_up(self, name: str) -> None:
         self._asked = name
-        self._show(name, "Looking it up…")
+        self._show(name, LOOKING)
         self._library.preview(name, partial(self._show, name))
 
     def _show(self, asked: str, found: Preview | str) -> None:
@@ -66,6 +72,10 @@ class DownloadDialog(QDialog):
             for choice in self._found.choices:
                 self.file.addItem(choice or "The original (safetensors)", choice)
             self.file.setCurrentIndex(self.file.findData(self._found.name.file))
+            if self._entry and asked == self._entry.gguf and not self._found.name.file:
+                self.facts.setText(f"{NO_SMALL_FILE} {found}")
+        self._file_row.setVisible(self.file.count() > 1)
+        self.retry.setVisible(not self._found and found != LOOKING)
         self._show_fit()
 
     def _choose_file(self) -> None:

@@ -1,4 +1,4 @@
-"""What floats over the top of the page: progress, and problems."""
+"""What floats over the page: progress, and problems."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QProgressBar
@@ -31,7 +31,7 @@ class ProgressStrip(QFrame):
     def show_progress(self, progress: LoadProgress | None) -> None:
         self.setVisible(progress is not None)
         if progress:
-            self.step.setText(f"{progress.step}… {progress.amount}")
+            self.step.setText(str(progress))
             self.bar.setMaximum(PROGRESS_STEPS if progress.total else 0)
             self.bar.setValue(PROGRESS_STEPS * progress.done // max(progress.total, 1))
 

@@ -330,7 +330,7 @@ class MainWindow(QWidget):
         self._below = framed(centred(below, (24, 2, 24, 14)))
         progress = self.loading, self.reading, self.indexing, self.transfers
         stage = framed(column(self.pages))
-        Overlay(stage, *progress, self.banner, self.undo_bar)
+        Overlay(stage, self.pages, *progress, self.banner, self.undo_bar)
         middle = column(self.header, self.find_bar, stage, self._below, self.strip, spacing=0)
         middle.setStretchFactor(stage, 1)
         self.panes = Panes(

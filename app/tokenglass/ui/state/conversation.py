@@ -83,7 +83,7 @@ class Conversation(QObject):
         if not running.generation.model and (is_loading or not running.reading):
             return "Waiting for the model…"
         if running.reading:
-            return f"{running.reading.step}… {running.reading.amount}".strip()
+            return str(running.reading)
         if running.is_calling:
             return "Writing a tool call…"
         if running.is_remote:

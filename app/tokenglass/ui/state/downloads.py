@@ -76,7 +76,7 @@ class Downloads(QObject):
 
     def _on_progress(self, name: HubName, progress: LoadProgress) -> None:
         download = self.all[name]
-        download.status = f"{progress.step}… {progress.amount}"
+        download.status = str(progress)
         download.share = progress.done / progress.total if progress.total else download.share
         self.progressed.emit()
 

@@ -123,6 +123,8 @@ class Draft(QObject):
 
     def set_text(self, text: str) -> None:
         self._chats.session.set_draft(text)
+        if self.is_queued:  # or it could be sent in the middle of a word
+            self.unqueue()
         self.typed.emit()
 
     def set_thinking(self, thinking: bool) -> None:

@@ -39,4 +39,6 @@ class OverallProgress:
         self._share = max(self._share, (now - self._began) / (now - self._began + left))
         sizes = f"{format_bytes(progress.done)} of {format_bytes(progress.total)} · "
         remark = f"{sizes * (is_download and progress.in_bytes)}about {format_wait(left)} left"
+        if now > self._end - LAST_STEPS_S + SETTLING_S:  # the estimate has been overrun
+            remark = "nearly done"
         return LoadProgress(step, round(STEPS * self._share), STEPS, remark=remark)
