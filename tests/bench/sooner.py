@@ -103,13 +103,13 @@ def no_loss(_):
         ("ibm-granite/granite-3.1-1b-a400m-instruct", {}, 80),
     ):
         backend = open_backend(model)
-        settings = settings | {"greedy": False, "seed": 1, "max_tokens": tokens}
+        settings = settings | {"greedy": False, "max_tokens": tokens}
         pairs = [
             [
-                ask(backend, each, speculation=on, **settings).stats.decode_tok_s
+                ask(backend, each, speculation=on, seed=seed, **settings).stats.decode_tok_s
                 for on in (True, False)
             ]
-            for each in QUESTIONS
+            for seed, each in enumerate(QUESTIONS * 3)
         ]
         report(f"{model}, drafts on against off", pairs)
 

@@ -23,9 +23,9 @@ from tests.support.tiny import (
 )
 from tokenglass.core.errors import ModelError
 from tokenglass.core.events import Token
-from tokenglass.engine.drafters import PromptLookup
+from tokenglass.engine.drafters import Guess, ModelDrafter, PromptLookup
 from tokenglass.engine.engine import Engine
-from tokenglass.engine.payoff import REMEMBERED_PASSES, Payoff
+from tokenglass.engine.payoff import REMEMBERED_PASSES, Odds, Payoff
 from tokenglass.models.discovery import LocalModel
 from tokenglass.runners.base import Span
 from tokenglass.runners.transformers.runner import TransformersRunner
@@ -177,6 +177,23 @@ def test_a_wrong_draft_is_taken_back_without_reading_a_token_twice(tmp_path, nam
     assert drafted.token_ids == plain.token_ids and stats.kv_tokens == plain.stats.kv_tokens
     assert 10 < stats.accepted_tokens < stats.drafted_tokens - 10
     assert not any(rows[2:])
+
+
+def test_a_drafter_with_a_good_record_rests_when_it_keeps_missing(tmp_path, monkeypatch):
+    engine = drafted_by(*save_with_noisy_twin(tmp_path, "lfm3"))
+    asked = []
+
+    def wrong_guess(self, penalise):
+        asked.append(1)
+        yield from ()
+        return Guess(7, Odds("unlikely", 0.0))
+
+    monkeypatch.setattr(ModelDrafter, "guess", wrong_guess)
+    monkeypatch.setattr(PromptLookup, "guesses", lambda *_: [])
+    monkeypatch.setattr(Payoff, "note_guess", lambda *_: None)
+    bias = {"logit_bias": NO_END | {7: -100}}
+    ask(engine, "Hi", max_tokens=150, loop_guard=False, request=bias)
+    assert 5 <= len(asked) <= 10
 
 
 @pytest.mark.parametrize("name", ["qwen3_5", "lfm3"])

@@ -87,7 +87,7 @@ def test_the_linked_project_and_the_model_options_of_release_0_3_open(home):
     with closing(ChatStore(home / "chats.db")) as store:
         (project,) = store.assistants()
         assert (project.name, project.setup.tool_sources) == ("Flat", ("Project files",))
-        assert project.setup.links == ("/srv/flat",) and "900 €" in project.attachments[0].text
+        assert project.setup.links == ("/srv/flat",) and "900 €" in project.attachments[1].text
         (summary,) = (each for each in store.summaries() if each.folder == "Flat")
         assert store.load(summary.id).branch()[-1].generation.given
 

@@ -38,7 +38,7 @@ def test_odds_follow_the_sliders_and_survive_a_restart_without_the_model(app, la
 
     app.state.preferences.model, decoding = None, app.state.decoding.value
     app.close()
-    again = launch()
+    again = launch(at_once=lambda window: window.state.chat_model.unload())
     again.state.decoding.set(decoding)
     view = choose_token(again, 4)
     assert [row.figures for row in view.rows] == figures

@@ -34,6 +34,11 @@ ANY_GUESS = Odds("any of the drafter's", 0.65)
 TOKENS_PER_STEP = 5  # that a drafter prefills in about the time of one of its steps
 # A reply may end at any token, so reading the prompt waits until it is this small a part of it.
 CATCH_UP_SHARE = 0.5
+LEAST_GAIN = 1.05  # the timings are each a best case, so a smaller gain is really a loss
+# The record of guesses changes slowly, but a reply can turn unpredictable at once. So after this
+# many wrong guesses in a row the drafter rests for some passes, and twice as long after each more.
+MISSES_BEFORE_REST = 5
+FIRST_REST = 8
 
 
 class Stepper:
@@ -80,6 +85,8 @@ class SpeculativeStepper(Stepper):
         self._guesses: deque[Guess] = deque()  # those that no token has been compared with yet
         self._unused = 0  # of those, the ones that the last pass read
         self._is_models_draft = False
+        self._misses = 0  # the drafter's wrong guesses since its last right one
+        self._rests_until = 0  # in passes
         for token_id in model.token_ids[-FIRST_TOKENS:]:
             self._follow(token_id, None)
 
@@ -143,6 +150,10 @@ class SpeculativeStepper(Stepper):
         is_right = guess.token_id == token_id
         for odds in (guess.odds, *[ANY_GUESS] * self._is_models_draft):
             self._payoff.note_guess(odds, is_right)
+        if self._is_models_draft:
+            self._misses = 0 if is_right else self._misses + 1
+            if self._misses >= MISSES_BEFORE_REST:
+                self._rests_until = self._passes + (FIRST_REST << self._misses - MISSES_BEFORE_REST)
         return is_right
 
     def _draft(self, most: int, penalise: Penalise) -> Steps[list[int]]:
@@ -167,11 +178,14 @@ class SpeculativeStepper(Stepper):
         return [guess.token_id for guess in guesses[:length]]
 
     def _promises_more(self, drafter: ModelDrafter, costs: Costs, rate: float) -> bool:
+        if self._passes < self._rests_until:
+            return False
         catching_up = drafter.backlog / TOKENS_PER_STEP * costs.drafter_step
         if catching_up > max(1, CATCH_UP_SHARE * self._passes) * costs.passes[0]:
             return False
         usual = self._payoff.chance(ANY_GUESS)
-        return any(costs.rate([usual] * n, n) > rate for n in range(1, len(costs.passes)))
+        needed = LEAST_GAIN * rate
+        return any(costs.rate([usual] * n, n) > needed for n in range(1, len(costs.passes)))
 
     def _ask(
         self, drafter: ModelDrafter, costs: Costs, penalise: Penalise
