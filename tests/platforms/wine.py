@@ -89,6 +89,8 @@ def main(folder, *arguments):
         "WINEDLLOVERRIDES": f"{NATIVE};mscoree,mshtml=",
         "KMP_AFFINITY": "disabled",  # Wine's list of processors makes Intel's OpenMP abort
         "PYTEST_ADDOPTS": f'-k "not ({" or ".join(BEYOND_WINE)})"',
+        # The Python sandbox's program, which an install into a target folder puts here.
+        "MONTY_BIN": f"Z:{folder / 'python/Lib/site-packages/bin/monty.exe'}",
         "HF_HUB_ETAG_TIMEOUT": "300",
         "HF_HOME": f"Z:{folder / 'huggingface'}",
     }
