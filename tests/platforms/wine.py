@@ -69,6 +69,8 @@ def set_up(folder):
     project = "-c", PINS, "-r", "pyproject.toml", "--extra", "dev"
     wheels(folder, prefix / "Lib/site-packages", "x86_64-pc-windows-msvc", *project)
     fill_wines_gaps(prefix)
+    # The Python sandbox's program must be beside the libraries that fill those gaps.
+    shutil.copy(prefix / "Lib/site-packages/bin/monty.exe", prefix)
 
 
 def install_the_source_tree(folder):
@@ -89,8 +91,7 @@ def main(folder, *arguments):
         "WINEDLLOVERRIDES": f"{NATIVE};mscoree,mshtml=",
         "KMP_AFFINITY": "disabled",  # Wine's list of processors makes Intel's OpenMP abort
         "PYTEST_ADDOPTS": f'-k "not ({" or ".join(BEYOND_WINE)})"',
-        # The Python sandbox's program, which an install into a target folder puts here.
-        "MONTY_BIN": f"Z:{folder / 'python/Lib/site-packages/bin/monty.exe'}",
+        "MONTY_BIN": f"Z:{folder / 'python/monty.exe'}",
         "HF_HUB_ETAG_TIMEOUT": "300",
         "HF_HOME": f"Z:{folder / 'huggingface'}",
     }
