@@ -78,8 +78,9 @@ def read_checked(file: Path) -> bytes | None:
         return None
     if not data or checksum != _checksum(data):
         return None
-    with suppress(OSError):
-        os.utime(file)  # the least recently used are trimmed first
+    if file.is_relative_to(cache_folder()):  # the installer's own files are left alone
+        with suppress(OSError):
+            os.utime(file)  # the least recently used are trimmed first
     return data
 
 
