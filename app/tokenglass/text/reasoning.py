@@ -138,10 +138,13 @@ class Tagged:
         return self._tokenizer.decode(tail).rstrip().endswith(opening)
 
 
-class Harmony:
-    """gpt-oss's format. It has no switch, so a reply without reasoning is begun for it."""
+class _InMessages:
+    """A format whose reply is several messages, and whose template takes an effort."""
 
     can_switch = True
+    message_end: str
+    reply_ends: tuple[str, ...]
+    least_effort: str
 
     def __init__(self, tokenizer: Tokenizer, ids: Mapping[str, int]) -> None:
         self._tokenizer = tokenizer
@@ -149,12 +152,20 @@ class Harmony:
         self.marks: Mapping[int, str] = {token_id: token for token, token_id in ids.items()}
 
     def stop_ids(self, declared: set[int]) -> set[int]:
-        ends = [single_tokens(self._tokenizer, [token]) for token in ("<|return|>", "<|call|>")]
-        return declared.union(*(found.values() for found in ends)) - {self._ids[END]}
+        ends = (single_tokens(self._tokenizer, [token]).values() for token in self.reply_ends)
+        return declared.union(*ends) - {self._ids[self.message_end]}
 
     def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
-        effort = effort if thinking else "low"
+        effort = effort if thinking else self.least_effort
         return {"reasoning_effort": effort} if effort else {}
+
+
+class Harmony(_InMessages):
+    """gpt-oss's format. It has no switch, so a reply without reasoning is begun for it."""
+
+    message_end = END
+    reply_ends = "<|return|>", "<|call|>"
+    least_effort = "low"
 
     def closing(self) -> Pieces:
         return [self._ids[END], self._ids[START], "assistant", *self._header("final")]
@@ -196,23 +207,12 @@ class Harmony:
         return tail.rpartition(CHANNEL)[2].strip()
 
 
-class Inkling:
+class Inkling(_InMessages):
     """Inkling's format. Some of its templates open the model's first message, and some don't."""
 
-    can_switch = True
-
-    def __init__(self, tokenizer: Tokenizer, ids: Mapping[str, int]) -> None:
-        self._tokenizer = tokenizer
-        self._ids = ids
-        self.marks: Mapping[int, str] = {token_id: token for token, token_id in ids.items()}
-
-    def stop_ids(self, declared: set[int]) -> set[int]:
-        end = single_tokens(self._tokenizer, ["<|content_model_end_sampling|>"])
-        return declared.union(end.values()) - {self._ids[END_MESSAGE]}
-
-    def variables(self, thinking: bool, effort: str = "") -> TemplateVariables:
-        effort = effort if thinking else "none"
-        return {"reasoning_effort": effort} if effort else {}
+    message_end = END_MESSAGE
+    reply_ends = ("<|content_model_end_sampling|>",)
+    least_effort = "none"
 
     def closing(self) -> Pieces:
         return [self._ids[each] for each in (END_MESSAGE, MODEL, TEXT)]
