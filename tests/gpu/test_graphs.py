@@ -157,7 +157,7 @@ def test_what_does_not_fit_runs_on_our_cpu_kernels(
 
     save_fast(tmp_path, name)
     whole = open_ggml_runner(tmp_path, "q8")
-    besides = bytes_beside_weights(whole.cache_shape, 512, None)
+    besides = bytes_beside_weights(whole.cache_shape, 512, None, 0)
     assert besides > WORKING_BYTES
     besides += mask_bytes(whole._spec) * 512
     room = int(share * whole.placement.gpu_weight_bytes)

@@ -193,7 +193,7 @@ def _on_gpu(shape: Shape, options: ModelOptions, context: int, card: Card) -> Fi
     """Return None if so little fits the card that the CPU would serve."""
     packing = PACKINGS.get(options.kv)
     cache_shape = CacheShape(shape.cache_layers, 0, 2).packed_in_blocks()
-    besides = bytes_beside_weights(cache_shape, context, packing) + shape.mask_bytes * context
+    besides = bytes_beside_weights(cache_shape, context, packing, shape.mask_bytes)
     is_shared = card.kind != "discrete"
     memory = (
         min(card.memory, int(SHARE_OF_MEMORY * installed_memory())) if is_shared else card.memory

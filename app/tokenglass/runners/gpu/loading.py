@@ -55,8 +55,8 @@ def load_gpu_executor(
     if card.kind != "discrete":  # its memory is the machine's
         free = min(free, int(SHARE_OF_MEMORY * installed_memory()))
     shape = spec.cache_shape(value_bytes=2).packed_in_blocks()
-    room = free - bytes_beside_weights(shape, context, PACKINGS.get(options.kv))
-    room -= mask_bytes(spec) * context
+    mask = mask_bytes(spec)
+    room = free - bytes_beside_weights(shape, context, PACKINGS.get(options.kv), mask)
     parts = _best_that_fits(device, source, spec, options, room)
     offloaded = _to_offload(parts, room, free, can_offload=card.kind == "discrete")
     if offloaded and not options.may_quantise:
@@ -70,7 +70,7 @@ def load_gpu_executor(
         require_cpu_kernels()
         weights.host = Host(spec, prepared, threads, CHUNK_ROWS)
     placement = _placement(card, options, parts, weights, offloaded)
-    executor = GpuExecutor(spec, weights, replace(placement, mask_bytes=mask_bytes(spec)))
+    executor = GpuExecutor(spec, weights, replace(placement, mask_bytes=mask))
     weights.upload(prepared, source, threads, report, cancel)
     report(LoadProgress("Starting the GPU"))
     executor.check_device()

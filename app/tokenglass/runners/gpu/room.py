@@ -12,9 +12,12 @@ LEAST_SHARE = 0.2  # of a step's bytes; with less on the card, the CPU runner se
 WORTH_NARROWING = 0.8  # a GGUF file is quantised again only if that leaves less than this of it
 
 
-def bytes_beside_weights(shape: CacheShape, context: int, packing: Packing | None) -> int:
-    states = sum(layer.state_bytes for layer in shape.layers)
-    return WORKING_BYTES + shape.size(context, packing or 2) + (STATES_KEPT - 1) * states
+def bytes_beside_weights(
+    shape: CacheShape, context: int, packing: Packing | None, mask: int
+) -> int:
+    """Return the memory for all but the weights. `mask` is the model's `mask_bytes`."""
+    states = (STATES_KEPT - 1) * sum(layer.state_bytes for layer in shape.layers)
+    return WORKING_BYTES + shape.size(context, packing or 2) + mask * context + states
 
 
 def chunk_rows(spec: ModelSpec) -> int:
